@@ -1,0 +1,40 @@
+"""How to talk to an engine. These names are what an adapter is written against.
+
+Workers import this package by path, under another interpreter, so its imports are relative and
+need only the standard library.
+"""
+
+from .errors import RefusedError, UsageError
+from .protocol import Backend
+from .values import (
+    Choice,
+    Counters,
+    EngineInfo,
+    Failure,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Setup,
+    Spec,
+    TokenScore,
+    Vocabulary,
+)
+
+__all__ = [
+    "Backend",
+    "Choice",
+    "Counters",
+    "EngineInfo",
+    "Failure",
+    "Generation",
+    "Message",
+    "ModelInfo",
+    "RefusedError",
+    "Request",
+    "Setup",
+    "Spec",
+    "TokenScore",
+    "UsageError",
+    "Vocabulary",
+]

@@ -1,0 +1,117 @@
+"""A Hugging Face checkpoint's files and tokenizer, for the engines that load one."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from . import fingerprint
+from .errors import UsageError, summarise
+from .pieces import split_text
+from .values import Choice, Message, Vocabulary
+
+HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only")
+
+
+class Checkpoint:
+    """A model folder or a name on the hub. `options` are the engine's; the hub's are picked out."""
+
+    def __init__(self, name: str, options: Mapping[str, Any], tokenizer: str | None = None) -> None:
+        self.name = name
+        self._tokenizer_name = tokenizer or name
+        self._hub_options = {key: options[key] for key in HUB_OPTIONS if key in options}
+        self.load_options = self._hub_options | {"trust_remote_code": options.get("trust_remote_code", False)}
+        self.folder = self._find_folder()
+
+    def _find_folder(self) -> Path:
+        from transformers.utils import cached_file
+
+        path = Path(self.name)
+        if path.is_dir():
+            if not (path / self._hub_options.get("subfolder", "") / "config.json").is_file():
+                raise UsageError(f"{self.name} has no config.json. Give the folder that holds the model.")
+            return path
+        if path.exists() or path.is_absolute() or self.name.startswith(".") or self.name.count("/") > 1:
+            raise UsageError(f"There is no model folder {self.name}. Give a folder, or a name on the hub.")
+        try:
+            return Path(cached_file(self.name, "config.json", **self._hub_options)).parent
+        except Exception as error:
+            raise UsageError(
+                f"The model {self.name!r} is not a folder, and the Hugging Face hub did not give it "
+                f"({summarise(error.__cause__ or error)}). Check the name and the network; "
+                "a private or gated model needs HF_TOKEN."
+            ) from error
+
+    def fingerprint(self) -> str:
+        # A snapshot is named after its commit, and its weights may not have been downloaded yet.
+        from_hub = not Path(self.name).is_dir() and "snapshots" in self.folder.parts
+        weights = str(self.folder) if from_hub else fingerprint.of_files(self.folder.resolve())
+        return fingerprint.digest(weights, fingerprint.of_files(Path(self._tokenizer_name).resolve()))
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """One of the checkpoint's settings files, or nothing if it has none."""
+        from transformers.utils import cached_file
+
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            return dict(json.loads(Path(cached_file(self.name, name, **self._hub_options)).read_bytes()))
+        return {}
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        try:
+            return AutoTokenizer.from_pretrained(self._tokenizer_name, **self.load_options)
+        except Exception as error:
+            raise UsageError(
+                f"The tokenizer of {self._tokenizer_name} does not load: {summarise(error)} "
+                "Check that its tokenizer files are there; custom code needs --engine trust_remote_code=true."
+            ) from error
+
+    def vocabulary(self, size: int | None, eos_ids: Sequence[int]) -> Vocabulary:
+        added = self.tokenizer.added_tokens_decoder
+        special = {*self.tokenizer.all_special_ids, *(id_ for id_, token in added.items() if token.special)}
+        return Vocabulary(
+            size=size,
+            unk_id=self.tokenizer.unk_token_id,
+            eos_ids=tuple(eos_ids),
+            special_ids=tuple(sorted(id_ for id_ in special if id_ is not None)),
+        )
+
+    def encode(self, prompt: str | Sequence[Message]) -> list[int]:
+        if isinstance(prompt, str):
+            return list(self.tokenizer(prompt)["input_ids"])
+        try:
+            text = self.tokenizer.apply_chat_template(
+                list(prompt), add_generation_prompt=True, tokenize=False
+            )
+        except Exception as error:
+            raise UsageError(f"The model's chat template rejects the messages: {summarise(error)}") from error
+        # The template spells out its own BOS.
+        return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
+
+    def decode(self, token_ids: Sequence[int], *, special_tokens: bool = True) -> str:
+        # A faulty engine can emit any number, and tokenizers raise on those that they cannot hold.
+        valid = [token_id for token_id in token_ids if 0 <= token_id < self._token_count]
+        return str(
+            self.tokenizer.decode(
+                valid, skip_special_tokens=not special_tokens, clean_up_tokenization_spaces=False
+            )
+        )
+
+    def pieces(self, before: Sequence[int], token_ids: Sequence[int]) -> tuple[str, ...]:
+        return split_text(self.decode, before, token_ids)
+
+    def choice(self, before: Sequence[int], token_id: int, logprob: float) -> Choice:
+        return Choice(token_id=token_id, piece=self.pieces(before, [token_id])[0], logprob=logprob)
+
+    @cached_property
+    def _token_count(self) -> int:
+        return int(max(self.tokenizer.get_vocab().values())) + 1
+
+
+def as_ids(value: int | Sequence[int] | None) -> list[int]:
+    """Configs give one id, several or none."""
+    return [] if value is None else [value] if isinstance(value, int) else list(value)

@@ -1,0 +1,181 @@
+"""Checks that an adapter keeps the protocol, so that a broken adapter is not taken for a broken engine."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from .engine import Engine
+from .errors import EngineError, UsageError
+from .values import Counters, Failure, Generation, Request, Setup, Spec, TokenScore
+
+__all__ = ["check_conformance"]
+
+PROMPT = "one two three four one two three four one two three four one two"
+OTHER_PROMPT = "The capital of France is"
+LENGTH = 24
+# Loose enough for any dtype, yet scores that are shifted by a position are off by whole nats.
+SCORE_SLACK = 0.5
+
+
+def check_conformance(setup: Setup, spec: Spec) -> list[str]:
+    """Run the adapter of `setup` plainly and with `spec`. Returns what it got wrong, one line each."""
+    with Engine(setup) as engine:
+        engine.check_spec(spec)
+        setup = engine.pin([spec]) or setup
+        engine.start(None)
+        problems = _run(engine, _PLAIN_CHECKS)
+    with Engine(setup, engine.model) as engine:
+        engine.start(spec)
+        return problems + _run(engine, [counts_drafts])
+
+
+@dataclass
+class _Probe:
+    """An engine with one request and its output, for the checks to vary."""
+
+    engine: Engine
+    request: Request
+    output: Generation
+    token_ids: tuple[int, ...]
+
+    def vary(self, request: Request) -> Generation:
+        return _generate(self.engine, [request])[0]
+
+
+_Check = Callable[[_Probe], Iterator[str]]
+
+
+def _generate(engine: Engine, requests: Sequence[Request]) -> list[Generation]:
+    outputs = engine.generate(requests)
+    for output in outputs:
+        if isinstance(output, Failure):
+            raise EngineError(output)
+    return [output for output in outputs if isinstance(output, Generation)]
+
+
+def _run(engine: Engine, checks: Sequence[_Check]) -> list[str]:
+    request = Request(prompt_ids=engine.encode(PROMPT), max_tokens=LENGTH, ignore_eos=True)
+    problems, name = [], "generate"
+    try:
+        (output,) = _generate(engine, [request])
+        if not output.token_ids:
+            return ["generate: the output has no token ids"]
+        for check in checks:
+            name = check.__name__
+            problems += [
+                f"{name}: {text}" for text in check(_Probe(engine, request, output, output.token_ids))
+            ]
+    except (EngineError, UsageError) as error:
+        problems.append(f"{name}: {error}; the later checks did not run")
+    return problems
+
+
+def keeps_the_budget(probe: _Probe) -> Iterator[str]:
+    if len(probe.token_ids) != LENGTH or probe.output.finish_reason != "length":
+        yield f"asked for {LENGTH} tokens, got {len(probe.token_ids)} and {probe.output.finish_reason!r}"
+    if probe.vary(replace(probe.request, max_tokens=1)).token_ids != probe.token_ids[:1]:
+        yield "max_tokens=1 does not give the first token of the longer output"
+
+
+def gives_a_piece_for_each_token(probe: _Probe) -> Iterator[str]:
+    if probe.output.pieces is None or len(probe.output.pieces) != len(probe.token_ids):
+        yield "pieces and token_ids differ in length"
+    if probe.output.text is None:
+        yield "the output has no text"
+
+
+def is_greedy_by_default(probe: _Probe) -> Iterator[str]:
+    if probe.vary(probe.request).token_ids != probe.token_ids:
+        yield "one request gave two outputs; is a sampling default of the checkpoint still in force?"
+
+
+def answers_in_order(probe: _Probe) -> Iterator[str]:
+    other = replace(probe.request, prompt_ids=probe.engine.encode(OTHER_PROMPT), max_tokens=3)
+    outputs = _generate(probe.engine, [other, probe.request, replace(other, max_tokens=2)])
+    if (lengths := [len(output.token_ids or ()) for output in outputs]) != [3, LENGTH, 2]:
+        yield f"requests for 3, {LENGTH} and 2 tokens gave {lengths}"
+
+
+def ends_with_the_stop_id(probe: _Probe) -> Iterator[str]:
+    stop_id = probe.token_ids[len(probe.token_ids) // 2]
+    output = probe.vary(replace(probe.request, stop_token_ids=(stop_id,)))
+    if output.token_ids != probe.token_ids[: probe.token_ids.index(stop_id) + 1]:
+        yield "the output must end with the stop id"
+    if output.finish_reason != "stop":
+        yield f"the finish reason is {output.finish_reason!r}, not 'stop'"
+
+
+def ends_at_a_stop_string(probe: _Probe) -> Iterator[str]:
+    pieces = probe.output.pieces or ()
+    special = probe.engine.model.vocabulary.special_ids
+    for index, (token_id, piece) in enumerate(zip(probe.token_ids, pieces, strict=False)):
+        first_seen_here = "".join(pieces).find(piece) == len("".join(pieces[:index]))
+        if index and first_seen_here and piece.isascii() and piece.strip() and token_id not in special:
+            output = probe.vary(replace(probe.request, stop=(piece,)))
+            if output.token_ids != probe.token_ids[: index + 1] or output.finish_reason != "stop":
+                yield f"the output must end with the token that completes {piece!r}, for reason 'stop'"
+            return
+
+
+def streams_the_same_text(probe: _Probe) -> Iterator[str]:
+    output = probe.vary(replace(probe.request, stream=True))
+    if (output.streamed or output).text != probe.output.text:
+        yield "the streamed text is not the whole text"
+
+
+def scores_its_own_output_best(probe: _Probe) -> Iterator[str]:
+    for name, method in (("score", probe.engine.score), ("follow", probe.engine.follow)):
+        scores = method(probe.request, probe.token_ids)
+        if scores is None:
+            continue
+        if len(scores) != len(probe.token_ids):
+            yield f"{name} gave {len(scores)} scores for {len(probe.token_ids)} tokens"
+        elif not all(map(_is_well_formed, scores)):
+            yield f"{name} must give logprobs, with the best choices first"
+        elif max(score.regret for score in scores) > SCORE_SLACK:
+            yield f"{name} rejects the engine's own output; is it shifted by a position?"
+
+
+def scores_another_token_lower(probe: _Probe) -> Iterator[str]:
+    for name, method in (("score", probe.engine.score), ("follow", probe.engine.follow)):
+        own = method(probe.request, probe.token_ids[:2])
+        if not own or not own[-1].top:
+            continue
+        worst = own[-1].top[-1]
+        scores = method(probe.request, (probe.token_ids[0], worst.token_id))
+        if not scores or not math.isclose(scores[-1].logprob, worst.logprob, abs_tol=SCORE_SLACK / 10):
+            yield f"{name} does not give the logprob of the token that it was asked about"
+
+
+def _is_well_formed(score: TokenScore) -> bool:
+    logprobs = [choice.logprob for choice in score.top]
+    return bool(logprobs) and logprobs == sorted(logprobs, reverse=True) and logprobs[0] <= 1e-4
+
+
+def counts_nothing_when_plain(probe: _Probe) -> Iterator[str]:
+    if any(counters and counters.drafted for counters in (probe.output.counters, probe.engine.counters())):
+        yield "the plain engine reports drafts"
+
+
+def counts_drafts(probe: _Probe) -> Iterator[str]:
+    counters: Counters | None = probe.output.counters or probe.engine.counters()
+    if counters is None:
+        return
+    if not 0 <= counters.accepted <= counters.drafted or not counters.drafted:
+        yield f"{counters.accepted} of {counters.drafted} drafted tokens accepted; is speculation on?"
+    if counters.accepted_per_position and sum(counters.accepted_per_position) != counters.accepted:
+        yield "the counts per position do not add up to the accepted tokens"
+
+
+_PLAIN_CHECKS: list[_Check] = [
+    keeps_the_budget,
+    gives_a_piece_for_each_token,
+    is_greedy_by_default,
+    answers_in_order,
+    ends_with_the_stop_id,
+    ends_at_a_stop_string,
+    streams_the_same_text,
+    scores_its_own_output_best,
+    scores_another_token_lower,
+    counts_nothing_when_plain,
+]

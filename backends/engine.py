@@ -1,0 +1,163 @@
+"""An adapter as the harness sees it: in a worker, with time limits, and failures as values."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from .errors import EngineError, UsageError
+from .process import LOG_LINES_KEPT
+from .registry import BUILT_IN, find_backend
+from .values import (
+    Counters,
+    EngineInfo,
+    Failure,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Setup,
+    Spec,
+    TokenScore,
+)
+from .worker.client import MissingModulesError, Worker
+
+STOP_SECONDS = 20.0
+# An engine queues what it cannot batch, so a large wave needs several requests' time.
+REQUESTS_PER_TIMEOUT = 16
+
+
+def adapter_location(backend: type) -> Path:
+    """The folder or file that holds an adapter's code."""
+    built_in = backend.__module__.startswith(f"{__package__}.")
+    top = sys.modules[str(__package__) if built_in else backend.__module__.partition(".")[0]]
+    source = Path(top.__file__ or sys.modules[backend.__module__].__file__ or "")
+    return source.parent if source.name == "__init__.py" else source
+
+
+def missing_engine(error: MissingModulesError, backend: str) -> UsageError:
+    install = f"specparity's `{backend}` extra (in a clone: pip install '.[{backend}]')"
+    return UsageError(
+        f"The {backend} backend cannot run: {error} Install {install if backend in BUILT_IN else 'it'}, "
+        "or point --python at an environment that has the engine."
+    )
+
+
+class Engine:
+    """One launch. It is described at once, started once, and closed by any crash or hang."""
+
+    def __init__(self, setup: Setup, known: ModelInfo | None = None) -> None:
+        """`known` is what an earlier launch of the setup has described."""
+        self._backend = backend = find_backend(setup.backend)
+        # A client keeps time limits of its own for each HTTP request, so ours is only a backstop.
+        self._timeout = 2 * setup.start_timeout if backend.is_client else setup.timeout
+        self._start_timeout = max(setup.start_timeout, self._timeout)
+        self._worker = Worker(None, {}) if backend.is_client else Worker(setup.python, setup.env)
+        self._created = self.closed = False
+        self.info: EngineInfo | None = None
+        try:
+            target = f"{backend.__module__}:{backend.__qualname__}"
+            self._worker.create(target, adapter_location(backend), backend.requires, setup)
+            self._created = True
+            self.model: ModelInfo = known if known and backend.is_client else self._prepare("describe")
+        except BaseException as error:
+            self.close()
+            if isinstance(error, MissingModulesError):
+                raise missing_engine(error, setup.backend) from error
+            raise
+
+    def encode(
+        self, prompt: str | Sequence[Message], options: Mapping[str, Any] | None = None
+    ) -> tuple[int, ...]:
+        return tuple(self._prepare("encode", prompt, options or {}))
+
+    def pin(self, specs: Sequence[Spec]) -> Setup | None:
+        """The setup that both sides must use beside `specs`, if it is another one. This engine takes it."""
+        setup: Setup | None = self._prepare("_pin", specs)
+        if setup is not None:
+            self.model = self._prepare("describe")
+        return setup
+
+    def check_spec(self, spec: Spec) -> None:
+        self._prepare("check_spec", spec)
+
+    def check_request(self, request: Request) -> None:
+        self._prepare("check_request", request)
+
+    def start(self, spec: Spec | None) -> EngineInfo:
+        """Raises EngineError if the engine crashes, hangs or refuses."""
+        info: EngineInfo = self._call("start", spec, timeout=self._start_timeout)
+        self.info = info
+        return info
+
+    def generate(self, requests: Sequence[Request]) -> list[Generation | Failure]:
+        limit = self._timeout * math.ceil(len(requests) / REQUESTS_PER_TIMEOUT)
+        try:
+            return list(self._call("generate", requests, timeout=limit))
+        except EngineError as error:
+            return [error.failure] * len(requests)
+
+    def score(self, request: Request, token_ids: Sequence[int]) -> tuple[TokenScore, ...] | None:
+        return self._scores("score", request, token_ids)
+
+    def follow(self, request: Request, token_ids: Sequence[int]) -> tuple[TokenScore, ...] | None:
+        return self._scores("follow", request, token_ids)
+
+    def counters(self) -> Counters | None:
+        with contextlib.suppress(EngineError):
+            counters: Counters | None = self._call("counters", timeout=self._timeout)
+            return counters
+        return None
+
+    def close(self) -> None:
+        stop_first = self._created and not self.closed and not self._worker.busy
+        self.closed = True
+        try:
+            if stop_first:
+                with contextlib.suppress(EngineError, UsageError):
+                    self._worker.call("stop", timeout=STOP_SECONDS)
+        finally:
+            self._worker.close()
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def _scores(
+        self, method: str, request: Request, token_ids: Sequence[int]
+    ) -> tuple[TokenScore, ...] | None:
+        """Raises EngineError, so that the caller can say why it has no scores."""
+        scores: tuple[TokenScore, ...] | None = self._call(method, request, token_ids, timeout=self._timeout)
+        return scores
+
+    def _prepare(self, method: str, *arguments: object) -> Any:
+        """A call that involves no speculation, so that a failure is the environment's."""
+        try:
+            return self._call(method, *arguments, timeout=self._start_timeout)
+        except EngineError as error:
+            raise UsageError(
+                f"The engine does not come up: {error}\n"
+                f"Check that it works by itself, with these options.{last_lines(error.failure)}"
+            ) from error
+
+    def _call(self, method: str, *arguments: object, timeout: float) -> Any:
+        try:
+            return self._worker.call(method, *arguments, timeout=timeout)
+        except EngineError as error:
+            if error.failure.kind != "refused":
+                # Whatever the failure left behind must not be blamed on a later request.
+                self.close()
+                log = self._worker.log_tail(LOG_LINES_KEPT)
+                raise EngineError(self._backend.explain(error.failure, log)) from error
+            raise
+
+
+def last_lines(failure: Failure, count: int = 8) -> str:
+    """The end of a failure's log, to append to a message."""
+    lines = failure.log.strip().splitlines()[-count:]
+    return "\nThe engine's last lines:\n" + "\n".join(f"  {line}" for line in lines) if lines else ""

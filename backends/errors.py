@@ -1,0 +1,41 @@
+"""The errors that cross from an adapter to the harness."""
+
+import difflib
+from collections.abc import Iterable
+
+from .values import Failure
+
+
+class UsageError(Exception):
+    """Bad usage, input or environment. The message names the cause and the way out."""
+
+
+class RefusedError(Exception):
+    """The engine declines this combination of model, spec and request, and says so."""
+
+
+class EngineError(Exception):
+    """A call to an engine crashed, hung or was refused."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def summarise(error: BaseException) -> str:
+    """An exception's type and first line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def reject_misspelt_method(method: str, known: Iterable[str]) -> None:
+    """An unknown method is the engine's to refuse, but a slip of the finger must not be skipped as one."""
+    known = list(known)
+    if method not in known and (close := difflib.get_close_matches(method, known, n=1, cutoff=0.75)):
+        raise UsageError(f"There is no method {method!r}. Did you mean {close[0]!r}?")
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no choice is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,190 @@
+"""The openai backend. Modules that import httpx are imported late, in the worker."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..errors import EngineError, RefusedError, UsageError, did_you_mean
+from ..protocol import Backend
+from ..values import (
+    Counters,
+    EngineInfo,
+    Failure,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Setup,
+    Spec,
+    TokenScore,
+    Vocabulary,
+)
+from ..vllm import sampling, speculation
+from .bodies import check_options
+
+if TYPE_CHECKING:
+    from .launcher import LaunchedServer
+    from .server import Server
+
+# Enough to fill a batch, and few enough that none waits out its time limit in the server's queue.
+DEFAULT_CONCURRENCY = 16
+
+
+class OpenAIBackend(Backend):
+    methods = speculation.METHODS
+    default_specs = ("server",)
+    is_client = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._launched: LaunchedServer | None = None
+        self._server: Server | None = None
+
+    def describe(self) -> ModelInfo:
+        from .tokens import TEMPLATE_OPTIONS
+        from .twins import check_twins
+
+        if self.setup.serve_arguments is None:
+            for key in self.setup.options.keys() - {"concurrency"}:
+                raise UsageError(
+                    f"--engine {key}: a running server's options cannot be changed, and the client has only "
+                    f"`concurrency`.{did_you_mean(key, ['concurrency'])}"
+                )
+        self._concurrency()
+        servers = [self._any_server()]
+        if self.setup.plain_url and self.setup.spec_url:
+            servers.append(self._connect(self.setup.spec_url))
+            check_twins(*servers)
+        tokenizer = servers[0].tokenizer
+        return ModelInfo(
+            engine_version=servers[-1].version(),
+            vocabulary=Vocabulary(),
+            context_length=min(filter(None, (server.context_length for server in servers)), default=None),
+            has_chat_template=tokenizer is None or tokenizer.has_chat_template(),
+            fingerprint=None,
+            neutral_options=(*sampling.NEUTRAL_OPTIONS, *TEMPLATE_OPTIONS, "top_logprobs", "user"),
+        )
+
+    def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
+        tokenizer = self._any_server().tokenizer
+        return () if tokenizer is None else tokenizer.encode(prompt, options)
+
+    def check_spec(self, spec: Spec) -> None:
+        if self.setup.serve_arguments is not None:
+            speculation.speculative_config(spec)
+
+    def check_request(self, request: Request) -> None:
+        check_options(request)
+
+    def start(self, spec: Spec | None) -> EngineInfo:
+        if self.setup.serve_arguments is None:
+            self._server = self._connect(
+                (self.setup.plain_url if spec is None else self.setup.spec_url) or ""
+            )
+        elif spec is not None or self._launched is None:
+            self._launch(None if spec is None else speculation.speculative_config(spec))
+        server = self._any_server()
+        if spec is not None and server.shows_no_speculation():
+            raise RefusedError(
+                f"The server at {server.url} does not speculate: vLLM's /metrics has no draft counters. "
+                "Launch it with --speculative-config."
+            )
+        logged = self._launched.dtype if self._launched else None
+        return EngineInfo(
+            dtype=logged or self.setup.dtype or "",
+            device="",
+            room_for_another=self._launched is None,
+            settings={"served_model": server.weights},
+        )
+
+    def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
+        server = self._any_server()
+        # Asked now, so that the probe does not run among the wave.
+        _ = server.extensions
+        with ThreadPoolExecutor(self._concurrency()) as pool:
+            outputs = list(pool.map(self._complete, requests))
+            broken = [
+                output
+                for output in outputs
+                if isinstance(output, Failure) and output.kind in ("crash", "hang")
+            ]
+            if broken and self._launched:
+                # A server of our own that is stuck or dead is replaced, and its log says why.
+                if broken[0].kind == "hang" or not self._launched.is_healthy():
+                    raise EngineError(self._launched.explain(broken[0]))
+                log = self._launched.explain(broken[0]).log
+                outputs = [replace(output, log=log) if output in broken else output for output in outputs]
+            return list(
+                pool.map(lambda out: server.with_pieces(out) if isinstance(out, Generation) else out, outputs)
+            )
+
+    def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        try:
+            return self._any_server().score(request.prompt_ids, token_ids)
+        except UsageError as error:
+            raise RefusedError(str(error)) from error
+
+    def counters(self) -> Counters | None:
+        return self._any_server().counters()
+
+    def stop(self) -> None:
+        if self._launched:
+            self._launched.stop()
+        self._launched = self._server = None
+
+    def _complete(self, request: Request) -> Generation | Failure:
+        from .streams import complete_both_ways
+        from .transport import RejectedError
+
+        server = self._any_server()
+        try:
+            return (
+                complete_both_ways(server, request)
+                if request.stream
+                else server.complete(request, stream=False)
+            )
+        except UsageError as error:
+            return Failure(kind="unavailable", message=str(error))
+        except EngineError as error:
+            alone = self.setup.spec_url is not None and self.setup.plain_url is None
+            if alone and isinstance(error, RejectedError) and error.failure.kind == "crash":
+                # With no plain server to answer it, the request itself may be what is wrong.
+                return replace(error.failure, kind="unavailable")
+            return error.failure
+
+    def _concurrency(self) -> int:
+        concurrency = self.setup.options.get("concurrency", DEFAULT_CONCURRENCY)
+        if type(concurrency) is not int or concurrency < 1:
+            raise UsageError(f"--engine concurrency takes a whole number from 1, not {concurrency!r}.")
+        return concurrency
+
+    def _any_server(self) -> "Server":
+        """Before a start, the plain server if there is one."""
+        if self._server is None and self.setup.serve_arguments is None:
+            self._server = self._connect(self.setup.plain_url or self.setup.spec_url or "")
+        elif self._server is None:
+            self._launch(None)
+        assert self._server is not None
+        return self._server
+
+    def _connect(self, url: str) -> "Server":
+        from .server import Server
+        from .transport import Transport, api_key
+
+        return Server(Transport(url, api_key(self.setup.env), self.setup.timeout), self.setup.model or None)
+
+    def _launch(self, speculative_config: Mapping[str, Any] | None) -> None:
+        from .launcher import LaunchedServer
+        from .server import Server
+        from .transport import Transport
+
+        self.stop()
+        options = {key: value for key, value in self.setup.options.items() if key != "concurrency"}
+        self._launched = LaunchedServer(replace(self.setup, options=options), speculative_config)
+        self._server = Server(Transport(self._launched.url, self._launched.key, self.setup.timeout), None)
+        if speculative_config is None and self._server.counters() is not None:
+            raise UsageError(
+                f"vLLM speculates with {self.setup.model} even without --speculative-config, so it has "
+                "no plain twin. Serve its target, and name it as the drafter in --speculative-config."
+            )

@@ -1,0 +1,54 @@
+"""Turns a request into the JSON that a server is sent."""
+
+from typing import Any
+
+from ..errors import UsageError
+from ..values import Request
+
+# Sent in full, because a server fills what is left out from the checkpoint's generation_config.json.
+_NEUTRAL = {"top_p": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
+#: Beyond OpenAI's API, so a strict server rejects them.
+EXTENSIONS = {"return_token_ids": True, "repetition_penalty": 1.0, "top_k": -1, "min_p": 0.0}
+_CASE_KEYS = ("min_tokens", "stop", "stop_token_ids", "ignore_eos", "top_p", "top_k")
+_RESERVED = (
+    *_CASE_KEYS,
+    "max_tokens",
+    "max_completion_tokens",
+    "temperature",
+    "seed",
+    "stream",
+    "prompt",
+    "messages",
+)
+
+
+def check_options(request: Request) -> None:
+    for key in request.options:
+        if key in _RESERVED:
+            raise UsageError(f"{key!r} cannot be among the options. It is a key of the case itself.")
+        if key in ("n", "best_of", "echo", "model"):
+            raise UsageError(f"{key!r} cannot be among the options: a case is one new output of one model.")
+
+
+def make_body(
+    request: Request, model: str, extensions: dict[str, Any], *, stream: bool
+) -> tuple[str, dict[str, Any]]:
+    """The endpoint and the body. Messages go to the chat endpoint, whose parsers are under test too."""
+    is_chat = isinstance(request.prompt, tuple)
+    body = {
+        "model": model,
+        "messages" if is_chat else "prompt": request.prompt
+        if is_chat
+        else request.prompt_ids or request.prompt,
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        **_NEUTRAL,
+        **extensions,
+        **{key: getattr(request, key) for key in _CASE_KEYS if getattr(request, key)},
+        **request.options,
+    }
+    if request.seed is not None:
+        body["seed"] = request.seed
+    if stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    return "/v1/chat/completions" if is_chat else "/v1/completions", body

@@ -1,0 +1,128 @@
+"""One OpenAI-compatible server: what it serves, what it can do, and its answers."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from ..completions import read_completion
+from ..errors import EngineError, UsageError, did_you_mean, summarise
+from ..values import TOP_CHOICES, Counters, Failure, Generation, Request, TokenScore
+from ..vllm.counters import total_counters
+from ..vllm.logprobs import read_scores, scorable
+from .bodies import EXTENSIONS, make_body
+from .tokens import RemoteTokenizer
+from .transport import RejectedError, Transport
+
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class Server:
+    def __init__(self, transport: Transport, wanted: str | None) -> None:
+        """`wanted` names the model, where a server has several."""
+        self._transport = transport
+        self.url = transport.root
+        self._card = self._find_model(wanted)
+        self.name: str = self._card["id"]
+        #: The folder or hub name behind `name`, where the server says.
+        self.weights: str = self._card.get("root") or self.name
+        self.context_length: int | None = self._card.get("max_model_len")
+
+    def _find_model(self, wanted: str | None) -> dict[str, Any]:
+        try:
+            cards = {card["id"]: card for card in self._transport.json("/v1/models")["data"]}
+            name = wanted or next(iter(cards))
+        except (EngineError, StopIteration, *_MALFORMED) as error:
+            reason = error if isinstance(error, EngineError) else "it lists no models"
+            raise UsageError(
+                f"No OpenAI-compatible server at {self.url}: {reason}. Check the URL, and that it is up."
+            ) from error
+        by_weights = [card for card in cards.values() if card.get("root") == name]
+        if name not in cards and not by_weights:
+            raise UsageError(
+                f"{self.url} does not serve {name!r}, but {', '.join(cards)}.{did_you_mean(name, cards)} "
+                "Without --model, each server's first model is used."
+            )
+        return dict(cards.get(name) or by_weights[0])
+
+    def version(self) -> str:
+        with contextlib.suppress(EngineError, UsageError, *_MALFORMED):
+            return str(self._transport.json("/version")["version"])
+        return ""
+
+    @cached_property
+    def tokenizer(self) -> RemoteTokenizer | None:
+        # A gateway may guard the paths outside /v1, which is no reason to give up.
+        with contextlib.suppress(EngineError, UsageError, *_MALFORMED):
+            return RemoteTokenizer(self._transport, self.name)
+        return None
+
+    @cached_property
+    def extensions(self) -> dict[str, Any]:
+        """The fields beyond OpenAI's API that the server takes, found with a request for one token."""
+        for prompt in ("a", ({"role": "user", "content": "a"},)):
+            probe = Request(prompt_ids=(), prompt=prompt, max_tokens=1)
+            try:
+                self._transport.json(*make_body(probe, self.name, EXTENSIONS, stream=False))
+            except RejectedError:
+                continue
+            except EngineError:
+                # What breaks on this will break on the cases too, where it gets its verdict.
+                pass
+            return dict(EXTENSIONS)
+        return {}
+
+    def complete(self, request: Request, *, stream: bool) -> Generation:
+        path, body = make_body(request, self.name, self.extensions, stream=stream)
+        try:
+            chunks = self._transport.events(path, body) if stream else [self._transport.json(path, body)]
+        except _MALFORMED as error:
+            raise _malformed(error) from error
+        try:
+            return read_completion(chunks)
+        except (UsageError, *_MALFORMED) as error:
+            raise _malformed(error) from error
+
+    def with_pieces(self, output: Generation) -> Generation:
+        if output.token_ids is not None and self.tokenizer is not None:
+            # The output stands even if the server dies right after giving it.
+            with contextlib.suppress(EngineError, UsageError, *_MALFORMED):
+                return replace(output, pieces=self.tokenizer.pieces((), output.token_ids))
+        return output
+
+    def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[TokenScore] | None:
+        if self.tokenizer is None or not prompt_ids:
+            return None
+        token_ids = scorable(prompt_ids, token_ids, self.context_length and self.context_length - 1, None)
+        body = {"model": self.name, "prompt": [*prompt_ids, *token_ids], "max_tokens": 1, "temperature": 0}
+        reply = self._transport.json("/v1/completions", body | {"prompt_logprobs": TOP_CHOICES})
+        try:
+            listed = reply["choices"][0]["prompt_logprobs"][len(prompt_ids) :]
+            rows = [{int(token_id): entry["logprob"] for token_id, entry in row.items()} for row in listed]
+        except _MALFORMED:
+            return None
+        for row in listed:
+            self.tokenizer.learn({int(id_): entry.get("decoded_token") for id_, entry in row.items()})
+        return read_scores(rows, prompt_ids, token_ids, self.tokenizer.pieces)
+
+    def counters(self) -> Counters | None:
+        return total_counters(self._metrics())
+
+    def shows_no_speculation(self) -> bool:
+        """vLLM has draft counters if and only if it speculates. Of other servers nothing follows."""
+        samples = self._metrics()
+        return any(name.startswith("vllm:") for name, *_ in samples) and total_counters(samples) is None
+
+    def _metrics(self) -> list[tuple[str, int, float]]:
+        with contextlib.suppress(EngineError, UsageError, ValueError):
+            families = text_string_to_metric_families(self._transport.get("/metrics"))
+            samples = (sample for family in families for sample in family.samples)
+            return [(sample.name, int(sample.labels.get("position", 0)), sample.value) for sample in samples]
+        return []
+
+
+def _malformed(error: Exception) -> EngineError:
+    return EngineError(Failure(kind="crash", message=f"the reply is not a completion ({summarise(error)})"))

@@ -1,0 +1,99 @@
+"""A child process that cannot outlive us, and whose output cannot block or flood us."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+LOG_LINES_KEPT = 400
+LOG_LINE_BYTES = 2000
+
+# Waits for the end of its input, which comes when we die, however we die. It is a process of its own
+# because a thread in the child would never run while the engine hangs in native code.
+_WATCHDOG = """
+import os, signal, subprocess, sys
+sys.stdin.read()
+if os.name == "nt":
+    subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]])
+else:
+    os.killpg(int(sys.argv[1]), signal.SIGKILL)
+"""
+
+
+def _own_group() -> int:
+    return int(getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0))
+
+
+class ProcessGroup:
+    """A command and all that it starts. With `piped`, its stdin and stdout are the caller's to use."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], *, piped: bool, folder: str | None = None
+    ) -> None:
+        self._log: deque[bytes] = deque(maxlen=LOG_LINES_KEPT)
+        self._ended = False
+        self.process = subprocess.Popen(
+            command,
+            env=env,
+            cwd=folder,
+            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if piped else subprocess.STDOUT,
+            start_new_session=True,
+            creationflags=_own_group(),
+        )
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            creationflags=_own_group(),
+        )
+        log = self.process.stderr if piped else self.process.stdout
+        self._log_reader = threading.Thread(target=self._keep_log, args=(log,), daemon=True)
+        self._log_reader.start()
+
+    def _keep_log(self, stream: IO[bytes]) -> None:
+        with stream:
+            while line := stream.readline(LOG_LINE_BYTES):
+                self._log.append(line)
+
+    def log_tail(self, lines: int = 20) -> str:
+        return b"".join(list(self._log)[-lines:]).decode(errors="replace").strip()
+
+    def describe_exit(self) -> str:
+        code = self.process.returncode
+        if code is None or code >= 0:
+            return f"exited with status {code}"
+        with contextlib.suppress(ValueError):
+            name = signal.Signals(-code).name
+            return f"was killed by {name}" + (" (often: out of memory)" if name == "SIGKILL" else "")
+        return f"was killed by signal {-code}"
+
+    def end(self, grace: float = 0.0) -> None:
+        """Give the command `grace` seconds to exit by itself, then kill whatever is left."""
+        if self._ended:
+            return
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(grace)
+        finally:
+            self._ended = True
+            self._kill_group()
+            self._watchdog.kill()
+            self._watchdog.communicate()
+            self.process.wait()
+            self._log_reader.join(timeout=1)
+
+    def _kill_group(self) -> None:
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(self.process.pid)], capture_output=True)
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)

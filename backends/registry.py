@@ -1,0 +1,34 @@
+"""Finds adapters by name, and imports one only when it is used."""
+
+import importlib
+from importlib.metadata import entry_points
+
+from .errors import UsageError, did_you_mean, summarise
+from .protocol import Backend
+
+ENTRY_POINT_GROUP = "specparity.backends"
+BUILT_IN = {
+    "transformers": f"{__package__}.transformers.adapter:TransformersBackend",
+    "vllm": f"{__package__}.vllm.adapter:VllmBackend",
+    "openai": f"{__package__}.openai.adapter:OpenAIBackend",
+}
+
+
+def find_backend(name: str) -> type[Backend]:
+    known = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)} | BUILT_IN
+    if name not in known:
+        raise UsageError(
+            f"There is no backend {name!r}.{did_you_mean(name, known)} "
+            f"The backends are: {', '.join(sorted(known))}."
+        )
+    module, _, attribute = known[name].partition(":")
+    try:
+        backend = getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise UsageError(
+            f"The backend {name!r} ({known[name]}) does not load: {summarise(error)}. "
+            "Reinstall the package that provides it."
+        ) from error
+    if not (isinstance(backend, type) and issubclass(backend, Backend)):
+        raise UsageError(f"The backend {name!r} ({known[name]}) must subclass specparity.backends.Backend.")
+    return backend

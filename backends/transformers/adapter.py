@@ -1,0 +1,139 @@
+"""The transformers backend. Modules that import torch are imported late, in the worker."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from .. import fingerprint
+from ..checkpoint import Checkpoint
+from ..errors import RefusedError
+from ..protocol import Backend
+from ..values import Counters, EngineInfo, Generation, Message, ModelInfo, Request, Spec, TokenScore, stop_ids
+from . import arguments, loading, scoring, speculation
+from .refusals import is_refusal
+from .tally import Tally
+
+if TYPE_CHECKING:
+    pass
+
+
+class TransformersBackend(Backend):
+    methods = speculation.METHODS
+    requires = ("transformers", "torch")
+    variable_prefixes = ("TRANSFORMERS_",)
+    # Assisted generation takes one request at a time, and the models are put back after each.
+    independent_requests = True
+
+    def describe(self) -> ModelInfo:
+        import transformers
+
+        self._options = arguments.EngineOptions(self.setup.options)
+        self._checkpoint = Checkpoint(self.setup.model, self.setup.options)
+        config = loading.load_config(self._checkpoint, self._options.loading).get_text_config()
+        self._vocabulary = self._checkpoint.vocabulary(
+            getattr(config, "vocab_size", None), loading.eos_ids(self._checkpoint, config)
+        )
+        return ModelInfo(
+            engine_version=transformers.__version__,
+            vocabulary=self._vocabulary,
+            context_length=loading.context_length(config),
+            has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
+            fingerprint=fingerprint.digest(
+                fingerprint.of_packages("transformers"),
+                fingerprint.of_hardware(),
+                self._checkpoint.fingerprint(),
+            ),
+        )
+
+    def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
+        return self._checkpoint.encode(prompt)
+
+    def check_spec(self, spec: Spec) -> None:
+        speculation.check(spec, self._options)
+
+    def check_request(self, request: Request) -> None:
+        arguments.check_options(request.options)
+
+    def start(self, spec: Spec | None) -> EngineInfo:
+        from .state import ModelState
+
+        if spec is not None:
+            speculation.refuse_unknown_method(spec)
+        self._model, missing = loading.load_model(
+            self._checkpoint, self.setup.dtype, self._options.device, self._options.loading
+        )
+        self._speculation: dict[str, Any] | None = None
+        if spec is not None:
+            self._speculation = speculation.prepare(spec, self._model, self._checkpoint, self._options)
+        drafter = (self._speculation or {}).get("assistant_model")
+        self._states: list[ModelState] = [ModelState(model) for model in (self._model, drafter) if model]
+        return loading.describe_loaded(self._model, missing)
+
+    def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
+        return [self._generate(request) for request in requests]
+
+    def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        if self._options.changes_logits:
+            return None
+        with self._leaving_no_trace():
+            return scoring.teacher_forced(self._model, self._checkpoint, request.prompt_ids, token_ids)
+
+    def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
+        with self._leaving_no_trace():
+            return scoring.step_by_step(self._model, self._checkpoint, self._arguments(request), token_ids)
+
+    def _generate(self, request: Request) -> Generation:
+        import torch
+
+        if request.seed is not None:
+            torch.manual_seed(request.seed)
+        elif request.temperature > 0:
+            torch.seed()
+        streamer = arguments.CollectingStreamer() if request.stream else None
+        tally = Tally()
+        with self._leaving_no_trace():
+            if self._speculation is not None:
+                tally.watch(self._model)
+            try:
+                keywords = self._arguments(request) | (self._speculation or {})
+                output = self._model.generate(**keywords, streamer=streamer)
+            except Exception as error:
+                if tally.steps <= 1 and is_refusal(error):
+                    raise RefusedError(str(error)) from error
+                raise
+        token_ids = getattr(output, "sequences", output)[0, len(request.prompt_ids) :].tolist()
+        streamed = streamer.token_ids[len(request.prompt_ids) :] if streamer else None
+        return self._generation(request, token_ids, streamed, tally.counters())
+
+    def _generation(
+        self, request: Request, token_ids: list[int], streamed: list[int] | None, counters: Counters | None
+    ) -> Generation:
+        pieces = self._checkpoint.pieces(request.prompt_ids, token_ids)
+        ended_by_id = bool(token_ids) and token_ids[-1] in stop_ids(request, self._vocabulary)
+        stopped = ended_by_id or any(stop in "".join(pieces) for stop in request.stop)
+        return Generation(
+            token_ids=tuple(token_ids),
+            text=self._checkpoint.decode(token_ids, special_tokens=False),
+            pieces=pieces,
+            # `generate` gives no reason, so it is read off the output.
+            finish_reason="stop" if stopped or len(token_ids) < request.max_tokens else "length",
+            streamed=None if streamed is None else self._streamed(streamed),
+            counters=counters,
+        )
+
+    def _streamed(self, token_ids: list[int]) -> Generation:
+        text = self._checkpoint.decode(token_ids, special_tokens=False)
+        return Generation(token_ids=tuple(token_ids), text=text)
+
+    def _arguments(self, request: Request) -> dict[str, Any]:
+        return arguments.for_request(
+            request, self._options, self._vocabulary, self._checkpoint.tokenizer, self._model.device
+        )
+
+    @contextmanager
+    def _leaving_no_trace(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for state in self._states:
+                state.restore()

@@ -1,0 +1,122 @@
+"""Loads a checkpoint in the same way on every release and on both sides."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import memory
+from ..checkpoint import Checkpoint, as_ids
+from ..errors import UsageError, summarise
+from ..values import EngineInfo
+
+# The second engine holds the same weights, perhaps a drafter as large, and its working memory.
+_ROOM_IN_MODELS = 2.5
+_ROOM_BESIDES = 1 << 30
+
+
+def load_config(checkpoint: Checkpoint, options: Mapping[str, Any]) -> Any:
+    import transformers
+
+    try:
+        config = transformers.AutoConfig.from_pretrained(
+            checkpoint.name, **(checkpoint.load_options | dict(options))
+        )
+    except Exception as error:
+        raise UsageError(
+            f"transformers {transformers.__version__} cannot read the config of {checkpoint.name}: "
+            f"{summarise(error)} Try another release with --python; custom code needs "
+            "--engine trust_remote_code=true."
+        ) from error
+    return config
+
+
+def eos_ids(checkpoint: Checkpoint, config: Any) -> list[int]:
+    """The ids at which `generate` stops by default."""
+    return (
+        as_ids(checkpoint.read_json("generation_config.json").get("eos_token_id"))
+        or as_ids(getattr(config, "eos_token_id", None))
+        or as_ids(checkpoint.tokenizer.eos_token_id)
+    )
+
+
+def context_length(config: Any) -> int | None:
+    length: int | None = getattr(config, "max_position_embeddings", None)
+    if length is None or length <= 0:
+        return None
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    # Scaled RoPE stretches a base length, which the config may or may not have multiplied out.
+    base = rope.get("original_max_position_embeddings")
+    base = base or getattr(config, "original_max_position_embeddings", None) or length
+    return max(length, int(base * (rope.get("factor") or 1)))
+
+
+def load_model(
+    checkpoint: Checkpoint, dtype: str | None, device: str | None, options: Mapping[str, Any]
+) -> tuple[Any, list[str]]:
+    """The model, and the names of the weights that its checkpoint lacks."""
+    import torch
+    import transformers
+
+    device = device or ("cuda" if torch.cuda.is_available() or "device_map" in options else "cpu")
+    dtype = dtype or ("float32" if device == "cpu" else "auto")
+    if dtype != "auto" and not isinstance(getattr(torch, dtype, None), torch.dtype):
+        raise UsageError(f"torch has no dtype {dtype!r}. Use float32, bfloat16, float16 or auto.")
+    release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
+    keywords = checkpoint.load_options | dict(options)
+    keywords["dtype" if release >= (4, 56) else "torch_dtype"] = getattr(torch, dtype, dtype)
+
+    # Missing weights are drawn at random, and both sides must draw the same ones.
+    torch.manual_seed(0)
+    loader = _loader(load_config(checkpoint, options))
+    model, report = loader.from_pretrained(checkpoint.name, output_loading_info=True, **keywords)
+    if "device_map" not in options and model.device.type == "cpu" and device != "cpu":
+        model = model.to(device)
+    if model.can_generate():
+        model.generation_config = _without_sampling_defaults(model.generation_config)
+    return model.eval(), sorted(report["missing_keys"])
+
+
+def _loader(config: Any) -> Any:
+    import transformers
+
+    if getattr(config, "is_encoder_decoder", False):
+        raise UsageError(f"{config.model_type} is an encoder-decoder model. Give a causal language model.")
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        # Multimodal targets and drafting heads are known by their class alone.
+        for name in config.architectures or ():
+            if hasattr(transformers, name):
+                return getattr(transformers, name)
+    return transformers.AutoModelForCausalLM
+
+
+def _without_sampling_defaults(original: Any) -> Any:
+    import transformers
+
+    pad_ids = as_ids(original.pad_token_id) or as_ids(original.eos_token_id) or [0]
+    neutral = transformers.GenerationConfig(
+        bos_token_id=original.bos_token_id, eos_token_id=original.eos_token_id, pad_token_id=pad_ids[0]
+    )
+    # Some architectures need their kind of cache.
+    neutral.cache_implementation = original.cache_implementation
+    return neutral
+
+
+def describe_loaded(model: Any, missing_weights: Sequence[str]) -> EngineInfo:
+    import torch
+
+    if model.device.type == "cuda":
+        free = sum(torch.cuda.mem_get_info(device)[0] for device in _cuda_devices(model))
+    else:
+        free = (memory.free_bytes() or 0) if model.device.type == "cpu" else 0
+    settings = {"attention": model.config._attn_implementation, "torch": str(torch.__version__)}
+    if missing_weights:
+        settings["missing_weights"] = len(missing_weights)
+    return EngineInfo(
+        dtype=str(model.dtype).removeprefix("torch."),
+        device=str(model.device),
+        room_for_another=free > _ROOM_IN_MODELS * model.get_memory_footprint() + _ROOM_BESIDES,
+        settings=settings,
+    )
+
+
+def _cuda_devices(model: Any) -> set[Any]:
+    return {parameter.device for parameter in model.parameters() if parameter.device.type == "cuda"}

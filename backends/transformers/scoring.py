@@ -1,0 +1,111 @@
+"""The plain model's scores for given tokens."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..checkpoint import Checkpoint
+from ..pieces import CONTEXT_TOKENS
+from ..values import TOP_CHOICES, TokenScore
+
+
+def teacher_forced(
+    model: Any, checkpoint: Checkpoint, prompt_ids: Sequence[int], token_ids: Sequence[int]
+) -> list[TokenScore]:
+    import torch
+
+    token_ids = _up_to_first_invalid(model, token_ids)
+    if not token_ids:
+        return []
+    sequence = [*prompt_ids, *token_ids]
+    input_ids = torch.tensor([sequence[:-1]], device=model.device)
+    # The prompt's own logits are not needed, and over a long one they would not fit in memory.
+    accepted = inspect.signature(model.forward).parameters
+    keep = {name: len(token_ids) for name in ("logits_to_keep", "num_logits_to_keep") if name in accepted}
+    with torch.no_grad():
+        output = model(
+            input_ids=input_ids, attention_mask=torch.ones_like(input_ids), use_cache=False, **keep
+        )
+    rows = output.logits[0, -len(token_ids) :]
+    return [
+        _score(checkpoint, row, sequence, len(prompt_ids) + index, _resolution(row, model.dtype))
+        for index, row in enumerate(rows)
+    ]
+
+
+def step_by_step(
+    model: Any, checkpoint: Checkpoint, keywords: dict[str, Any], token_ids: Sequence[int]
+) -> list[TokenScore]:
+    """Run the plain decoding loop, noting its scores at each step and then forcing the given token.
+
+    The model keeps the hook until its state is restored.
+    """
+    import torch
+
+    token_ids = _up_to_first_invalid(model, token_ids)
+    prompt_ids = keywords["input_ids"][0].tolist()
+    sequence = [*prompt_ids, *token_ids]
+    # Guidance takes g times one pass less g - 1 times another, and so multiplies their rounding.
+    gain = max(2 * abs(keywords.get("guidance_scale") or 1) - 1, 1)
+    scores: list[TokenScore] = []
+    make_processors = model._get_logits_processor
+
+    def forcing(*args: Any, **kwargs: Any) -> Any:
+        processors = make_processors(*args, **kwargs)
+
+        def process(input_ids: Any, logits: Any) -> Any:
+            position = len(prompt_ids) + len(scores)
+            resolution = gain * _resolution(logits[0], model.dtype)
+            scores.append(
+                _score(checkpoint, processors(input_ids, logits)[0], sequence, position, resolution)
+            )
+            if len(scores) == len(token_ids):
+                raise _AllScoredError
+            forced = torch.full_like(logits, -math.inf)
+            forced[0, sequence[position]] = 0
+            return forced
+
+        return type(processors)([process])
+
+    model._get_logits_processor = forcing
+    try:
+        if token_ids:
+            model.generate(**keywords)
+    except _AllScoredError:
+        pass
+    return scores
+
+
+class _AllScoredError(Exception):
+    """Ends the loop without changing its length limit, which some processors read."""
+
+
+def _up_to_first_invalid(model: Any, token_ids: Sequence[int]) -> Sequence[int]:
+    """An id outside the vocabulary can be scored, as impossible, but cannot be fed back in."""
+    size = model.config.get_text_config().vocab_size
+    invalid = next((index for index, token_id in enumerate(token_ids) if not 0 <= token_id < size), None)
+    return token_ids if invalid is None else token_ids[: invalid + 1]
+
+
+def _score(
+    checkpoint: Checkpoint, logits: Any, sequence: Sequence[int], position: int, resolution: float
+) -> TokenScore:
+    logprobs = logits.float().log_softmax(dim=-1)
+    best = logprobs.topk(min(TOP_CHOICES, len(logprobs)))
+    token_id, before = sequence[position], sequence[max(position - CONTEXT_TOKENS, 0) : position]
+    return TokenScore(
+        logprob=float(logprobs[token_id]) if 0 <= token_id < len(logprobs) else -math.inf,
+        top=tuple(
+            checkpoint.choice(before, choice, logprob)
+            for choice, logprob in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        ),
+        resolution=resolution,
+    )
+
+
+def _resolution(logits: Any, dtype: Any) -> float:
+    import torch
+
+    best = abs(float(logits.max()))
+    return float(2.0 ** math.floor(math.log2(best)) * torch.finfo(dtype).eps) if 0 < best < math.inf else 0.0

@@ -1,0 +1,194 @@
+"""The values that pass between the harness and an adapter."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, Literal
+
+Message = Mapping[str, Any]
+#: "unavailable" is for what is not the engine's doing, such as a rate limit.
+FailureKind = Literal["crash", "hang", "refused", "unavailable"]
+#: How many of its best choices an adapter lists in a TokenScore.
+TOP_CHOICES = 5
+#: Tokens in a draft, where a spec does not say.
+DEFAULT_K = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What the plain and the speculative launch of an engine have in common."""
+
+    backend: str
+    model: str
+    dtype: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    python: str | None = None
+    #: Seconds for one request.
+    timeout: float = 300.0
+    #: Servers that already run. Without `plain_url` there is no plain side.
+    plain_url: str | None = None
+    spec_url: str | None = None
+    #: For servers that we launch: what follows `vllm serve MODEL`, less speculation, and where it is run.
+    serve_arguments: tuple[str, ...] | None = None
+    serve_folder: str | None = None
+
+    @property
+    def start_timeout(self) -> float:
+        """A start downloads, loads and compiles, so a limit that suits a request must not cut it short."""
+        return max(10 * self.timeout, 120.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """A speculation setting. `options` go to the engine as they are."""
+
+    method: str | None = None
+    model: str | None = None
+    k: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One case, tokenised and with every default filled in. Both sides get the same one."""
+
+    #: Empty only for a server that cannot tokenise, which gets `prompt` instead.
+    prompt_ids: tuple[int, ...]
+    #: What the ids were made from, if they were not given.
+    prompt: str | tuple[Message, ...] | None = None
+    max_tokens: int
+    min_tokens: int = 0
+    stop: tuple[str, ...] = ()
+    stop_token_ids: tuple[int, ...] = ()
+    ignore_eos: bool = False
+    temperature: float = 0.0
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    stream: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counters:
+    """What the engine drafted and accepted."""
+
+    drafted: int
+    accepted: int
+    #: Verification steps that had a draft.
+    drafts: int | None = None
+    #: Steps that rejected a token. A draft that a stop or a budget cut short is not among them.
+    rejections: int | None = None
+    accepted_per_position: tuple[int, ...] = ()
+
+    @staticmethod
+    def total(parts: Iterable["Counters | None"]) -> "Counters | None":
+        known = [part for part in parts if part is not None]
+        if not known:
+            return None
+        positions = zip_longest(*(part.accepted_per_position for part in known), fillvalue=0)
+        return Counters(
+            drafted=sum(part.drafted for part in known),
+            accepted=sum(part.accepted for part in known),
+            drafts=_sum_if_all_known([part.drafts for part in known]),
+            rejections=_sum_if_all_known([part.rejections for part in known]),
+            accepted_per_position=tuple(map(sum, positions)),
+        )
+
+
+def _sum_if_all_known(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(count or 0 for count in counts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """One output. What a source does not give is None."""
+
+    #: The output alone, with the EOS or stop id that ended it.
+    token_ids: tuple[int, ...] | None = None
+    #: What the engine's user would read.
+    text: str | None = None
+    #: The text that each token adds, special tokens spelt out. One for each of `token_ids`.
+    pieces: tuple[str, ...] | None = None
+    #: "stop" or "length", or the engine's own word for another ending.
+    finish_reason: str | None = None
+    #: For a streamed request: its chunks, joined, where they must equal the whole reply.
+    streamed: "Generation | None" = None
+    #: The length that a server reports as usage.
+    completion_tokens: int | None = None
+    counters: Counters | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Why a request gave no output."""
+
+    kind: FailureKind
+    message: str
+    #: A traceback, or the engine's last log lines.
+    log: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    token_id: int
+    piece: str
+    logprob: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenScore:
+    """The plain engine's view of one position."""
+
+    #: Of the token that was asked about.
+    logprob: float
+    #: The best choices there, best first.
+    top: tuple[Choice, ...]
+    #: The gap between neighbouring values of the best logit in the engine's dtype, if known.
+    resolution: float = 0.0
+    #: False if the engine did not list the token, so that `logprob` is only the most that it can be.
+    exact: bool = True
+
+    @property
+    def regret(self) -> float:
+        return self.top[0].logprob - self.logprob
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    size: int | None = None
+    unk_id: int | None = None
+    eos_ids: tuple[int, ...] = ()
+    special_ids: tuple[int, ...] = ()
+
+
+def stop_ids(request: Request, vocabulary: Vocabulary) -> tuple[int, ...]:
+    """The ids that end this request."""
+    return (*(() if request.ignore_eos else vocabulary.eos_ids), *request.stop_token_ids)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """What is known of a setup before any weights are loaded."""
+
+    engine_version: str
+    vocabulary: Vocabulary
+    #: The longest prompt that the model takes, or None if it has no limit.
+    context_length: int | None
+    has_chat_template: bool
+    #: Changes whenever the engine's build, the weights or the hardware do. None turns the cache off.
+    fingerprint: str | None
+    #: Request options that leave the logits alone, so that a teacher is valid with them.
+    neutral_options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineInfo:
+    """What a started engine really uses. A word that it does not tell is empty."""
+
+    dtype: str
+    device: str
+    #: Whether a second engine of this size can start while this one stays loaded.
+    room_for_another: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)

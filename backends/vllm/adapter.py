@@ -1,0 +1,214 @@
+"""The vllm backend, on the `LLM` API."""
+
+import dataclasses
+import importlib.util
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from .. import fingerprint, memory
+from ..checkpoint import Checkpoint, as_ids
+from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
+from ..protocol import Backend
+from ..values import (
+    TOP_CHOICES,
+    Counters,
+    EngineInfo,
+    Failure,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Spec,
+    TokenScore,
+)
+from . import cpu, failures, settings, speculation
+from .counters import per_request_counters, total_counters
+from .logprobs import read_scores, scorable
+from .sampling import NEUTRAL_OPTIONS, sampling_params
+
+_PER_REQUEST = "per_request_spec_decode_metrics"
+_NAMES_NO_FOLDER = ("ngram", "[ngram]", "ngram_gpu", "suffix")
+
+
+class VllmBackend(Backend):
+    methods = speculation.METHODS
+    requires = ("vllm",)
+    variable_prefixes = ("VLLM_", "ASCEND_", "HCCL_", "FLASHINFER_")
+    explain = staticmethod(failures.explain)
+
+    def describe(self) -> ModelInfo:
+        # Before the import, which reads them.
+        module = importlib.util.find_spec("vllm")
+        package = Path(module.origin or "" if module else "").parent
+        os.environ.update(cpu.default_variables(package, os.environ))
+        self._on_cpu = cpu.is_cpu_build(package, os.environ)
+        options = self.setup.options
+        self._checkpoint = Checkpoint(self.setup.model, options, options.get("tokenizer"))
+        if "speculators_config" in self._checkpoint.read_json("config.json"):
+            raise UsageError(
+                f"{self.setup.model} is a drafter, with which vLLM would speculate on both sides. "
+                "Give its target with --model, and it with --spec eagle3:model=NAME."
+            )
+        import vllm
+
+        self._arguments = settings.engine_arguments(self.setup, on_cpu=self._on_cpu)
+        config = settings.model_config(self._arguments)
+        eos_ids = as_ids(self._checkpoint.tokenizer.eos_token_id)
+        eos_ids += as_ids(config.try_get_generation_config().get("eos_token_id"))
+        plugins = [path.name for path in package.parent.glob("vllm_*") if path.name.isidentifier()]
+        self._info = ModelInfo(
+            engine_version=vllm.__version__,
+            vocabulary=self._checkpoint.vocabulary(config.get_vocab_size(), sorted(set(eos_ids))),
+            context_length=config.max_model_len,
+            has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
+            fingerprint=fingerprint.digest(
+                fingerprint.of_packages("vllm", *plugins),
+                fingerprint.of_hardware(),
+                self._checkpoint.fingerprint(),
+            ),
+            neutral_options=NEUTRAL_OPTIONS,
+        )
+        return self._info
+
+    def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
+        return self._checkpoint.encode(prompt)
+
+    def check_spec(self, spec: Spec) -> None:
+        import vllm
+        from vllm.config import SpeculativeConfig
+
+        offered = get_args(getattr(vllm.config.speculative, "SpeculativeMethod", None))
+        if spec.method is not None and offered:
+            reject_misspelt_method(spec.method, (*offered, *self.methods))
+        known = {field.name for field in dataclasses.fields(SpeculativeConfig)}
+        for key in speculation.speculative_config(spec).keys() - known:
+            raise UsageError(f"vLLM {vllm.__version__} has no setting {key!r}.{did_you_mean(key, known)}")
+        if spec.model not in (None, *_NAMES_NO_FOLDER) and spec.method not in (None, "custom_class"):
+            Checkpoint(spec.model or "", spec.options)
+
+    def check_request(self, request: Request) -> None:
+        sampling_params(request)
+        if len(request.prompt_ids) == self._info.context_length:
+            raise UsageError(
+                "The prompt is too long: it fills the context, and vLLM needs room for one token."
+            )
+
+    def pins(self, specs: Sequence[Spec]) -> Mapping[str, Any]:
+        plain = settings.try_watched(self._arguments, None) or {}
+        pins: dict[str, Any] = {}
+        for spec in specs:
+            resolved = settings.try_watched(self._arguments, speculation.speculative_config(spec)) or {}
+            # Speculation turns features off and lengths down, so the least suits every spec.
+            for name, value in resolved.items():
+                if value != plain.get(name, value):
+                    pins[name] = min(value, pins.get(name, value))
+        return pins
+
+    def start(self, spec: Spec | None) -> EngineInfo:
+        import vllm
+        from vllm.platforms import current_platform
+
+        arguments = dict(self._arguments)
+        if spec is None:
+            # It changes only what `follow` is told, and raw logprobs would excuse an ignored penalty.
+            arguments["logprobs_mode"] = "processed_logprobs"
+            arguments.pop(_PER_REQUEST, None)
+        else:
+            arguments["speculative_config"] = speculation.speculative_config(spec)
+            settings.refuse_if_invalid(self._arguments, arguments["speculative_config"])
+            if _PER_REQUEST in settings.engine_fields():
+                arguments[_PER_REQUEST] = "detailed"
+        try:
+            self._llm = vllm.LLM(**arguments)
+        except (ValueError, RuntimeError, AssertionError) as error:
+            if spec is not None and failures.declines(summarise(error)):
+                raise RefusedError(f"vLLM declines the spec: {settings.reason(error)}") from error
+            raise
+        config = self._llm.llm_engine.vllm_config
+        return EngineInfo(
+            dtype=str(config.model_config.dtype).removeprefix("torch."),
+            device=str(current_platform.device_type),
+            room_for_another=self._on_cpu and _twin_fits(config),
+            settings=settings.watched(config)
+            | {
+                "block_size": config.cache_config.block_size,
+                "enforce_eager": config.model_config.enforce_eager,
+                "quantization": config.model_config.quantization,
+            },
+        )
+
+    def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
+        # Queued one by one, so that a request which vLLM declines does not take its neighbours with it.
+        refusals = [self._enqueue(request) for request in requests]
+        outputs = iter(self._llm.wait_for_completion(use_tqdm=False))
+        return [
+            refusal or self._generation(request, next(outputs).outputs[0])
+            for request, refusal in zip(requests, refusals, strict=True)
+        ]
+
+    def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        import vllm
+
+        longest = (self._info.context_length or 0) - 1
+        token_ids = scorable(request.prompt_ids, token_ids, longest, self._info.vocabulary.size)
+        params = vllm.SamplingParams(
+            max_tokens=1, temperature=0, prompt_logprobs=TOP_CHOICES, detokenize=False
+        )
+        output = self._run_alone([*request.prompt_ids, *token_ids], params)
+        return self._scores(list(output.prompt_logprobs)[len(request.prompt_ids) :], request, token_ids)
+
+    def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        most = self._llm.llm_engine.vllm_config.model_config.max_logprobs
+        params = sampling_params(request, logprobs=min(most, 20) if most > 0 else 20)
+        output = self._run_alone(request.prompt_ids, params).outputs[0]
+        pairs = enumerate(zip(output.token_ids, token_ids, strict=False))
+        agreed = next((index for index, (own, given) in pairs if own != given), len(token_ids))
+        return self._scores(list(output.logprobs), request, token_ids[: agreed + 1])
+
+    def counters(self) -> Counters | None:
+        return total_counters(_samples(self._llm.get_metrics()))
+
+    def _enqueue(self, request: Request) -> Failure | None:
+        from vllm.exceptions import VLLMValidationError
+
+        prompt = {"prompt_token_ids": list(request.prompt_ids)}
+        try:
+            self._llm.enqueue([prompt], sampling_params(request), use_tqdm=False)
+        except (ValueError, VLLMValidationError) as error:
+            return Failure(kind="refused", message=f"vLLM declines the request: {settings.reason(error)}")
+        return None
+
+    def _generation(self, request: Request, output: Any) -> Generation:
+        metrics = getattr(output, "spec_decode_metrics", None)
+        return Generation(
+            token_ids=tuple(output.token_ids),
+            text=output.text,
+            pieces=self._checkpoint.pieces(request.prompt_ids, output.token_ids),
+            finish_reason=output.finish_reason,
+            counters=None if metrics is None else per_request_counters(metrics.to_dict()),
+        )
+
+    def _run_alone(self, prompt_ids: Sequence[int], params: Any) -> Any:
+        return self._llm.generate([{"prompt_token_ids": list(prompt_ids)}], params, use_tqdm=False)[0]
+
+    def _scores(self, rows: Sequence[Any], request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
+        logprobs = [{token_id: entry.logprob for token_id, entry in row.items()} for row in rows]
+        return read_scores(logprobs, request.prompt_ids, token_ids, self._checkpoint.pieces)
+
+
+def _samples(metrics: Sequence[Any]) -> Iterator[tuple[str, int, float]]:
+    for metric in metrics:
+        values = [metric.value] if hasattr(metric, "value") else getattr(metric, "values", ())
+        yield from ((metric.name, position, value) for position, value in enumerate(values))
+
+
+def _twin_fits(config: Any) -> bool:
+    """On an accelerator an engine takes most of the memory, so this is asked only of a CPU."""
+    import psutil
+
+    process = psutil.Process()
+    used = sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
+    # The twin may hold a drafter as large as the target.
+    return (memory.free_bytes() or 0) > 2 * used + (config.cache_config.kv_cache_memory_bytes or 0)

@@ -1,0 +1,37 @@
+"""vLLM's draft counters, which have the same names in process and over HTTP."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..values import Counters
+
+
+def per_request_counters(summary: Mapping[str, Any]) -> Counters:
+    # Entry j counts the steps that accepted exactly j tokens.
+    histogram = summary.get("acceptance_histogram") or []
+    steps = list(zip(summary.get("per_step_accepted", ()), summary.get("per_step_drafted", ()), strict=False))
+    return Counters(
+        drafted=summary["num_draft_tokens"],
+        accepted=summary["num_accepted_draft_tokens"],
+        drafts=summary.get("num_spec_steps"),
+        rejections=sum(kept < drafted for kept, drafted in steps) if steps or not sum(histogram) else None,
+        accepted_per_position=tuple(sum(histogram[place:]) for place in range(1, len(histogram))),
+    )
+
+
+def total_counters(samples: Iterable[tuple[str, int, float]]) -> Counters | None:
+    """From each series' name, position and value. A server has one series for each of its engines."""
+    totals: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for name, position, value in samples:
+        if "spec_decode_num_" in name:
+            totals[name.partition("spec_decode_num_")[2].removesuffix("_total")][position] += int(value)
+    if "draft_tokens" not in totals:
+        return None
+    per_position = totals["accepted_tokens_per_pos"]
+    return Counters(
+        drafted=totals["draft_tokens"][0],
+        accepted=totals["accepted_tokens"][0],
+        drafts=totals["drafts"][0] if "drafts" in totals else None,
+        accepted_per_position=tuple(per_position[place] for place in sorted(per_position)),
+    )

@@ -1,0 +1,38 @@
+"""What a CPU build of vLLM needs in order to start. All are defaults: the user's own settings win."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+VARIABLES = {
+    # The makers' wheel with CPU kernels compiled in does not find its platform by itself.
+    "VLLM_TARGET_DEVICE": "cpu",
+    # GiB. Left to itself it takes nearly all memory, and a second engine cannot start.
+    "VLLM_CPU_KVCACHE_SPACE": "2",
+    # Binding needs libnuma, and would put both sides on the same cores.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "NUMBA_NUM_THREADS": "1",
+    # Compiling takes minutes and a C++ toolchain.
+    "TORCHDYNAMO_DISABLE": "1",
+    # Each further process would import vLLM again.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_HOST_IP": "127.0.0.1",
+}
+# So that the cache above holds a whole context of a small model and its drafter.
+LONGEST_CONTEXT = 8192
+
+
+def is_cpu_build(package: Path, environ: Mapping[str, str]) -> bool:
+    """By vLLM's own files, since plug-in platforms such as Ascend also run on a CPU build of torch."""
+    if "VLLM_TARGET_DEVICE" in environ:
+        return environ["VLLM_TARGET_DEVICE"] == "cpu"
+    return any(package.glob("_C_AVX*")) or any(package.parent.glob("vllm*cpu*.dist-info"))
+
+
+def default_variables(package: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables to add for the vLLM whose folder is `package`."""
+    wanted = {"VLLM_NO_USAGE_STATS": "1"} | (VARIABLES if is_cpu_build(package, environ) else {})
+    if not Path("/sys/class/net/lo").exists():
+        wanted.pop("GLOO_SOCKET_IFNAME", None)
+    return {name: value for name, value in wanted.items() if name not in environ}

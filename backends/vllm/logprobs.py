@@ -1,0 +1,34 @@
+"""Reads vLLM's logprobs, which have the same shape in process and over HTTP."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ..pieces import CONTEXT_TOKENS
+from ..values import TOP_CHOICES, Choice, TokenScore
+
+
+def read_scores(
+    rows: Sequence[Mapping[int, float]],
+    prompt_ids: Sequence[int],
+    token_ids: Sequence[int],
+    pieces: Callable[[Sequence[int], Sequence[int]], Sequence[str]],
+) -> list[TokenScore]:
+    """`rows` hold the listed logprobs, by id, at each of `token_ids`."""
+    sequence = [*prompt_ids, *token_ids]
+    scores = []
+    for position, (row, token_id) in enumerate(zip(rows, token_ids, strict=False), start=len(prompt_ids)):
+        before = sequence[max(position - CONTEXT_TOKENS, 0) : position]
+        best = sorted(row, key=row.__getitem__, reverse=True)[:TOP_CHOICES]
+        top = tuple(Choice(token_id=id_, piece=pieces(before, [id_])[0], logprob=row[id_]) for id_ in best)
+        scores.append(
+            TokenScore(logprob=row.get(token_id, min(row.values())), top=top, exact=token_id in row)
+        )
+    return scores
+
+
+def scorable(
+    prompt_ids: Sequence[int], token_ids: Sequence[int], longest_prompt: int | None, size: int | None
+) -> list[int]:
+    """As many of the tokens as can go into a prompt: those within the context and the vocabulary."""
+    fitting = list(token_ids if longest_prompt is None else token_ids[: longest_prompt - len(prompt_ids)])
+    invalid = [index for index, id_ in enumerate(fitting) if id_ < 0 or (size is not None and id_ >= size)]
+    return fitting[: min(invalid, default=None)]

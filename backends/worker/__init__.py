@@ -1,0 +1,1 @@
+"""Runs an adapter in a process of its own, under any interpreter."""

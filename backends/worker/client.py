@@ -1,0 +1,123 @@
+"""The harness's side of a worker."""
+
+import contextlib
+import os
+import queue
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from .. import wire
+from ..errors import EngineError, UsageError
+from ..process import ProcessGroup
+from ..values import Failure, FailureKind
+from .serve import REPLY_MARK
+
+LOADER = Path(__file__).with_name("loader.py")
+# Creating the served object imports no engine, so a worker that needs longer is stuck.
+CREATE_SECONDS = 60.0
+EXIT_SECONDS = 5.0
+# A worker's children can hold its pipe open after it has died, so we also look at the process.
+POLL_SECONDS = 0.2
+
+
+class MissingModulesError(UsageError):
+    def __init__(self, modules: Sequence[str], python: str) -> None:
+        super().__init__(f"{python} has no {' and no '.join(modules)}.")
+
+
+def find_python(python: str | None) -> str:
+    """An absolute path with its links kept, since a virtual environment is found through its link."""
+    if python is None:
+        return sys.executable
+    given = Path(python).expanduser()
+    for candidate in (given, given / "bin" / "python", given / "Scripts" / "python.exe"):
+        if found := shutil.which(str(candidate)):
+            return str(Path(found).absolute())
+    raise UsageError(f"--python {python}: no such interpreter. Give the path of an environment's python.")
+
+
+class Worker:
+    """An object that lives in another process, perhaps under another interpreter."""
+
+    def __init__(self, python: str | None, env: Mapping[str, str]) -> None:
+        self.python = find_python(python)
+        try:
+            self._group = ProcessGroup([self.python, str(LOADER)], os.environ | dict(env), piped=True)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"{self.python} does not run: {error}. Check --python and --env.") from error
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._busy = False
+        process = self._group.process
+        threading.Thread(target=self._read_replies, args=(process.stdout,), daemon=True).start()
+        threading.Thread(target=self._write_calls, args=(process.stdin,), daemon=True).start()
+
+    def create(self, target: str, location: Path, requires: Sequence[str], *arguments: object) -> None:
+        """Make `module:Class` there. `location` is the file or folder of its top-level module."""
+        try:
+            missing = self.call("create", target, str(location), requires, *arguments, timeout=CREATE_SECONDS)
+        except EngineError as error:
+            raise UsageError(
+                f"The worker does not start under {self.python}: {error}. "
+                f"--python must name Python 3.10 or later.\n{error.failure.log}".strip()
+            ) from error
+        if missing:
+            raise MissingModulesError(missing, self.python)
+
+    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+        """Raises UsageError or EngineError. After a hang or a death the worker is gone."""
+        self._busy = True
+        self._calls.put(wire.dumps([method, arguments]).encode() + b"\n")
+        kind, content = wire.loads(self._await_reply(timeout))
+        self._busy = False
+        if kind == "usage":
+            raise UsageError(content)
+        if kind == "failure":
+            raise EngineError(content)
+        return content
+
+    def log_tail(self, lines: int = 20) -> str:
+        return self._group.log_tail(lines)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call was left unanswered, as by Ctrl-C."""
+        return self._busy
+
+    def close(self) -> None:
+        self._calls.put(None)
+        self._group.end(grace=0 if self._busy else EXIT_SECONDS)
+
+    def _await_reply(self, timeout: float) -> bytes:
+        deadline = time.monotonic() + timeout
+        while True:
+            exited = self._group.process.poll() is not None
+            with contextlib.suppress(queue.Empty):
+                return self._replies.get(timeout=min(POLL_SECONDS, timeout))
+            if exited:
+                raise self._give_up("crash", f"the engine's process {self._group.describe_exit()}")
+            if time.monotonic() > deadline:
+                raise self._give_up("hang", f"no answer in {timeout:g} s (--timeout sets the limit)")
+
+    def _give_up(self, kind: FailureKind, message: str) -> EngineError:
+        self.close()
+        return EngineError(Failure(kind=kind, message=message, log=self.log_tail()))
+
+    def _read_replies(self, stream: IO[bytes]) -> None:
+        with stream:
+            for line in stream:
+                _, mark, reply = line.partition(REPLY_MARK)
+                if mark and reply.endswith(b"\n"):
+                    self._replies.put(reply)
+
+    def _write_calls(self, stream: IO[bytes]) -> None:
+        # In a thread, because a write to a worker that has stopped reading blocks.
+        with contextlib.suppress(OSError), stream:
+            while (call := self._calls.get()) is not None:
+                stream.write(call)
+                stream.flush()

@@ -1,0 +1,57 @@
+"""The worker's side: answers calls until its input ends."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+from .. import wire
+from ..errors import EngineError, RefusedError, UsageError, summarise
+from ..values import Failure
+
+# Sets our messages apart from what a wrapper script or a site hook printed before we took over.
+REPLY_MARK = b"\x1especparity "
+
+
+def serve(requests: IO[bytes], replies: IO[bytes], mount: Callable[[str, Path], None]) -> NoReturn:
+    served: Any = None
+
+    def create(target: str, location: str, requires: Sequence[str], *arguments: object) -> list[str]:
+        """Make the object that later calls go to, or list the modules that are missing."""
+        nonlocal served
+        missing = [name for name in requires if importlib.util.find_spec(name) is None]
+        if not missing:
+            module, _, name = target.partition(":")
+            if not module.startswith("specparity.backends."):
+                mount(module.partition(".")[0], Path(location))
+            served = getattr(importlib.import_module(module), name)(*arguments)
+        return missing
+
+    def answer(method: str, arguments: Sequence[Any]) -> str:
+        try:
+            function = create if served is None else getattr(served, method)
+            return wire.dumps(["value", function(*arguments)])
+        except UsageError as error:
+            return wire.dumps(["usage", str(error)])
+        except Exception as error:
+            return wire.dumps(["failure", as_failure(error)])
+
+    for line in requests:
+        replies.write(REPLY_MARK + answer(*wire.loads(line)).encode() + b"\n")
+        replies.flush()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # An engine's threads and exit handlers can keep a finished interpreter alive for ever.
+    os._exit(0)
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, EngineError):
+        return error.failure
+    if isinstance(error, RefusedError):
+        return Failure(kind="refused", message=str(error))
+    return Failure(kind="crash", message=summarise(error), log="".join(traceback.format_exception(error)))
