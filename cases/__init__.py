@@ -1,0 +1,1 @@
+"""What to ask: cases, their files, the built-in suites and tiny models."""

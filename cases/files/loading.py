@@ -1,0 +1,104 @@
+"""From a path to named cases, with one error or a few warnings."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePath
+
+from specparity.backends import UsageError
+from specparity.cases.case import Case
+from specparity.cases.checks import FieldError, listed, shown, wrong_value
+from specparity.cases.files.dialects import FILE_KEYS, is_metadata, to_case
+from specparity.cases.files.formats import read_documents
+from specparity.cases.files.located import TOO_DEEP, LineError, LocatedDict, LocatedList
+from specparity.cases.files.text import read_text
+from specparity.cases.keys import check_schema
+
+
+def load_cases(path: str | os.PathLike[str]) -> list[Case]:
+    """The cases of a JSON Lines, JSON, YAML, CSV, TSV or text file, each with an id.
+
+    Raises UsageError for any fault. Whatever is left unused gets a UserWarning.
+    """
+    file = os.fspath(path)
+    text = read_text(file)
+    name = PurePath(file[:-3] if file.lower().endswith(".gz") else file)
+    # A file name need not be valid Unicode, and an id must be.
+    stem = name.stem.encode(errors="replace").decode()
+    notes: list[str] = []
+    try:
+        cases = _cases(read_documents(text, name.suffix.lower(), notes), file, stem, notes)
+    except LineError as error:
+        raise UsageError(f"{file}:{error.line}: {error}") from None
+    for note in notes:
+        warnings.warn(f"{file}: {note}", UserWarning, stacklevel=2)
+    return cases
+
+
+def _cases(documents: LocatedList, file: str, stem: str, notes: list[str]) -> list[Case]:
+    cases: list[Case] = []
+    id_lines: dict[str, int] = {}
+    ignored_keys: list[str] = []
+    skipped_lines: list[int] = []
+    for line, item in _items(documents, ignored_keys):
+        try:
+            case = to_case(item, line, ignored_keys)
+        except RecursionError:
+            raise LineError(line, TOO_DEEP) from None
+        if case is None:
+            skipped_lines.append(line)
+            continue
+        case = replace(case, id=case.id or f"{stem}-{len(cases) + 1}", origin=f"{file}:{line}")
+        if case.id in id_lines:
+            raise LineError(
+                item.lines.get("id", line) if isinstance(item, LocatedDict) else line,
+                f"The id {shown(case.id)} is taken by the case on line {id_lines[case.id]}. "
+                "Give each case its own.",
+            )
+        id_lines[case.id] = line
+        cases.append(case)
+
+    if skipped_lines and not cases:
+        raise LineError(skipped_lines[0], "No conversation has a human turn to answer. Add one.")
+    if not cases:
+        raise LineError(1, "The file holds no cases. Add at least one prompt.")
+    if skipped_lines:
+        notes.append(
+            f"Skipped {len(skipped_lines)} of {len(skipped_lines) + len(cases)} conversations for having "
+            f"no human turn to answer (line {listed(map(str, skipped_lines))})."
+        )
+    if ignored_keys:
+        notes.append(
+            f"Ignored what is not a case key: {', '.join(map(shown, dict.fromkeys(ignored_keys)))}. "
+            "An engine's own options go under 'options'."
+        )
+    return cases
+
+
+def _items(documents: LocatedList, ignored_keys: list[str]) -> Iterator[tuple[int, object]]:
+    for line, document in zip(documents.lines, documents, strict=True):
+        if isinstance(document, LocatedDict) and ("cases" in document or list(document) == ["schema"]):
+            try:
+                document = _unwrap(document, ignored_keys)
+            except FieldError as error:
+                raise LineError(document.lines.get(error.key, line), str(error)) from None
+        if isinstance(document, LocatedList):
+            yield from zip(document.lines, document, strict=True)
+        else:
+            yield line, document
+
+
+def _unwrap(document: LocatedDict, ignored_keys: list[str]) -> LocatedList:
+    check_schema(document.get("schema"))
+    for key, value in document.items():
+        if key in ("cases", "schema"):
+            continue
+        if key in FILE_KEYS:
+            raise FieldError(f"{key!r} has no effect beside 'cases'. Move it into each case.", key)
+        if is_metadata(key, value):
+            ignored_keys.append(key)
+    cases = document.get("cases", LocatedList())
+    if not isinstance(cases, LocatedList):
+        raise wrong_value("cases", "a list of cases", cases, 'Write it like [{"prompt": "Hello"}].')
+    return cases

@@ -1,0 +1,43 @@
+"""Turns a ShareGPT conversation into chat messages."""
+
+from typing import Any
+
+from specparity.backends.errors import did_you_mean
+from specparity.cases.checks import FieldError, shown, wrong_value
+
+_EXAMPLE = '{"from": "human", "value": "Hello"}'
+_ROLES = {
+    **dict.fromkeys(("human", "user", "prompter"), "user"),
+    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "bot", "model", "ai"), "assistant"),
+    **dict.fromkeys(("function_call", "function-call"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function", "function_response", "function-response"), "tool"),
+    "system": "system",
+}
+
+
+def messages_to_answer(key: str, turns: object) -> list[dict[str, Any]]:
+    """The turns before the reference answer, or none if the user says nothing in them."""
+    if not isinstance(turns, list):
+        raise wrong_value(key, "a list of turns", turns, f"Write it like [{_EXAMPLE}].")
+    messages = [_message(key, number, turn) for number, turn in enumerate(turns, 1)]
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    asks = any(message["role"] == "user" and str(message["content"]).strip() for message in messages)
+    return messages if asks else []
+
+
+def _message(key: str, number: int, turn: object) -> dict[str, Any]:
+    speaker_key, text_key = (
+        ("role", "content") if isinstance(turn, dict) and "role" in turn else ("from", "value")
+    )
+    if not isinstance(turn, dict) or not isinstance(turn.get(speaker_key), str) or text_key not in turn:
+        raise FieldError(
+            f"Turn {number} lacks {speaker_key!r} or {text_key!r}. Write it like {_EXAMPLE}.", key
+        )
+    speaker = turn[speaker_key].strip().lower()
+    if speaker not in _ROLES:
+        advice = did_you_mean(speaker, _ROLES) or " Use 'human', 'gpt', 'system' or 'tool'."
+        raise FieldError(f"Turn {number} is from {shown(speaker)}, an unknown speaker.{advice}", key)
+    tool_fields = {name: turn[name] for name in ("tool_calls", "tool_call_id") if turn.get(name)}
+    content = turn[text_key]
+    return {"role": _ROLES[speaker], "content": "" if content is None else content, **tool_fields}

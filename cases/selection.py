@@ -1,0 +1,62 @@
+"""Gathers the cases of a run from suites, files and code, and remembers where each came from."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from specparity.backends.errors import UsageError, did_you_mean
+from specparity.cases import suites
+from specparity.cases.case import Case
+from specparity.cases.files import load_cases
+
+CaseSource = Case | Mapping[str, Any] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Selected:
+    """A case, and its suite or file. A case that was made in code has neither."""
+
+    case: Case
+    suite: str | None = None
+    file: str | None = None
+    #: Its id in that file, if another file had taken the id first.
+    id_in_file: str | None = None
+
+
+def select_cases(
+    suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequence[str] = ()
+) -> list[Selected]:
+    """A string or a path in `sources` is a file. With neither suites nor sources, the default suite."""
+    names = suites.expand(list(suite_names) or ([] if sources else [suites.DEFAULT_SUITE]))
+    selected = [Selected(case, suite=name) for name in names for case in suites.load_suite(name)]
+    for number, source in enumerate(sources, start=1):
+        if isinstance(source, str | os.PathLike):
+            file, taken = os.fspath(source), {item.case.id for item in selected}
+            selected += [
+                Selected(replace(case, id=f"{file}:{case.id}"), file=file, id_in_file=case.id)
+                if case.id in taken
+                else Selected(case, file=file)
+                for case in load_cases(file)
+            ]
+        else:
+            case = source if isinstance(source, Case) else Case.from_dict(source)
+            selected.append(Selected(replace(case, id=case.id or f"case-{number}")))
+
+    by_id: dict[str, Case] = {}
+    for case in (item.case for item in selected):
+        if (first := by_id.setdefault(case.id, case)) is not case:
+            elsewhere = f" by {first.origin}" if first.origin else ""
+            raise UsageError(f"{where(case)}: the id is taken{elsewhere}. Give each case an id of its own.")
+    for case_id in only:
+        if case_id not in by_id:
+            raise UsageError(
+                f"--only {case_id}: no case has that id.{did_you_mean(case_id, by_id)} "
+                "Its --suite or --cases must be given too."
+            )
+    return [item for item in selected if not only or item.case.id in only]
+
+
+def where(case: Case) -> str:
+    """How an error names a case."""
+    return f"{case.origin}: case {case.id!r}" if case.origin else f"Case {case.id!r}"

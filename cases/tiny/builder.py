@@ -1,0 +1,46 @@
+"""What the store asks of its worker. Finding a stored model must not cost an import of torch."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from specparity.backends.checkpoint import Checkpoint
+
+
+class Builder:
+    def release(self) -> str:
+        return version("transformers")
+
+    def identity(self, model: str, options: Mapping[str, Any]) -> str:
+        return Checkpoint(model, options).fingerprint()
+
+    def tiny_model(self, folder: str, architecture: str) -> None:
+        from .random_model import write_tiny_model
+
+        write_tiny_model(Path(folder), architecture)
+
+    def noisy_copy(self, folder: str, model: str, error_rate: float, options: Mapping[str, Any]) -> None:
+        from .noisy_copy import write_noisy_copy
+
+        write_noisy_copy(Path(folder), model, error_rate, options)
+
+    def eagle_head(self, folder: str, model: str, options: Mapping[str, Any]) -> None:
+        from .eagle_head import write_eagle_head
+
+        write_eagle_head(Path(folder), Checkpoint(model, options))
+
+    def eagle3_head(self, folder: str, model: str, options: Mapping[str, Any]) -> None:
+        from .eagle3_head import write_eagle3_head
+
+        write_eagle3_head(Path(folder), Checkpoint(model, options))
+
+    def medusa_head(self, folder: str, model: str, options: Mapping[str, Any], k: int) -> None:
+        from .medusa_head import write_medusa_head
+
+        write_medusa_head(Path(folder), Checkpoint(model, options), k)
+
+    def mtp_copy(self, folder: str, model: str, options: Mapping[str, Any]) -> None:
+        from .mtp_copy import write_mtp_copy
+
+        write_mtp_copy(Path(folder), Checkpoint(model, options))

@@ -1,0 +1,24 @@
+"""Writes an EAGLE head: one matrix, from a token and the state that chose it to the next state."""
+
+from pathlib import Path
+
+import torch
+
+from specparity.backends.checkpoint import Checkpoint
+
+from .fitting import fit
+from .head_files import idle_layer, one_layer_settings, under, write_checkpoint
+from .llama_target import llama_config, load_target
+from .trace import record_trace
+
+
+def write_eagle_head(folder: Path, checkpoint: Checkpoint) -> None:
+    config = llama_config(checkpoint)
+    trace = record_trace(load_target(checkpoint), checkpoint)
+    given = torch.cat([trace.chosen, trace.after_norm], dim=-1)
+    # The engine lends it the target's embedding and output head.
+    tensors = {
+        "fc.weight": fit(given[:, :-1], trace.after_norm[:, 1:]),
+        **under("layers.0", idle_layer(config)),
+    }
+    write_checkpoint(folder, one_layer_settings(checkpoint), tensors)
