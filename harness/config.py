@@ -1,0 +1,131 @@
+"""What to run, checked. The CLI, the pytest plugin and the Python API all make one of these."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from specparity import servers
+from specparity.backends import Setup, Spec, UsageError
+from specparity.backends.errors import did_you_mean
+from specparity.backends.registry import find_backend
+from specparity.options import DEFAULT_BACKEND, DEFAULT_MODEL, DEFAULT_TIMEOUT
+from specparity.specs import parse_spec, parse_value, spec_label, split_settings
+
+_DTYPES = {
+    "float64": ("fp64", "double"),
+    "float32": ("fp32", "f32", "float"),
+    "bfloat16": ("bf16",),
+    "float16": ("fp16", "f16", "half"),
+    "auto": (),
+}
+_Number = TypeVar("_Number", int, float)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    setup: Setup
+    #: The setup before a launch script has added to it, and that script: what a rerun must be given.
+    given: Setup
+    launch: str | None
+    #: By label, in the order given.
+    specs: Mapping[str, Spec]
+    notes: tuple[str, ...]
+    max_tokens: int | None
+    strict: bool
+    cache: bool
+
+
+def make_config(
+    *,
+    backend: str | None = None,
+    model: str | os.PathLike[str] | None = None,
+    specs: Sequence[str | Mapping[str, Any]] = (),
+    dtype: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    engine: Mapping[str, Any] | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | str | None = None,
+    plain_url: str | None = None,
+    spec_url: str | None = None,
+    launch: str | os.PathLike[str] | None = None,
+    max_tokens: int | str | None = None,
+    strict: bool = False,
+    cache: bool = True,
+) -> RunConfig:
+    launch = None if launch is None else os.fspath(launch)
+    uses_servers = backend == servers.BACKEND or (plain_url, spec_url, launch) != (None, None, None)
+    if backend is None:
+        backend = servers.BACKEND if uses_servers else DEFAULT_BACKEND
+    default_specs = find_backend(backend).default_specs
+    if model is not None and not os.fspath(model).strip():
+        raise UsageError("--model is empty. Give a hub name, a folder or tiny:ARCH.")
+    given = Setup(
+        backend=backend,
+        model=expand_home(os.fspath(model or ("" if uses_servers else DEFAULT_MODEL))),
+        dtype=_dtype(dtype),
+        options=dict(engine or {}),
+        env={key: str(value) for key, value in (env or {}).items()},
+        python=None if python is None else os.fspath(python),
+        timeout=_positive("--timeout", timeout, float) or DEFAULT_TIMEOUT,
+        plain_url=plain_url,
+        spec_url=spec_url,
+    )
+    labels = [spec_label(spec) for spec in specs]
+    served = servers.server_setup(given, labels, launch) if uses_servers else None
+    return RunConfig(
+        setup=served.setup if served else given,
+        given=given,
+        launch=launch,
+        specs={label: parse_spec(label) for label in (served.labels if served else labels or default_specs)},
+        notes=served.notes if served else (),
+        max_tokens=_positive("--max-tokens", max_tokens, int),
+        strict=strict,
+        cache=cache,
+    )
+
+
+def config_from_options(values: Mapping[str, Any]) -> RunConfig:
+    """`values` holds the text of each of RUN_OPTIONS, by name."""
+    engine = split_settings("--engine", values["engine"] or ())
+    return make_config(
+        **{name: values[name] for name in ("backend", "model", "dtype", "python", "timeout", "max_tokens")},
+        **{name: values[name] for name in ("plain_url", "spec_url", "launch")},
+        specs=values["spec"] or (),
+        engine={key.replace("-", "_"): parse_value(text) for key, text in engine.items()},
+        env=split_settings("--env", values["env"] or ()),
+        strict=bool(values["strict"]),
+        cache=not values["no_cache"],
+    )
+
+
+def expand_home(model: str) -> str:
+    """A shell leaves the ~ in --model=~/x and in model=~/x alone."""
+    return str(Path(model).expanduser()) if model.startswith("~/") else model
+
+
+def _dtype(name: str | None) -> str | None:
+    if name is None:
+        return None
+    word = str(name).lower().removeprefix("torch.")
+    for dtype, aliases in _DTYPES.items():
+        if word in (dtype, *aliases):
+            return dtype
+    raise UsageError(
+        f"There is no dtype {name!r}.{did_you_mean(word, _DTYPES)} Use one of {', '.join(_DTYPES)}; "
+        "quantisation is the checkpoint's, or goes with --engine."
+    )
+
+
+def _positive(flag: str, value: Any, kind: Callable[[str], _Number]) -> _Number | None:
+    if value is None:
+        return None
+    try:
+        number = kind(str(value))
+    except ValueError:
+        number = kind("0")
+    if not 0 < number < math.inf:
+        raise UsageError(f"{flag} takes a {'whole ' * (kind is int)}number above 0, not {value!r}.")
+    return number

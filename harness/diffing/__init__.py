@@ -1,0 +1,1 @@
+"""Compares two saved outputs, with no engine."""

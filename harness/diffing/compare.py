@@ -1,0 +1,102 @@
+"""The verdict on two saved outputs. With no engine to ask, any difference is a finding."""
+
+import os
+from dataclasses import replace
+
+from specparity.backends import Generation, UsageError, Vocabulary
+from specparity.diffing.saved_output import read_output
+from specparity.judging.divergence import first_divergence
+from specparity.judging.responses import judge_same_tokens
+from specparity.judging.symptoms import find_symptoms
+from specparity.judging.trial import Judgement
+from specparity.judging.verdicts import Outcome, Symptom, Verdict
+from specparity.reporting.assembly import make_finding, make_result
+from specparity.reporting.report import Report
+
+
+def diff_files(
+    plain: str | os.PathLike[str], speculative: str | os.PathLike[str], tokenizer: str | None
+) -> Report:
+    outputs = [read_output(path, bare_ids=tokenizer is not None) for path in (plain, speculative)]
+    return diff_outputs(*_without_saving_artefacts(*outputs), tokenizer)
+
+
+def diff_outputs(plain: Generation, speculative: Generation, tokenizer: str | None) -> Report:
+    vocabulary = None
+    if tokenizer is not None:
+        from specparity.diffing.tokenizer import SavedTokenizer
+
+        loaded = SavedTokenizer(tokenizer)
+        plain, speculative = _on_equal_terms(plain, speculative)
+        plain, speculative, vocabulary = (
+            loaded.complete(plain),
+            loaded.complete(speculative),
+            loaded.vocabulary,
+        )
+    judgement = _judge(plain, speculative, vocabulary)
+    result = make_result(None, None, plain, speculative, judgement)
+    findings = (make_finding([result], None),) if result.outcome is Outcome.FAIL else ()
+    return Report(outcome=result.outcome, results=(result,), findings=findings)
+
+
+def _on_equal_terms(plain: Generation, speculative: Generation) -> tuple[Generation, Generation]:
+    """A text need not tokenise into the ids that wrote it, so if one side has only text, both do."""
+    if None in (plain.token_ids, speculative.token_ids) and None not in (plain.text, speculative.text):
+        return replace(plain, token_ids=None), replace(speculative, token_ids=None)
+    return plain, speculative
+
+
+def _without_saving_artefacts(plain: Generation, speculative: Generation) -> tuple[Generation, Generation]:
+    """Line endings and the newline that `echo` adds must not hide a real difference behind them."""
+    if plain.text is None or speculative.text is None or plain.token_ids or speculative.token_ids:
+        return plain, speculative
+    left, right = plain.text, speculative.text
+    if ("\r\n" in left) != ("\r\n" in right):
+        left, right = left.replace("\r\n", "\n"), right.replace("\r\n", "\n")
+    bare = left.removesuffix("\n").removesuffix("\r"), right.removesuffix("\n").removesuffix("\r")
+    if _is_prefix(*bare) and not _is_prefix(left, right):
+        left, right = bare
+    if left == right:
+        return plain, speculative
+    return replace(plain, text=left), replace(speculative, text=right)
+
+
+def _is_prefix(left: str, right: str) -> bool:
+    return left.startswith(right) or right.startswith(left)
+
+
+def _judge(plain: Generation, speculative: Generation, vocabulary: Vocabulary | None) -> Judgement:
+    left: tuple[int, ...] | str
+    right: tuple[int, ...] | str
+    if plain.token_ids is not None and speculative.token_ids is not None:
+        left, right, unit = plain.token_ids, speculative.token_ids, "token"
+    elif plain.text is not None and speculative.text is not None:
+        left, right, unit = plain.text, speculative.text, "character"
+    else:
+        raise UsageError(
+            "One output is token ids and the other is text. Give --tokenizer NAME to compare them."
+        )
+
+    index = first_divergence(left, right)
+    if index is None:
+        return judge_same_tokens(plain, speculative)
+    symptoms = find_symptoms(plain, speculative, vocabulary)
+    verdict, message = Verdict.DIFFERS, f"The outputs part at {unit} {index}."
+    if _same_but_for_line_ends(plain.text, speculative.text):
+        symptoms = (Symptom.OTHER,)
+        message += " They differ only in line endings, which saving the files may have changed."
+    elif index == len(left):
+        verdict, message = Verdict.OVERRUN, f"It goes on where the plain output ends, at {unit} {index}."
+    elif index == len(right):
+        verdict, message = Verdict.TRUNCATED, f"It ends at {unit} {index}, where the plain output goes on."
+    else:
+        message += " Only an engine can tell a fault from a near-tie: `specparity run`."
+    return Judgement(
+        verdict=verdict, outcome=Outcome.FAIL, message=message, symptoms=symptoms, first_divergence=index
+    )
+
+
+def _same_but_for_line_ends(left: str | None, right: str | None) -> bool:
+    if left is None or right is None or left == right:
+        return False
+    return left.replace("\r\n", "\n").removesuffix("\n") == right.replace("\r\n", "\n").removesuffix("\n")

@@ -1,0 +1,1 @@
+"""What a difference means. Values in, verdict out: no I/O."""

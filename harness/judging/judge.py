@@ -1,0 +1,145 @@
+"""The verdict on one trial."""
+
+import re
+from dataclasses import replace
+
+from specparity.backends import Failure, Generation
+from specparity.backends.values import stop_ids
+from specparity.judging import oracle
+from specparity.judging.alone import judge_alone
+from specparity.judging.divergence import first_divergence
+from specparity.judging.noise import Noise, decodes_from_raw_logits
+from specparity.judging.responses import judge_same_tokens, response_fault
+from specparity.judging.rules import SYMPTOM_OF, Breach, find_breach, vocabulary_for_symptoms
+from specparity.judging.symptoms import find_symptoms
+from specparity.judging.texts import judge_texts
+from specparity.judging.trial import Evidence, Judgement, Trial, no_baseline
+from specparity.judging.verdicts import NEVER_TEXT, Outcome, Symptom, Verdict
+
+# Shapes, addresses and our own remarks, which vary while the cause stays the same.
+_BRACKETED = re.compile(r"\s*\[[^\]]*\]")
+_SAMPLED = "the case has a temperature, and single samples cannot be compared"
+
+
+def needs_scores(trial: Trial) -> bool:
+    """Whether the sides chose different tokens where both should have been greedy, or one stands alone."""
+    plain, speculative = trial.plain, trial.speculative
+    if isinstance(plain, Failure) or not isinstance(speculative, Generation):
+        return False
+    if plain is None:
+        return bool(speculative.token_ids) and decodes_from_raw_logits(trial.request, trial.model)
+    pairs = zip(plain.token_ids or (), speculative.token_ids or (), strict=False)
+    return trial.request.temperature == 0 and any(left != right for left, right in pairs)
+
+
+def judge(trial: Trial, evidence: Evidence, noise: Noise, *, strict: bool = False) -> Judgement:
+    plain, speculative = trial.plain, trial.speculative
+    if isinstance(plain, Failure):
+        return no_baseline(f"The plain side fails ({plain.kind}): {plain.message}")
+    assert speculative is not None
+    if isinstance(speculative, Failure):
+        return _failure(speculative, alone=plain is None)
+    if plain is None:
+        return judge_alone(trial.request, speculative, trial.model, evidence, noise)
+
+    if plain.token_ids is None or speculative.token_ids is None:
+        judgement = judge_texts(trial.request, plain, speculative)
+    elif (divergence := first_divergence(plain.token_ids, speculative.token_ids)) is None:
+        judgement = judge_same_tokens(plain, speculative)
+    else:
+        breach = _breach_by_speculation_alone(trial, plain, speculative)
+        judgement = _judge_difference(trial, plain, speculative, divergence, breach, evidence, noise)
+        if strict and judgement.verdict is Verdict.NEAR_TIE:
+            judgement = replace(judgement, outcome=Outcome.FAIL)
+        symptoms = _symptoms(trial, plain, speculative, judgement, breach)
+        judgement = replace(judgement, first_divergence=divergence, symptoms=symptoms)
+    return judgement if judgement.outcome is Outcome.FAIL else response_fault(plain, speculative) or judgement
+
+
+def _failure(failure: Failure, *, alone: bool) -> Judgement:
+    if failure.kind == "unavailable":
+        return no_baseline(f"The request could not be made: {failure.message}")
+    if failure.kind == "refused":
+        return Judgement(verdict=Verdict.REFUSED, outcome=Outcome.SKIPPED, message=failure.message)
+    return Judgement(
+        verdict=Verdict(failure.kind),
+        outcome=Outcome.FAIL,
+        message=f"{'The' if alone else 'Only the'} speculative side fails: {failure.message}",
+        cause=re.sub(r"\d+", "N", _BRACKETED.sub("", failure.message)),
+    )
+
+
+def _breach_by_speculation_alone(trial: Trial, plain: Generation, speculative: Generation) -> Breach | None:
+    """A rule that the plain side breaks too is not one that this engine has."""
+    breach = find_breach(trial.request, speculative, trial.model)
+    plain_breach = find_breach(trial.request, plain, trial.model)
+    return None if breach and plain_breach and breach.rule == plain_breach.rule else breach
+
+
+def _judge_difference(
+    trial: Trial,
+    plain: Generation,
+    speculative: Generation,
+    divergence: int,
+    breach: Breach | None,
+    evidence: Evidence,
+    noise: Noise,
+) -> Judgement:
+    """Whichever fault comes first in the output gives the verdict."""
+    plain_ids, speculative_ids = plain.token_ids or (), speculative.token_ids or ()
+    if needs_scores(trial):
+        judgement = oracle.judge_tokens(trial, plain_ids, speculative_ids, divergence, evidence, noise)
+    elif divergence == min(len(plain_ids), len(speculative_ids)):
+        judgement = _judge_prefix(trial, plain, len(speculative_ids))
+    else:
+        judgement = oracle.unscored(_SAMPLED)
+
+    if breach and (judgement.first_wrong is None or breach.position <= judgement.first_wrong):
+        surplus_ids_only = breach.verdict is Verdict.OVERRUN and speculative.text == plain.text
+        same_text = " The text is cut correctly; the surplus is in the token ids." * surplus_ids_only
+        return replace(breach.judgement(), message=breach.message + same_text)
+    vocabulary = vocabulary_for_symptoms(trial.request, trial.model)
+    if judgement.cause == oracle.UNSCORED_TAIL and NEVER_TEXT & set(
+        find_symptoms(plain, speculative, vocabulary)
+    ):
+        return oracle.unscored("after a tie comes an unk, zero or special token that could not be scored")
+    if judgement.verdict is Verdict.DIFFERS and trial.request.temperature == 0:
+        return _fail_if_never_text(judgement, trial, speculative_ids[divergence])
+    return judgement
+
+
+def _judge_prefix(trial: Trial, plain: Generation, length: int) -> Judgement:
+    """One output goes on where the other, with the same tokens, has ended."""
+    plain_length = len(plain.token_ids or ())
+    plain_breach = find_breach(trial.request, plain, trial.model)
+    if plain_breach and plain_breach.verdict is Verdict.OVERRUN and length < plain_length:
+        return no_baseline(f"The plain side breaks a rule. {plain_breach.message}")
+    return Judgement(
+        verdict=Verdict.OVERRUN if length > plain_length else Verdict.TRUNCATED,
+        outcome=Outcome.FAIL,
+        message=f"It ends after {length} tokens, where the plain side ends after {plain_length}.",
+        cause="length",
+    )
+
+
+def _fail_if_never_text(judgement: Judgement, trial: Trial, token_id: int) -> Judgement:
+    """Rounding swaps one plausible word for another; it does not bring an unk, zero or special token."""
+    vocabulary = trial.model.vocabulary
+    marked = token_id in (0, vocabulary.unk_id, *vocabulary.special_ids)
+    if marked and token_id not in stop_ids(trial.request, vocabulary):
+        message = f"The outputs part at id {token_id}, an unk, zero or special token. No scores could be had."
+        return replace(judgement, outcome=Outcome.FAIL, message=message, cause="marked token")
+    return judgement
+
+
+def _symptoms(
+    trial: Trial, plain: Generation, speculative: Generation, judgement: Judgement, breach: Breach | None
+) -> tuple[Symptom, ...]:
+    if judgement.outcome is Outcome.PASS:
+        return ()
+    found = set(find_symptoms(plain, speculative, vocabulary_for_symptoms(trial.request, trial.model)))
+    by_rule = {SYMPTOM_OF[breach.verdict]} if breach else set()
+    if judgement.verdict in (Verdict.OVERRUN, Verdict.TRUNCATED):
+        by_rule.add(SYMPTOM_OF[judgement.verdict])
+    found = (found | by_rule) - {Symptom.OTHER} or found
+    return tuple(symptom for symptom in Symptom if symptom in found)

@@ -1,0 +1,65 @@
+"""How much regret rounding can explain."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from specparity.backends import ModelInfo, Request, TokenScore
+from specparity.judging.trial import Scores
+
+# Floor and cap in nats. Two ways of computing SmolLM2-135M's float32 logits agree to 8e-5, and real
+# faults have been seen at 0.06. In bfloat16 its harmless regret reaches 0.25; float16 has three more bits.
+_BOUNDS = {
+    "float64": (1e-3, 1e-2),
+    "float32": (1e-3, 1e-2),
+    "float16": (0.05, 0.5),
+    "bfloat16": (0.3, 1.0),
+}
+# The largest regret of a few hundred plain tokens understates that of the next few hundred.
+_MARGIN = 2.0
+# Two logits, each rounded a step and a half the wrong way. This is what rules in models with large
+# logits: GPT-2's are near -100, where bfloat16 steps by 0.5.
+_STEPS_OF_RESOLUTION = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    #: The largest regret of the plain outputs under the teacher; None if none could be scored.
+    measured: float | None
+    tokens: int
+    tolerance: float
+    cap: float
+
+    def allowed(self, score: TokenScore) -> float:
+        return max(self.tolerance, _STEPS_OF_RESOLUTION * score.resolution)
+
+    def explains(self, score: TokenScore) -> bool:
+        return score.regret <= self.allowed(score)
+
+    def trusts_teacher(self, on_plain: Scores) -> bool:
+        """A teacher that rejects the plain output is not computing what the engine decodes from."""
+        return _within_cap(on_plain, self.cap)
+
+
+def decodes_from_raw_logits(request: Request, model: ModelInfo) -> bool:
+    """Any other option might be a penalty, a bias or a grammar, which a teacher knows nothing of."""
+    neutral = request.options.keys() <= set(model.neutral_options)
+    return request.temperature == 0 and neutral and not request.min_tokens
+
+
+def measure_noise(dtype: str, teacher_on_plain: Iterable[Scores]) -> Noise:
+    """Pool the cases of a setup, since one alone often shows no noise at all."""
+    floor, cap = _BOUNDS.get(dtype, _BOUNDS["bfloat16"])
+    regrets = [score.regret for scores in teacher_on_plain if _within_cap(scores, cap) for score in scores]
+    measured = max(regrets, default=None)
+    tolerance = min(max(_MARGIN * (measured or 0.0), floor), cap)
+    return Noise(measured=measured, tokens=len(regrets), tolerance=tolerance, cap=cap)
+
+
+def assume_noise(dtype: str) -> Noise:
+    """With no plain outputs to measure on, the noise is taken to reach the floor."""
+    floor, cap = _BOUNDS.get(dtype, _BOUNDS["bfloat16"])
+    return Noise(measured=None, tokens=0, tolerance=_MARGIN * floor, cap=cap)
+
+
+def _within_cap(scores: Scores, cap: float) -> bool:
+    return all(score.regret <= cap for score in scores)

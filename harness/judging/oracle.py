@@ -1,0 +1,116 @@
+"""Decides by the plain engine's scores whether outputs that part could both be right."""
+
+import math
+from dataclasses import replace
+
+from specparity.backends import TokenScore
+from specparity.judging.noise import Noise, decodes_from_raw_logits
+from specparity.judging.trial import Evidence, Judgement, Scores, Trial, no_baseline
+from specparity.judging.verdicts import Outcome, Verdict
+
+#: Marks a near-tie of which only the start could be scored.
+UNSCORED_TAIL = "unscored tail"
+
+
+def teacher_acquits(trial: Trial, evidence: Evidence, noise: Noise) -> bool:
+    """If not, the slower scores of the decoding loop are worth having: no alarm rests on a teacher alone."""
+    scores = _trusted_teacher(trial, evidence, noise)
+    return bool(scores) and all(map(noise.explains, scores))
+
+
+def judge_tokens(
+    trial: Trial,
+    plain_ids: tuple[int, ...],
+    speculative_ids: tuple[int, ...],
+    divergence: int,
+    evidence: Evidence,
+    noise: Noise,
+) -> Judgement:
+    own = usable(evidence.own)
+    teacher = _trusted_teacher(trial, evidence, noise)
+    scores = own + teacher[len(own) :]
+    if own and not own[-1].exact and len(own) <= len(teacher):
+        scores = own[:-1] + teacher[len(own) - 1 :]
+    if (doubt := _self_disagreement(own, plain_ids, divergence, noise)) is not None:
+        return no_baseline(
+            f"The plain engine disagrees with itself: asked again, it rejects its own token {doubt}. "
+            "It is not deterministic here, so nothing can be held against speculation."
+        )
+    if len(scores) <= divergence:
+        return unscored(evidence.gap or "the plain engine gave no valid scores")
+
+    for position in range(divergence, len(scores)):
+        score = scores[position]
+        if not noise.explains(score):
+            return wrong_token(position, speculative_ids[position], score, divergence, noise.allowed(score))
+        if not score.exact:
+            return unscored("the token is not among those that the plain engine lists")
+    worst = max(scores[divergence:], key=lambda score: score.regret)
+    tie = Judgement(
+        verdict=Verdict.NEAR_TIE,
+        outcome=Outcome.PASS,
+        message=f"The outputs part at token {divergence}, within the noise: the largest regret is "
+        f"{worst.regret:.3g}, and rounding explains {noise.allowed(worst):.3g}.",
+        regret=worst.regret,
+        top_choices=scores[divergence].top,
+    )
+    if len(scores) >= len(speculative_ids):
+        return tie
+    if evidence.gap:
+        return unscored(evidence.gap)
+    return replace(
+        tie, message=f"{tie.message} Tokens from {len(scores)} on have no scores.", cause=UNSCORED_TAIL
+    )
+
+
+def unscored(reason: str) -> Judgement:
+    message = f"The outputs differ, and rounding can be neither shown nor ruled out: {reason}."
+    return Judgement(verdict=Verdict.DIFFERS, outcome=Outcome.INCONCLUSIVE, message=message)
+
+
+def wrong_token(
+    position: int, token_id: int, score: TokenScore, divergence: int, allowed: float
+) -> Judgement:
+    possible = math.isfinite(score.regret)
+    why = (
+        f"scores {'' if score.exact else 'at least '}{score.regret:.3g} nats below the best; "
+        f"rounding explains {allowed:.3g}"
+        if possible
+        else "is one that the plain engine cannot emit there"
+    )
+    after_tie = f" The outputs had parted at a harmless tie, at token {divergence}." * (position > divergence)
+    return Judgement(
+        verdict=Verdict.WRONG_TOKEN,
+        outcome=Outcome.FAIL,
+        message=f"Token {position} (id {token_id}) {why}.{after_tie}",
+        first_wrong=position,
+        regret=score.regret if possible and score.exact else None,
+        top_choices=score.top,
+    )
+
+
+def _trusted_teacher(trial: Trial, evidence: Evidence, noise: Noise) -> Scores:
+    on_plain = usable(evidence.teacher_on_plain)
+    valid = (
+        decodes_from_raw_logits(trial.request, trial.model)
+        and bool(on_plain)
+        and noise.trusts_teacher(on_plain)
+    )
+    return usable(evidence.teacher_on_speculative) if valid else ()
+
+
+def usable(scores: Scores | None) -> Scores:
+    """NaN compares as within any limit or beyond it, by accident, so such scores count as none."""
+    broken = scores is None or any(not score.top or math.isnan(score.regret) for score in scores)
+    return () if broken or scores is None else scores
+
+
+def _self_disagreement(own: Scores, plain_ids: tuple[int, ...], divergence: int, noise: Noise) -> int | None:
+    """Up to the divergence, `own` is a second plain run, and must agree with the first."""
+    for position, score in enumerate(own[: divergence + 1]):
+        listed = {choice.token_id: choice.logprob for choice in score.top}
+        # A token that is not listed is at best as good as the last one that is.
+        logprob = listed.get(plain_ids[position], score.top[-1].logprob)
+        if score.top[0].logprob - logprob > noise.allowed(score):
+            return position
+    return None

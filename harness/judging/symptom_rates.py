@@ -1,0 +1,48 @@
+"""Judges unscored differences together, by whether a symptom takes sides."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from specparity.backends import Generation
+from specparity.judging.rules import vocabulary_for_symptoms
+from specparity.judging.symptoms import find_symptoms
+from specparity.judging.trial import Judgement, Trial
+from specparity.judging.verdicts import Outcome, Symptom
+
+# For one spec, shared among the symptoms. Ten cases against none are the fewest that can reach it.
+FALSE_ALARM_RATE = 0.01
+_TESTED = [symptom for symptom in Symptom if symptom is not Symptom.OTHER]
+
+
+def fail_one_sided_symptoms(unscored: Sequence[tuple[Trial, Judgement]]) -> list[Judgement]:
+    """If the sides differ by chance alone, each is as likely as the other to show a symptom."""
+    judgements = [judgement for _, judgement in unscored]
+    on_plain = [_plain_symptoms(trial) for trial, _ in unscored]
+    for symptom in _TESTED:
+        count = sum(symptom in judgement.symptoms for judgement in judgements)
+        plain_count = sum(symptom in symptoms for symptoms in on_plain)
+        if count > plain_count and _p_value(count, plain_count) < FALSE_ALARM_RATE / len(_TESTED):
+            message = (
+                f"No scores could be had, but {symptom} shows on the speculative side alone in {count} "
+                f"cases and on the plain side alone in {plain_count}, which chance does not explain."
+            )
+            judgements = [
+                replace(judgement, outcome=Outcome.FAIL, message=message, cause=symptom.value)
+                if symptom in judgement.symptoms
+                else judgement
+                for judgement in judgements
+            ]
+    return judgements
+
+
+def _plain_symptoms(trial: Trial) -> tuple[Symptom, ...]:
+    assert isinstance(trial.plain, Generation)
+    assert isinstance(trial.speculative, Generation)
+    return find_symptoms(trial.speculative, trial.plain, vocabulary_for_symptoms(trial.request, trial.model))
+
+
+def _p_value(count: int, plain_count: int) -> float:
+    # SciPy takes longer to import than most commands take to answer.
+    from scipy.stats import binomtest
+
+    return float(binomtest(count, count + plain_count, alternative="greater").pvalue)

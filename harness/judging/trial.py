@@ -1,0 +1,56 @@
+"""What the judge is given, and what it gives back."""
+
+from dataclasses import dataclass
+
+from specparity.backends import Choice, Failure, Generation, ModelInfo, Request, TokenScore
+from specparity.judging.verdicts import Outcome, Symptom, Verdict
+
+Scores = tuple[TokenScore, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One request as both sides answered it."""
+
+    request: Request
+    model: ModelInfo
+    #: None if there is only a speculative server.
+    plain: Generation | Failure | None
+    #: None if it was not run, for want of a plain output.
+    speculative: Generation | Failure | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The plain engine's scores, as far as they were needed and could be had."""
+
+    #: Teacher-forced, of the plain output: these say whether the teacher is valid for the case.
+    teacher_on_plain: Scores | None = None
+    teacher_on_speculative: Scores | None = None
+    #: The decoding loop's own scores of the speculative output, after the logits processors.
+    own: Scores | None = None
+    #: With no plain side: what the server gives, without drafting, in place of the first doubtful token.
+    undrafted_token: int | None = None
+    #: Why scores are missing, if that is known.
+    gap: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    verdict: Verdict
+    outcome: Outcome
+    message: str = ""
+    #: Tells causes apart within one verdict: a rule's name, or an error without its numbers.
+    cause: str = ""
+    symptoms: tuple[Symptom, ...] = ()
+    first_divergence: int | None = None
+    #: The first token beyond the noise. After a harmless tie it is later than the first divergence.
+    first_wrong: int | None = None
+    #: At `first_wrong` if there is one, else the largest of the output.
+    regret: float | None = None
+    #: The plain engine's best choices at `first_wrong` if there is one, else at the first divergence.
+    top_choices: tuple[Choice, ...] = ()
+
+
+def no_baseline(message: str) -> Judgement:
+    return Judgement(verdict=Verdict.NO_BASELINE, outcome=Outcome.INCONCLUSIVE, message=message)

@@ -1,0 +1,51 @@
+"""The options of a run, listed once for the CLI and for pytest. Imports nothing, as both start with it."""
+
+from typing import NamedTuple
+
+DEFAULT_BACKEND = "transformers"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MAX_TOKENS = 64
+DEFAULT_TIMEOUT = 300.0
+
+
+class Option(NamedTuple):
+    flag: str
+    #: None for a switch.
+    metavar: str | None
+    help: str
+    repeatable: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.flag.removeprefix("--").replace("-", "_")
+
+
+RUN_OPTIONS = (
+    Option("--backend", "NAME", f"The engine: {DEFAULT_BACKEND} (the default), vllm, or openai for servers."),
+    Option("--model", "NAME_OR_DIR", f"A hub name, a folder or tiny:ARCH. Default: {DEFAULT_MODEL}."),
+    Option(
+        "--spec",
+        "SPEC",
+        "The speculation: ngram, draft:model=DIR,k=4, draft:error_rate=0.3, or JSON. Default: ngram.",
+        repeatable=True,
+    ),
+    Option("--dtype", "DTYPE", "float32, bfloat16, float16 or auto. Default: float32 on a CPU, else auto."),
+    Option("--python", "PATH", "The interpreter that has the engine. Default: this one."),
+    Option("--engine", "KEY=VALUE", "An option of the engine, for both sides.", repeatable=True),
+    Option("--env", "KEY=VALUE", "An environment variable, for both sides.", repeatable=True),
+    Option("--timeout", "SECONDS", f"A request that takes longer is a hang. Default: {DEFAULT_TIMEOUT:g}."),
+    Option("--plain-url", "URL", "A running server without speculation."),
+    Option("--spec-url", "URL", "A running server with speculation. Alone, it is judged by its own scores."),
+    Option("--launch", "FILE", "Your `vllm serve` line or script, to launch with and without speculation."),
+    Option(
+        "--suite",
+        "NAME",
+        "Built-in cases: smoke (the default), counting, lists, code, quotation, json, scripts, chat or all.",
+        repeatable=True,
+    ),
+    Option("--cases", "FILE", "Your cases: JSON Lines, JSON, YAML, CSV or text.", repeatable=True),
+    Option("--only", "ID", "Run only the case with this id.", repeatable=True),
+    Option("--max-tokens", "N", f"For cases that set no max_tokens. Default: {DEFAULT_MAX_TOKENS}."),
+    Option("--strict", None, "Fail on near-ties too."),
+    Option("--no-cache", None, "Neither read nor write the cache of plain results."),
+)

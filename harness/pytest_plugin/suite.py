@@ -1,0 +1,72 @@
+"""The parity suite: one test for each spec and case."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from specparity.backends import UsageError
+from specparity.cases.selection import Selected
+from specparity.judging.outcomes import why_unproven
+from specparity.judging.verdicts import Outcome
+from specparity.pytest_plugin.state import PluginState, SuiteRun, stop_pytest
+from specparity.reporting.assembly import ALL_REFUSED
+from specparity.reporting.comparison import render_result
+from specparity.reporting.escaping import one_line
+from specparity.reporting.report import Result
+
+
+class ParitySuite(pytest.Collector):
+    def __init__(self, *, state: PluginState, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._state = state
+
+    def collect(self) -> Iterator["ParityTest"]:
+        for spec in self._state.config.specs:
+            for case in self._state.cases:
+                name = f"test_parity[{one_line(spec)}-{one_line(case.case.id)}]"
+                yield ParityTest.from_parent(self, name=name, state=self._state, spec=spec, case=case)
+
+
+class ParityTest(pytest.Item):
+    def __init__(self, *, state: PluginState, spec: str, case: Selected, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._state, self._spec, self._case = state, spec, case
+        self.add_marker("specparity")
+
+    def runtest(self) -> None:
+        try:
+            tests = (item for item in self.session.items if isinstance(item, ParityTest))
+            suite = self._state.suite_run((test._spec, test._case) for test in tests)
+            result = suite.result(self._spec, self._case.case.id)
+            if result is None:
+                _fail("inconclusive: an earlier error ended the run before this case.")
+            self.user_properties.append(("verdict", result.verdict.value))
+            self._settle(result, suite)
+        except UsageError as error:
+            stop_pytest(error)
+
+    def _settle(self, result: Result, suite: SuiteRun) -> None:
+        if result.outcome is Outcome.SKIPPED:
+            if not suite.anything_ran():
+                _fail(f"inconclusive: {ALL_REFUSED}\n  {one_line(result.message)}")
+            pytest.skip(f"refused: {one_line(result.message)}")
+        if result.outcome is not Outcome.PASS:
+            kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
+            _fail(f"{kind}: {render_result(result, suite.run.rerun(result)).plain.lstrip()}")
+        suite.await_accepted_draft(self._spec)
+        if unproven := why_unproven(suite.run.counters[self._spec]):
+            _fail(f"inconclusive: {unproven}")
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, pytest.fail.Exception):
+            return str(excinfo.value.msg)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.config.rootpath / "parity", 0, self.name
+
+
+def _fail(message: str) -> NoReturn:
+    pytest.fail(message, pytrace=False)

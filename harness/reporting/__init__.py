@@ -1,0 +1,1 @@
+"""Reports: their values, their JSON and their text."""

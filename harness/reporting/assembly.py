@@ -1,0 +1,138 @@
+"""Puts a run's judgements together into a report."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from specparity.backends import Counters, EngineInfo, Failure, Generation, ModelInfo, Setup
+from specparity.cases.case import Case
+from specparity.judging.noise import Noise
+from specparity.judging.outcomes import combine, rollback_warning, why_unproven
+from specparity.judging.trial import Judgement
+from specparity.judging.verdicts import Outcome, Symptom
+from specparity.reporting.report import Finding, Report, Result, SpecSummary
+from specparity.reporting.secrets import without_secrets
+
+ALL_REFUSED = "The engine refused everything, so nothing was tested."
+
+
+class Judged(NamedTuple):
+    result: Result
+    cause: str
+    #: Prompt tokens, then the budget: the order in which one case is smaller than another.
+    size: tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFacts:
+    setup: Setup
+    model: ModelInfo
+    engine: EngineInfo | None
+    starts: int
+    cached_cases: int
+    noise: Noise | None
+    counters: Mapping[str, Counters | None]
+    cut_short: str | None
+    notes: Sequence[str]
+
+
+def make_result(
+    case: Case | None,
+    spec: str | None,
+    plain: Generation | Failure | None,
+    speculative: Generation | Failure | None,
+    judgement: Judgement,
+) -> Result:
+    return Result(
+        case=case,
+        spec=spec,
+        **{name: value for name, value in vars(judgement).items() if name != "cause"},
+        plain=plain if isinstance(plain, Generation) else Generation(),
+        speculative=speculative if isinstance(speculative, Generation) else Generation(),
+        log=next((side.log for side in (plain, speculative) if isinstance(side, Failure)), ""),
+    )
+
+
+def assemble_report(judged: Sequence[Judged], facts: RunFacts, rerun: Callable[[Result], str]) -> Report:
+    results = tuple(item.result for item in judged)
+    specs = tuple(_summarise(label, results, counters) for label, counters in facts.counters.items())
+    outcome = combine([summary.outcome for summary in specs])
+    notes = [facts.cut_short] if facts.cut_short else []
+    if outcome is Outcome.SKIPPED:
+        notes.append(ALL_REFUSED)
+    if notes and outcome is not Outcome.FAIL:
+        outcome = Outcome.INCONCLUSIVE
+    if missing := facts.engine and facts.engine.settings.get("missing_weights"):
+        notes.append(
+            f"The checkpoint lacks {missing} of the model's weights; both sides drew them at random."
+        )
+    if facts.noise and facts.engine and not facts.engine.dtype:
+        notes.append(
+            "The dtype is unknown, so bfloat16's noise was allowed for. --dtype makes the check tighter."
+        )
+    return Report(
+        outcome=outcome,
+        results=results,
+        findings=tuple(_findings(judged, rerun)),
+        specs=specs,
+        setup=_describe_setup(facts),
+        noise=None if facts.noise is None else _describe_noise(facts.noise),
+        notes=(*facts.notes, *notes),
+    )
+
+
+def _summarise(label: str, results: Sequence[Result], counters: Counters | None) -> SpecSummary:
+    own = [result for result in results if result.spec == label]
+    outcome = combine({result.outcome for result in own}) if own else Outcome.INCONCLUSIVE
+    generated = any(result.speculative != Generation() for result in own)
+    unproven = why_unproven(counters) if generated and outcome is not Outcome.FAIL else None
+    return SpecSummary(
+        spec=label,
+        outcome=Outcome.INCONCLUSIVE if unproven else outcome,
+        drafted=counters.drafted if counters else None,
+        accepted=counters.accepted if counters else None,
+        notes=tuple(note for note in (unproven, rollback_warning(counters)) if note),
+    )
+
+
+def _findings(judged: Sequence[Judged], rerun: Callable[[Result], str]) -> list[Finding]:
+    by_cause: dict[object, list[Judged]] = defaultdict(list)
+    for item in judged:
+        if item.result.outcome is Outcome.FAIL:
+            by_cause[item.result.spec, item.result.verdict, item.cause].append(item)
+    groups = [
+        [item.result for item in sorted(group, key=lambda item: item.size)] for group in by_cause.values()
+    ]
+    return [make_finding(group, rerun(group[0])) for group in groups]
+
+
+def make_finding(results: Sequence[Result], command: str | None) -> Finding:
+    seen = {symptom for result in results for symptom in result.symptoms}
+    named = seen - {Symptom.OTHER} or seen
+    return Finding(
+        kind=results[0].verdict.value,
+        message=results[0].message,
+        symptoms=tuple(symptom for symptom in Symptom if symptom in named),
+        results=tuple(results),
+        command=command,
+    )
+
+
+def _describe_noise(noise: Noise) -> dict[str, Any]:
+    return {"measured": noise.measured, "tokens": noise.tokens, "tolerance": noise.tolerance}
+
+
+def _describe_setup(facts: RunFacts) -> dict[str, Any]:
+    engine = facts.engine
+    return {
+        "backend": facts.setup.backend,
+        "engine_version": facts.model.engine_version or None,
+        "model": facts.setup.model or (engine.settings.get("served_model") if engine else None),
+        "dtype": engine.dtype or None if engine else None,
+        "device": engine.device or None if engine else None,
+        "settings": without_secrets({**facts.setup.options, **(engine.settings if engine else {})}),
+        "env": without_secrets(facts.setup.env),
+        "engine_starts": facts.starts,
+        "cached_cases": facts.cached_cases,
+    }

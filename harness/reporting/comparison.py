@@ -1,0 +1,91 @@
+"""Shows one result: what the sides share, where they part, and what the plain engine wanted."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from specparity.backends import Generation
+from specparity.cases.case import Case
+from specparity.reporting.escaping import one_line
+from specparity.reporting.report import Result
+
+# Characters of context, so that a row fits an ordinary terminal.
+_CONTEXT = 72
+_LABEL_WIDTH = 13
+_LOG_LINES = 8
+
+
+def render_result(result: Result, command: str | None = None) -> Text:
+    rows = [Text(f"  {one_line(result.message)}")]
+    if result.case is not None:
+        rows.append(_row("prompt", _tail(_prompt(result.case))))
+    if result.first_divergence is not None:
+        rows += _divergence(result, result.first_divergence)
+    elif result.plain != Generation():
+        rows.append(_row("plain", _head("".join(_units(result.plain, by_token=False)))))
+    if result.top_choices:
+        choices = [choice for choice in result.top_choices if math.isfinite(choice.logprob)]
+        listed = (f'"{one_line(choice.piece)}" #{choice.token_id} {choice.logprob:.3f}' for choice in choices)
+        rows.append(_row("top choices", ", ".join(listed)))
+    if result.symptoms:
+        rows.append(_row("symptoms", ", ".join(result.symptoms)))
+    log = result.log.strip().splitlines()[-_LOG_LINES:]
+    rows += [_row("" if number else "engine log", one_line(line)) for number, line in enumerate(log)]
+    if command:
+        rows.append(_row("rerun", command))
+    return Text("\n").join(rows)
+
+
+def _divergence(result: Result, index: int) -> Iterator[Text]:
+    sides = {"plain": (result.plain, "green"), "speculative": (result.speculative, "red")}
+    sides = {name: side for name, side in sides.items() if side[0] != Generation()}
+    by_token = all(output.token_ids is not None for output, _ in sides.values())
+    speculative = _units(result.speculative, by_token)
+    count = f"{index} {'token' if by_token else 'character'}{'s' * (index != 1)}"
+    yield _row(
+        "shared", _tail("".join(speculative[:index])), Text(f"  ({count})" if index else "(nothing)", "dim")
+    )
+    for name, (output, colour) in sides.items():
+        units = _units(output, by_token)
+        known_by_id = by_token and index < len(units) and output.pieces is not None
+        token_id = f"  (#{(output.token_ids or ())[index]})" if known_by_id else ""
+        yield _row(name, _marked(units, index, colour), Text(token_id, "dim"))
+    if result.first_wrong is not None and result.first_wrong != index:
+        before = _tail("".join(speculative[: result.first_wrong]))
+        yield _row(f"token {result.first_wrong}", before, _marked(speculative, result.first_wrong, "red"))
+
+
+def _units(output: Generation, by_token: bool) -> Sequence[str]:
+    """What the indices count: tokens' texts, bare ids, or characters."""
+    if not by_token and output.text is not None:
+        return output.text
+    if output.pieces is not None:
+        return output.pieces
+    return [f"{token_id} " for token_id in output.token_ids or ()]
+
+
+def _marked(units: Sequence[str], index: int, colour: str) -> Text:
+    """Brackets as well as colour, for logs and for readers who cannot tell the colours apart."""
+    if index >= len(units):
+        return Text("(ends here)", colour)
+    rest = _head("".join(units[index + 1 : index + 1 + _CONTEXT + 1]))
+    return Text.assemble((f"[[{one_line(units[index])}]]", f"bold {colour}"), rest)
+
+
+def _prompt(case: Case) -> str:
+    if case.messages is not None:
+        return f"{case.messages[-1]['role']}: {case.messages[-1].get('content')}"
+    return case.prompt if case.prompt is not None else f"ids {list(case.prompt_ids or ())}"
+
+
+def _head(text: str) -> str:
+    return one_line(text[:_CONTEXT]) + "..." * (len(text) > _CONTEXT)
+
+
+def _tail(text: str) -> str:
+    return "..." * (len(text) > _CONTEXT) + one_line(text[-_CONTEXT:])
+
+
+def _row(label: str, *parts: str | Text) -> Text:
+    return Text.assemble((f"  {label:<{_LABEL_WIDTH}}", "dim"), *parts)

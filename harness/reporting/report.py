@@ -1,0 +1,144 @@
+"""What a run or a diff found. These classes are the Python API's answers, and the JSON's source."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from specparity.backends import Choice, Generation
+from specparity.cases.case import Case
+from specparity.judging.verdicts import Outcome, Symptom, Verdict
+
+SCHEMA = 1
+_EXIT_CODES = {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.INCONCLUSIVE: 3}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One case under one spec. A diff has neither."""
+
+    case: Case | None
+    spec: str | None
+    verdict: Verdict
+    #: What the verdict counts as in this run.
+    outcome: Outcome
+    message: str
+    symptoms: tuple[Symptom, ...]
+    #: An index into the output: of a token if both sides have ids, else of a character.
+    first_divergence: int | None
+    #: The first token beyond the noise. After a harmless tie it is later than the first divergence.
+    first_wrong: int | None
+    regret: float | None
+    #: The plain engine's best choices at `first_wrong`, or else at the first divergence.
+    top_choices: tuple[Choice, ...]
+    #: Empty for a side that gave no output.
+    plain: Generation
+    speculative: Generation
+    #: The engine's traceback or last log lines, after a crash or a hang.
+    log: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        counters = self.speculative.counters
+        return {
+            "case": self.case and self.case.id,
+            "spec": self.spec,
+            "verdict": self.verdict.value,
+            "outcome": self.outcome.value,
+            "message": self.message,
+            "symptoms": [symptom.value for symptom in self.symptoms],
+            "first_divergence": self.first_divergence,
+            "first_wrong": self.first_wrong,
+            "regret": self.regret,
+            "top_choices": [
+                {"token_id": choice.token_id, "text": choice.piece, "logprob": choice.logprob}
+                for choice in self.top_choices
+                if math.isfinite(choice.logprob)
+            ],
+            "plain": _output_dict(self.plain),
+            "speculative": _output_dict(self.speculative)
+            | {"drafted": counters and counters.drafted, "accepted": counters and counters.accepted},
+            "log": self.log or None,
+        }
+
+
+def _output_dict(output: Generation) -> dict[str, Any]:
+    token_ids = None if output.token_ids is None else list(output.token_ids)
+    return {"token_ids": token_ids, "text": output.text, "finish_reason": output.finish_reason}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """The failing results that share one cause."""
+
+    kind: str
+    message: str
+    symptoms: tuple[Symptom, ...]
+    #: The smallest case first.
+    results: tuple[Result, ...]
+    #: Reruns the smallest case.
+    command: str | None
+
+    @property
+    def case(self) -> Case | None:
+        return self.results[0].case if self.results else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "symptoms": [symptom.value for symptom in self.symptoms],
+            "message": self.message,
+            "spec": self.results[0].spec if self.results else None,
+            "case": self.case and self.case.to_dict(),
+            "cases": [result.case.id for result in self.results if result.case],
+            "command": self.command,
+            "bundle": None,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecSummary:
+    spec: str
+    outcome: Outcome
+    drafted: int | None
+    accepted: int | None
+    #: Why speculation is unproven, or what was left untested.
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"outcome": self.outcome.value, "notes": list(self.notes)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """`str(report)` is what the terminal shows."""
+
+    outcome: Outcome
+    results: tuple[Result, ...]
+    findings: tuple[Finding, ...]
+    specs: tuple[SpecSummary, ...] = ()
+    #: What ran: the model, the engine, and the settings that it really used.
+    setup: Mapping[str, Any] = field(default_factory=dict)
+    #: `measured`, `tokens` and `tolerance`, if any outputs parted.
+    noise: Mapping[str, Any] | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.outcome]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "outcome": self.outcome.value,
+            "setup": dict(self.setup) or None,
+            "noise": self.noise and dict(self.noise),
+            "notes": list(self.notes),
+            "specs": [summary.to_dict() for summary in self.specs],
+            "results": [result.to_dict() for result in self.results],
+            "findings": [finding.to_dict() for finding in self.findings],
+        }
+
+    def __str__(self) -> str:
+        from specparity.reporting.terminal import render_report
+
+        return render_report(self).plain

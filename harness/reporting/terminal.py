@@ -1,0 +1,134 @@
+"""A report as text. It is built from Text objects, so nothing in it is ever read as markup."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.comparison import render_result
+from specparity.reporting.escaping import one_line
+from specparity.reporting.report import Finding, Report, Result, SpecSummary
+
+STYLES = {Outcome.PASS: "green", Outcome.FAIL: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.SKIPPED: "dim"}
+# A screenful. The JSON has everything.
+_MOST_ROWS = 40
+_MOST_NAMES = 5
+
+
+def render_report(report: Report) -> Text:
+    blocks = [_heading(report)] if report.setup else []
+    for summary in report.specs:
+        results = [result for result in report.results if result.spec == summary.spec]
+        lines = [_spec_heading(summary), *_rows(results), *_reasons(results), *_notes(summary)]
+        blocks.append(Text("\n").join(lines))
+    blocks += [_finding(finding) for finding in report.findings]
+    blocks.append(Text("\n").join(_closing_lines(report)))
+    return Text("\n\n").join(blocks)
+
+
+def render_summary(report: Report) -> Text:
+    """For pytest, which has shown the failures already."""
+    lines = [_heading(report)]
+    for summary in report.specs:
+        if results := [result for result in report.results if result.spec == summary.spec]:
+            ties = [result for result in results if result.verdict is Verdict.NEAR_TIE]
+            lines += [_spec_heading(summary), *_rows(ties), *_notes(summary)]
+    return Text("\n").join([*lines, *_closing_lines(report)])
+
+
+def _heading(report: Report) -> Text:
+    setup = report.setup
+    parts = [
+        f"{setup['backend']} {setup['engine_version'] or ''}".strip(),
+        setup["model"],
+        setup["dtype"],
+        setup["device"],
+    ]
+    return Text(one_line(", ".join(part for part in parts if part)), "bold")
+
+
+def _spec_heading(summary: SpecSummary) -> Text:
+    counts = ""
+    if summary.drafted:
+        rate = (summary.accepted or 0) / summary.drafted
+        counts = f", {summary.accepted} of {summary.drafted} drafted tokens accepted ({rate:.0%})"
+    outcome = (summary.outcome.value, STYLES[summary.outcome])
+    return Text.assemble((one_line(summary.spec), "bold"), ": ", outcome, counts)
+
+
+def _notes(summary: SpecSummary) -> list[Text]:
+    return [Text(f"  {note}", "yellow") for note in summary.notes]
+
+
+def _rows(results: Sequence[Result]) -> Iterator[Text]:
+    listed = [result for result in results if result.verdict is not Verdict.REFUSED]
+    if len(listed) > _MOST_ROWS:
+        listed = [result for result in listed if result.verdict is not Verdict.IDENTICAL]
+        listed.sort(key=lambda result: result.outcome is Outcome.PASS)
+    width = max((len(_name(result)) for result in listed[:_MOST_ROWS]), default=0)
+    for result in listed[:_MOST_ROWS]:
+        verdict = (f"  {result.verdict.value:<13}", STYLES[result.outcome])
+        yield Text.assemble(verdict, f"{_name(result):<{width}}  {_details(result)}".rstrip())
+    if len(listed) > _MOST_ROWS:
+        yield Text(f"  and {len(listed) - _MOST_ROWS} more that are not identical; --json lists all", "dim")
+
+
+def _details(result: Result) -> str:
+    details = []
+    if result.speculative.token_ids is not None:
+        details.append(_count(len(result.speculative.token_ids), "token"))
+    if counters := result.speculative.counters:
+        details.append(f"{counters.accepted}/{counters.drafted} accepted")
+    if result.first_divergence is not None:
+        details.append(f"parts at {result.first_divergence}")
+    if result.regret is not None:
+        details.append(f"regret {result.regret:.3g}")
+    return ", ".join(details)
+
+
+def _reasons(results: Sequence[Result]) -> Iterator[Text]:
+    """Why results are neither a pass nor a finding, each reason once."""
+    by_reason: dict[tuple[Verdict, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
+            by_reason[result.verdict, result.message].append(result)
+    for (verdict, message), group in list(by_reason.items())[:_MOST_ROWS]:
+        yield Text(f"  {verdict} ({_names(group)}): {one_line(message)}", "yellow")
+
+
+def _finding(finding: Finding) -> Text:
+    first, *others = finding.results
+    where = f" in {_name(first)} with {one_line(first.spec or '')}" if first.case else ""
+    lines = [Text(f"{finding.kind}{where}", "bold red"), render_result(first, finding.command)]
+    if others:
+        lines.append(Text(f"  Also in {_names(others)}."))
+    return Text("\n").join(lines)
+
+
+def _closing_lines(report: Report) -> Iterator[Text]:
+    if report.noise and report.noise["measured"] is not None:
+        yield Text(
+            "Noise: the largest regret of {tokens} plain tokens is {measured:.3g}; "
+            "the tolerance is {tolerance:.3g} nats.".format(**report.noise),
+            "dim",
+        )
+    yield from (Text(one_line(note), "yellow") for note in report.notes)
+    verdicts = Counter(result.verdict for result in report.results)
+    counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
+    findings = f"; {_count(len(report.findings), 'finding')}" if report.findings and report.specs else ""
+    outcome = (report.outcome.upper(), f"bold {STYLES[report.outcome]}")
+    yield Text.assemble(outcome, f": {counts or 'no results'}{findings}")
+
+
+def _name(result: Result) -> str:
+    return one_line(result.case.id) if result.case else ""
+
+
+def _names(results: Sequence[Result]) -> str:
+    more = f" and {len(results) - _MOST_NAMES} more" if len(results) > _MOST_NAMES else ""
+    return ", ".join(map(_name, results[:_MOST_NAMES])) + more
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

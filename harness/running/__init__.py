@@ -1,0 +1,1 @@
+"""Drives the engines through a run and gathers the evidence."""

@@ -1,0 +1,80 @@
+"""The cache of plain results: one small file for each, named by all that could change it."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from specparity.backends import ModelInfo, Setup, fingerprint, wire
+from specparity.backends.engine import adapter_location
+from specparity.backends.registry import find_backend
+from specparity.backends.worker.client import find_python
+
+# Numerical libraries and the import path, which every engine inherits.
+_VARIABLE_PREFIXES = (
+    *("PYTHONPATH", "PYTHONHOME", "LD_", "OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_"),
+    *("TORCH", "PYTORCH", "CUDA", "CUBLAS", "CUDNN", "NVIDIA_", "NCCL_", "HIP_", "ROCR_", "TRITON_"),
+)
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("SPECPARITY_CACHE_DIR")
+    return Path(chosen or platformdirs.user_cache_dir("specparity")).expanduser().absolute()
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, even if we are killed or another run writes too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+        staged = Path(folder, path.name)
+        staged.write_text(text, encoding="utf-8")
+        staged.replace(path)
+
+
+class PlainCache:
+    """Never an obstacle: an entry that cannot be read is a miss, and one that cannot be written is lost."""
+
+    def __init__(self, setup: Setup, model: ModelInfo, *, enabled: bool) -> None:
+        self._folder = cache_root() / "plain"
+        self._setup_key = _setup_key(setup, model) if enabled and model.fingerprint else None
+
+    def get(self, *key: object) -> Any:
+        if self._setup_key is None:
+            return None
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            checksum, _, content = self._path(key).read_text(encoding="utf-8").partition("\n")
+            if checksum == _sha256(content):
+                return wire.loads(content)
+        return None
+
+    def put(self, value: object, *key: object) -> None:
+        if self._setup_key is not None:
+            content = wire.dumps(value)
+            with contextlib.suppress(OSError):
+                write_atomically(self._path(key), f"{_sha256(content)}\n{content}")
+
+    def _path(self, key: tuple[object, ...]) -> Path:
+        name = _sha256(wire.dumps([self._setup_key, key]))
+        return self._folder / name[:2] / name[2:]
+
+
+def _setup_key(setup: Setup, model: ModelInfo) -> str:
+    backend = find_backend(setup.backend)
+    prefixes = _VARIABLE_PREFIXES + backend.variable_prefixes
+    return fingerprint.digest(
+        replace(setup, python=find_python(setup.python), timeout=0),
+        model.fingerprint,
+        sorted((name, value) for name, value in os.environ.items() if name.startswith(prefixes)),
+        # Our own code shapes the results too.
+        fingerprint.of_files(adapter_location(backend)),
+        fingerprint.of_files(Path(wire.__file__).parent),
+    )
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

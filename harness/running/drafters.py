@@ -1,0 +1,36 @@
+"""Builds the drafters that a spec asks for by description: a tiny model, a noisy copy or a head."""
+
+from dataclasses import replace
+
+from specparity.backends import ModelInfo, Setup, Spec, UsageError
+from specparity.backends.registry import find_backend
+from specparity.backends.values import DEFAULT_K
+from specparity.cases.tiny.store import HEAD_METHODS, ModelStore
+from specparity.config import expand_home
+
+# With k=4, about one draft in four is accepted whole, and the rest break off at every position.
+DEFAULT_ERROR_RATE = 0.3
+
+
+def resolve_drafter(spec: Spec, store: ModelStore, setup: Setup, info: ModelInfo, *, tiny: bool) -> Spec:
+    # A spec with the engine's own options may say in them where its head is.
+    headless = spec.method in HEAD_METHODS and spec.model is None and not spec.options
+    if headless and spec.method in find_backend(setup.backend).methods:
+        return replace(
+            spec, model=store.head(setup.model, info.fingerprint or "", spec.method, spec.k or DEFAULT_K)
+        )
+    options = dict(spec.options)
+    # A copy of a tiny target costs nothing, so it needs no asking for.
+    default = DEFAULT_ERROR_RATE if tiny and spec.method == "draft" and spec.model is None else None
+    error_rate = options.pop("error_rate", default)
+    if error_rate is None:
+        return replace(spec, model=spec.model and store.resolve(expand_home(spec.model)))
+    if spec.method != "draft" or spec.model is not None:
+        raise UsageError(
+            "error_rate makes a noisy copy of the target. Use draft:error_rate=X, with no model."
+        )
+    if type(error_rate) not in (int, float) or not 0 <= error_rate <= 1:
+        raise UsageError(f"error_rate is a fraction from 0 to 1, not {error_rate!r}.")
+    return replace(
+        spec, model=store.noisy_copy(setup.model, info.fingerprint or "", error_rate), options=options
+    )

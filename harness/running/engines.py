@@ -1,0 +1,111 @@
+"""Keeps a setup's engines: both sides loaded when they fit, one at a time when they do not."""
+
+import os
+from collections.abc import Sequence
+
+from specparity.backends import EngineInfo, Setup, Spec, UsageError
+from specparity.backends.engine import Engine, last_lines
+from specparity.backends.errors import EngineError
+from specparity.running.progress import Progress
+
+
+class Engines:
+    def __init__(self, setup: Setup, progress: Progress) -> None:
+        self.setup = setup
+        self._progress = progress
+        self._one_at_a_time = os.environ.get("SPECPARITY_ONE_ENGINE", "0") not in ("", "0")
+        self._plain: Engine | None = None
+        self._speculative: Engine | None = None
+        self._spec: Spec | None = None
+        # Describing the model costs an import of the engine, so that worker goes on to be a side.
+        self._unstarted: Engine | None = Engine(setup)
+        self.model = self._unstarted.model
+        #: What the engines really use, once one has started.
+        self.info: EngineInfo | None = None
+        self.starts = 0
+
+    def pin(self, specs: Sequence[Spec]) -> None:
+        """Before any start: make the setup one that differs between the sides in speculation alone."""
+        engine = self.any()
+        self.setup, self.model = engine.pin(specs) or self.setup, engine.model
+
+    def any(self) -> Engine:
+        """For tokenising and checking, which need no weights."""
+        for engine in (self._unstarted, self._plain, self._speculative):
+            if engine and not engine.closed:
+                return engine
+        self._unstarted = Engine(self.setup, self.model)
+        return self._unstarted
+
+    def plain(self) -> Engine:
+        if self._plain is None or self._plain.closed:
+            self._close_unless_room(self._speculative)
+            try:
+                self._plain = self._start(None, "the plain engine")
+            except EngineError as error:
+                raise UsageError(
+                    f"The plain engine does not start: {error}\n"
+                    f"Check --model, --dtype and --engine.{last_lines(error.failure)}"
+                ) from error
+        return self._plain
+
+    def speculative(self, spec: Spec, label: str) -> Engine:
+        """Raises EngineError if it crashes, hangs or refuses at the start."""
+        if self._speculative is None or self._speculative.closed or self._spec != spec:
+            if self._speculative:
+                self._speculative.close()
+            self._close_unless_room(self._plain)
+            self._speculative, self._spec = self._start_speculative(spec, label), spec
+        return self._speculative
+
+    def has_room(self) -> bool:
+        """Whether the other side can be had without closing the one that is loaded."""
+        loaded = [engine for engine in (self._plain, self._speculative) if engine and not engine.closed]
+        return len(loaded) == 2 or (bool(loaded) and self._leaves_room(loaded[0]))
+
+    def close(self) -> None:
+        for engine in (self._speculative, self._plain, self._unstarted):
+            if engine:
+                engine.close()
+
+    def _start_speculative(self, spec: Spec, label: str) -> Engine:
+        try:
+            return self._start(spec, f"the engine with {label}")
+        except EngineError as error:
+            if not _is_out_of_memory(error):
+                raise
+            if self._plain is None or self._plain.closed:
+                raise UsageError(
+                    f"The engine with {label} does not fit in memory: {error}\n"
+                    f"Free some, or try a smaller drafter or dtype.{last_lines(error.failure)}"
+                ) from error
+        self._one_at_a_time = True
+        self._plain.close()
+        return self._start_speculative(spec, label)
+
+    def _start(self, spec: Spec | None, name: str) -> Engine:
+        self._progress.doing(f"Starting {name}")
+        if self._unstarted is None or self._unstarted.closed:
+            self._unstarted = Engine(self.setup, self.model)
+        engine = self._unstarted
+        self.starts += 1
+        try:
+            info = engine.start(spec)
+        except BaseException:
+            engine.close()
+            raise
+        self._unstarted = None
+        self.info = self.info or info
+        return engine
+
+    def _leaves_room(self, engine: Engine) -> bool:
+        return engine.info is not None and engine.info.room_for_another and not self._one_at_a_time
+
+    def _close_unless_room(self, engine: Engine | None) -> None:
+        if engine and not self._leaves_room(engine):
+            engine.close()
+
+
+def _is_out_of_memory(error: EngineError) -> bool:
+    text = error.failure.message.lower()
+    return any(words in text for words in ("out of memory", "outofmemory", "memoryerror", "allocate memory"))

@@ -1,0 +1,96 @@
+"""Plays a scenario on one side, and carries on past crashes and hangs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from specparity.backends import Counters, Failure, Generation, Request
+from specparity.backends.engine import Engine
+from specparity.backends.errors import EngineError
+from specparity.running.progress import Progress
+from specparity.running.scenario import Scenario, jobs_of
+
+# Each costs a start. An engine that has failed this often on single requests fails on most.
+MOST_RESTARTS_PER_WAVE = 3
+
+
+@dataclass
+class Played:
+    #: In the order of the wave's jobs.
+    outputs: list[Generation | Failure] = field(default_factory=list)
+    counters: Counters | None = None
+
+
+def announce(progress: Progress, scenario: Scenario, how: str) -> None:
+    jobs = jobs_of(scenario)
+    single = len(jobs) == 1
+    progress.doing(f"Decoding {jobs[0].case.id if single else f'{len(jobs)} cases'} {how}", brief=single)
+
+
+def play(scenario: Scenario, get_engine: Callable[[], Engine]) -> Iterator[Played]:
+    """Each wave as it ends. `get_engine` restarts an engine that has failed."""
+    for wave in scenario:
+        played = Played()
+        requests = [job.request for job in wave]
+        played.outputs, killed_it = _send(requests, get_engine, played)
+        if killed_it and len(wave) > 1:
+            played.outputs = _find_culprits(requests, played.outputs, get_engine, played)
+        yield played
+
+
+def _send(
+    requests: Sequence[Request], get_engine: Callable[[], Engine], played: Played
+) -> tuple[list[Generation | Failure], bool]:
+    """The outputs, and whether these requests ended the engine."""
+    try:
+        engine = get_engine()
+    except EngineError as error:
+        return [error.failure] * len(requests), False
+    before = engine.counters()
+    outputs = engine.generate(requests)
+    per_request = [output.counters for output in outputs if isinstance(output, Generation)]
+    counters = Counters.total(per_request)
+    if counters is None and before is not None and not engine.closed:
+        counters = _increase(before, engine.counters())
+    played.counters = Counters.total([played.counters, counters])
+    return outputs, engine.closed
+
+
+def _find_culprits(
+    requests: Sequence[Request],
+    together: list[Generation | Failure],
+    get_engine: Callable[[], Engine],
+    played: Played,
+) -> list[Generation | Failure]:
+    """Send a failed wave's requests one by one. If none fails alone, the fault needs the whole wave."""
+    alone: list[Generation | Failure] = []
+    restarts = 0
+    for request in requests:
+        if restarts < MOST_RESTARTS_PER_WAVE:
+            outputs, killed_it = _send([request], get_engine, played)
+            alone += outputs
+            restarts += killed_it
+    if restarts:
+        return alone + _remarked(together[len(alone) :], "[in a wave that failed; not tried alone]")
+    return _remarked(together, "(only when the wave's requests run together)")
+
+
+def _remarked(outputs: list[Generation | Failure], remark: str) -> list[Generation | Failure]:
+    return [
+        replace(output, message=f"{output.message} {remark}") if isinstance(output, Failure) else output
+        for output in outputs
+    ]
+
+
+def _increase(before: Counters, after: Counters | None) -> Counters | None:
+    # Totals that have gone down belong to a server that was restarted.
+    if after is None or after.drafted < before.drafted:
+        return None
+    earlier = dict(enumerate(before.accepted_per_position))
+    return Counters(
+        drafted=after.drafted - before.drafted,
+        accepted=after.accepted - before.accepted,
+        drafts=None if after.drafts is None else after.drafts - (before.drafts or 0),
+        accepted_per_position=tuple(
+            count - earlier.get(place, 0) for place, count in enumerate(after.accepted_per_position)
+        ),
+    )

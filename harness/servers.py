@@ -1,0 +1,89 @@
+"""Turns `--plain-url`, `--spec-url` and `--launch` into a setup of the openai backend."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from specparity.backends import Setup, UsageError
+from specparity.backends.vllm.speculation import SYNCHRONOUS_METHODS
+from specparity.specs import parse_spec, spec_label
+
+BACKEND = "openai"
+#: The label of whatever speculation a running server has.
+SERVER_SPEC = "server"
+
+
+class Served(NamedTuple):
+    setup: Setup
+    labels: Sequence[str]
+    notes: tuple[str, ...] = ()
+
+
+def server_setup(given: Setup, labels: Sequence[str], launch: str | None) -> Served:
+    """`given` is as the user typed it, with no default model."""
+    # `--backend vllm --launch ...` says the same thing in other words.
+    if given.backend not in (BACKEND, "vllm"):
+        raise UsageError(
+            f"Servers are reached with the {BACKEND} backend. Leave out --backend {given.backend}."
+        )
+    given = replace(given, backend=BACKEND)
+    if launch is None:
+        return _running(given, labels)
+    if given.plain_url or given.spec_url:
+        raise UsageError("--launch starts both servers itself. Leave out --plain-url and --spec-url.")
+    return _launched(given, labels, launch)
+
+
+def _running(given: Setup, labels: Sequence[str]) -> Served:
+    if given.spec_url is None:
+        raise UsageError(
+            "Name the speculative server with --spec-url, or give its `vllm serve` line with --launch."
+        )
+    if set(labels) - {SERVER_SPEC}:
+        raise UsageError("A running server's speculation is fixed. Leave out --spec, or use --launch.")
+    plain_url = None if given.plain_url is None else _checked_url("--plain-url", given.plain_url)
+    return Served(
+        replace(given, plain_url=plain_url, spec_url=_checked_url("--spec-url", given.spec_url)),
+        [SERVER_SPEC],
+    )
+
+
+def _checked_url(flag: str, url: str) -> str:
+    url = url.strip() if "://" in url else f"http://{url.strip()}"
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if "@" in url or "?" in url:
+        raise UsageError(f"{flag} must hold no password and no query. Put the key in SPECPARITY_API_KEY.")
+    if not valid or not url.isprintable() or " " in url:
+        raise UsageError(f"{flag} {url}: not a server's address. It looks like http://127.0.0.1:8000.")
+    return url
+
+
+def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
+    from specparity.launch import read_launch
+
+    script = read_launch(source, os.environ | dict(given.env))
+    if not labels and script.speculative_config is None:
+        raise UsageError(
+            "The --launch command has no speculation. Add --speculative-config to it, or give --spec."
+        )
+    labels = labels or [spec_label(script.speculative_config or {})]
+    chosen = any("async" in word and "scheduling" in word for word in script.arguments)
+    synchronous = any(parse_spec(label).method in SYNCHRONOUS_METHODS for label in labels)
+    pins = {"async_scheduling": False} if synchronous and not chosen else {}
+    setup = replace(
+        given,
+        options={**pins, **given.options},
+        model=given.model or script.model,
+        dtype=given.dtype or script.dtype,
+        env={**script.env, **given.env},
+        python=given.python or script.python,
+        serve_arguments=script.arguments,
+        serve_folder=script.folder,
+    )
+    return Served(setup, labels, script.notes)

@@ -1,0 +1,69 @@
+"""Reads a spec, and KEY=VALUE settings, as users type them."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from specparity.backends import Spec, UsageError
+
+_FORMS = """A spec looks like ngram, draft:model=DIR,k=4 or {"method": "ngram", "k": 4}."""
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_NEXT_KEY = re.compile(r",\s*(?=[\w.-]+\s*=)")
+
+
+def spec_label(spec: str | Mapping[str, Any]) -> str:
+    """The spec's name in reports, which `--spec` takes as it is."""
+    if isinstance(spec, str):
+        return spec.strip()
+    try:
+        return json.dumps(dict(spec), default=str)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"Cannot read the spec {spec!r}. {_FORMS}") from error
+
+
+def parse_spec(label: str) -> Spec:
+    try:
+        fields = parse_value(label) if label.startswith("{") else _short_fields(label)
+        return _spec(fields)
+    except UsageError as error:
+        raise UsageError(f"--spec {label}: {error}") from None
+
+
+def parse_value(text: str) -> Any:
+    """JSON if it is JSON, else the text itself."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[")):
+            raise UsageError(f"{text} is not valid JSON ({error}). Check its quoting.") from None
+        return _PYTHON_WORDS.get(text, text)
+
+
+def split_settings(flag: str, settings: Iterable[str]) -> dict[str, str]:
+    pairs = [setting.partition("=") for setting in settings]
+    for key, equals, value in pairs:
+        if not key.strip() or not equals:
+            raise UsageError(f"{flag} takes KEY=VALUE, not {key + equals + value!r}.")
+    return {key.strip(): value for key, _, value in pairs}
+
+
+def _short_fields(label: str) -> dict[str, Any]:
+    method, _, rest = label.partition(":")
+    if not re.fullmatch(r"[\w.-]+", method):
+        raise UsageError(_FORMS)
+    # A comma parts settings only before a key, so that lists and paths can hold commas.
+    texts = split_settings("a spec", _NEXT_KEY.split(rest.strip().rstrip(",")) if rest.strip() else ())
+    values = {key: text if key == "model" else parse_value(text) for key, text in texts.items()}
+    return {"method": method, **values}
+
+
+def _spec(fields: dict[str, Any]) -> Spec:
+    method, model, k = (fields.pop(key, None) for key in ("method", "model", "k"))
+    for key, value in (("method", method), ("model", model)):
+        if value is not None and not (isinstance(value, str) and value):
+            raise UsageError(f"{key} must be a name, not {value!r}. {_FORMS}")
+    if k is not None and (type(k) is not int or k < 1):
+        raise UsageError(f"k is the number of tokens in a draft: a whole number from 1, not {k!r}.")
+    nested = fields.pop("options") if isinstance(fields.get("options"), dict) else {}
+    return Spec(method=method, model=model, k=k, options=fields | nested)
