@@ -6,6 +6,7 @@ need only the standard library.
 
 from .errors import RefusedError, UsageError
 from .protocol import Backend
+from .search import SearchSpace
 from .values import (
     Choice,
     Counters,
@@ -32,6 +33,7 @@ __all__ = [
     "ModelInfo",
     "RefusedError",
     "Request",
+    "SearchSpace",
     "Setup",
     "Spec",
     "TokenScore",

@@ -55,7 +55,9 @@ class Engine:
         # A client keeps time limits of its own for each HTTP request, so ours is only a backstop.
         self._timeout = 2 * setup.start_timeout if backend.is_client else setup.timeout
         self._start_timeout = max(setup.start_timeout, self._timeout)
-        self._worker = Worker(None, {}) if backend.is_client else Worker(setup.python, setup.env)
+        self._worker = (
+            Worker(None, {}) if backend.is_client else Worker(setup.python, setup.env, backend.preload)
+        )
         self._created = self.closed = False
         self.info: EngineInfo | None = None
         try:

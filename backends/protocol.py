@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from .search import SearchSpace
 from .values import (
     Counters,
     EngineInfo,
@@ -43,6 +44,13 @@ class Backend(ABC):
     #: True if the adapter only talks to a server. It then runs under our interpreter, with our packages,
     #: and `describe` is called on the first instance alone.
     is_client: ClassVar[bool] = False
+    #: What `fuzz` and the `processors` suite may vary.
+    search: ClassVar[SearchSpace] = SearchSpace()
+    #: `module:function` that imports the engine and does nothing else. Where that is safe, it is called
+    #: once and the workers are forked from that process.
+    preload: ClassVar[str | None] = None
+    #: False until the adapter has passed the conformance suite on the engine itself.
+    proven: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -98,6 +106,13 @@ class Backend(ABC):
     def explain(failure: Failure, log: str) -> Failure:
         """Improve a crash or a hang with what the engine printed. It is called in the harness's process."""
         return failure
+
+    @staticmethod
+    def reproducer(
+        setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Sequence[Request]]
+    ) -> str | None:
+        """The engine's part of a bundle's repro.py (see repro.py). It is called in the harness's process."""
+        return None
 
     def stop(self) -> None:
         """Release what the end of the process would not. It may be called before `start`."""

@@ -11,6 +11,8 @@ BUILT_IN = {
     "transformers": f"{__package__}.transformers.adapter:TransformersBackend",
     "vllm": f"{__package__}.vllm.adapter:VllmBackend",
     "openai": f"{__package__}.openai.adapter:OpenAIBackend",
+    "llama-cpp": f"{__package__}.llama_cpp.adapter:LlamaCppBackend",
+    "reference": f"{__package__}.reference.adapter:ReferenceBackend",
 }
 
 

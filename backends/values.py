@@ -181,6 +181,8 @@ class ModelInfo:
     fingerprint: str | None
     #: Request options that leave the logits alone, so that a teacher is valid with them.
     neutral_options: tuple[str, ...] = ()
+    #: The model's lengths at which behaviour changes, by name: a window, the original RoPE length.
+    boundaries: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,3 +194,7 @@ class EngineInfo:
     #: Whether a second engine of this size can start while this one stays loaded.
     room_for_another: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The engine's lengths at which behaviour changes, by name: a block, a prefill chunk.
+    boundaries: Mapping[str, int] = field(default_factory=dict)
+    #: How many tokens its cache holds for all requests together, if that is limited.
+    cache_tokens: int | None = None

@@ -31,6 +31,7 @@ def run(
     spec_url: str | None = None,
     launch: str | os.PathLike[str] | None = None,
     max_tokens: int | None = None,
+    min_acceptance: float | None = None,
     strict: bool = False,
     cache: bool = True,
 ) -> Report:
@@ -52,6 +53,7 @@ def run(
         spec_url=spec_url,
         launch=launch,
         max_tokens=max_tokens,
+        min_acceptance=min_acceptance,
         strict=strict,
         cache=cache,
     )

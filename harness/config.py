@@ -34,6 +34,7 @@ class RunConfig:
     specs: Mapping[str, Spec]
     notes: tuple[str, ...]
     max_tokens: int | None
+    min_acceptance: float | None
     strict: bool
     cache: bool
 
@@ -52,6 +53,7 @@ def make_config(
     spec_url: str | None = None,
     launch: str | os.PathLike[str] | None = None,
     max_tokens: int | str | None = None,
+    min_acceptance: float | str | None = None,
     strict: bool = False,
     cache: bool = True,
 ) -> RunConfig:
@@ -69,7 +71,7 @@ def make_config(
         options=dict(engine or {}),
         env={key: str(value) for key, value in (env or {}).items()},
         python=None if python is None else os.fspath(python),
-        timeout=_positive("--timeout", timeout, float) or DEFAULT_TIMEOUT,
+        timeout=positive("--timeout", timeout, float) or DEFAULT_TIMEOUT,
         plain_url=plain_url,
         spec_url=spec_url,
     )
@@ -81,23 +83,25 @@ def make_config(
         launch=launch,
         specs={label: parse_spec(label) for label in (served.labels if served else labels or default_specs)},
         notes=served.notes if served else (),
-        max_tokens=_positive("--max-tokens", max_tokens, int),
+        max_tokens=positive("--max-tokens", max_tokens, int),
+        min_acceptance=fraction("--min-acceptance", min_acceptance),
         strict=strict,
         cache=cache,
     )
 
 
 def config_from_options(values: Mapping[str, Any]) -> RunConfig:
-    """`values` holds the text of each of RUN_OPTIONS, by name."""
+    """`values` holds the text of each of ENGINE_OPTIONS, and perhaps of the other RUN_OPTIONS, by name."""
     engine = split_settings("--engine", values["engine"] or ())
     return make_config(
-        **{name: values[name] for name in ("backend", "model", "dtype", "python", "timeout", "max_tokens")},
+        **{name: values[name] for name in ("backend", "model", "dtype", "python", "timeout")},
+        **{name: values.get(name) for name in ("max_tokens", "min_acceptance")},
         **{name: values[name] for name in ("plain_url", "spec_url", "launch")},
         specs=values["spec"] or (),
         engine={key.replace("-", "_"): parse_value(text) for key, text in engine.items()},
         env=split_settings("--env", values["env"] or ()),
-        strict=bool(values["strict"]),
-        cache=not values["no_cache"],
+        strict=bool(values.get("strict")),
+        cache=not values.get("no_cache"),
     )
 
 
@@ -119,7 +123,7 @@ def _dtype(name: str | None) -> str | None:
     )
 
 
-def _positive(flag: str, value: Any, kind: Callable[[str], _Number]) -> _Number | None:
+def positive(flag: str, value: Any, kind: Callable[[str], _Number]) -> _Number | None:
     if value is None:
         return None
     try:
@@ -128,4 +132,18 @@ def _positive(flag: str, value: Any, kind: Callable[[str], _Number]) -> _Number 
         number = kind("0")
     if not 0 < number < math.inf:
         raise UsageError(f"{flag} takes a {'whole ' * (kind is int)}number above 0, not {value!r}.")
+    return number
+
+
+def fraction(flag: str, value: Any) -> float | None:
+    """From 0.25 or 25%."""
+    if value is None:
+        return None
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= 1:
+        raise UsageError(f"{flag} takes a fraction from 0 to 1, such as 0.25 or 25%, not {value!r}.")
     return number

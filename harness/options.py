@@ -20,7 +20,7 @@ class Option(NamedTuple):
         return self.flag.removeprefix("--").replace("-", "_")
 
 
-RUN_OPTIONS = (
+ENGINE_OPTIONS = (
     Option("--backend", "NAME", f"The engine: {DEFAULT_BACKEND} (the default), vllm, or openai for servers."),
     Option("--model", "NAME_OR_DIR", f"A hub name, a folder or tiny:ARCH. Default: {DEFAULT_MODEL}."),
     Option(
@@ -37,6 +37,8 @@ RUN_OPTIONS = (
     Option("--plain-url", "URL", "A running server without speculation."),
     Option("--spec-url", "URL", "A running server with speculation. Alone, it is judged by its own scores."),
     Option("--launch", "FILE", "Your `vllm serve` line or script, to launch with and without speculation."),
+)
+CASE_OPTIONS = (
     Option(
         "--suite",
         "NAME",
@@ -46,6 +48,11 @@ RUN_OPTIONS = (
     Option("--cases", "FILE", "Your cases: JSON Lines, JSON, YAML, CSV or text.", repeatable=True),
     Option("--only", "ID", "Run only the case with this id.", repeatable=True),
     Option("--max-tokens", "N", f"For cases that set no max_tokens. Default: {DEFAULT_MAX_TOKENS}."),
+)
+RUN_OPTIONS = (
+    *ENGINE_OPTIONS,
+    *CASE_OPTIONS,
+    Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
     Option("--strict", None, "Fail on near-ties too."),
     Option("--no-cache", None, "Neither read nor write the cache of plain results."),
 )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import EngineError, RefusedError, UsageError, did_you_mean
 from ..protocol import Backend
+from ..search import SearchSpace
 from ..values import (
     Counters,
     EngineInfo,
@@ -21,6 +22,8 @@ from ..values import (
     Vocabulary,
 )
 from ..vllm import sampling, speculation
+from ..vllm.search import request_options
+from . import repro
 from .bodies import check_options
 
 if TYPE_CHECKING:
@@ -35,6 +38,9 @@ class OpenAIBackend(Backend):
     methods = speculation.METHODS
     default_specs = ("server",)
     is_client = True
+    search = SearchSpace(request_options=request_options)
+    proven = True
+    reproducer = staticmethod(repro.reproducer)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

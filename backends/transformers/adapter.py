@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from .. import fingerprint
+from .. import boundaries, fingerprint, preloading
 from ..checkpoint import Checkpoint
 from ..errors import RefusedError
 from ..protocol import Backend
 from ..values import Counters, EngineInfo, Generation, Message, ModelInfo, Request, Spec, TokenScore, stop_ids
-from . import arguments, loading, scoring, speculation
+from . import arguments, loading, repro, scoring, speculation
 from .refusals import is_refusal
+from .search import SEARCH
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ class TransformersBackend(Backend):
     variable_prefixes = ("TRANSFORMERS_",)
     # Assisted generation takes one request at a time, and the models are put back after each.
     independent_requests = True
+    search = SEARCH
+    preload = preloading.TRANSFORMERS
+    proven = True
+    reproducer = staticmethod(repro.reproducer)
 
     def describe(self) -> ModelInfo:
         import transformers
@@ -43,6 +48,7 @@ class TransformersBackend(Backend):
                 fingerprint.of_hardware(),
                 self._checkpoint.fingerprint(),
             ),
+            boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:

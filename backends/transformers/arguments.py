@@ -63,6 +63,8 @@ class EngineOptions:
         self.generation = {key: value for key, value in options.items() if key in known}
         self.loading = {key: value for key, value in options.items() if key not in known and key != "device"}
         self.changes_logits = not self.generation.keys() <= _LEAVE_LOGITS_ALONE
+        chunk = self.generation.get("prefill_chunk_size")
+        self.boundaries = {"prefill chunk": chunk} if type(chunk) is int else {}
         check_options(self.generation)
         if self.loading.keys() & {"dtype", "torch_dtype"}:
             raise UsageError("Give the dtype with --dtype, not --engine.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from .. import fingerprint, memory
+from .. import boundaries, fingerprint, memory, preloading
 from ..checkpoint import Checkpoint, as_ids
 from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
 from ..protocol import Backend
@@ -23,10 +23,11 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from . import cpu, failures, settings, speculation
+from . import cpu, failures, repro, settings, speculation
 from .counters import per_request_counters, total_counters
 from .logprobs import read_scores, scorable
 from .sampling import NEUTRAL_OPTIONS, sampling_params
+from .search import SEARCH
 
 _PER_REQUEST = "per_request_spec_decode_metrics"
 _NAMES_NO_FOLDER = ("ngram", "[ngram]", "ngram_gpu", "suffix")
@@ -36,7 +37,11 @@ class VllmBackend(Backend):
     methods = speculation.METHODS
     requires = ("vllm",)
     variable_prefixes = ("VLLM_", "ASCEND_", "HCCL_", "FLASHINFER_")
+    search = SEARCH
+    preload = preloading.VLLM
+    proven = True
     explain = staticmethod(failures.explain)
+    reproducer = staticmethod(repro.reproducer)
 
     def describe(self) -> ModelInfo:
         # Before the import, which reads them.
@@ -69,6 +74,7 @@ class VllmBackend(Backend):
                 self._checkpoint.fingerprint(),
             ),
             neutral_options=NEUTRAL_OPTIONS,
+            boundaries=boundaries.of_config(config.hf_text_config.to_dict()),
         )
         return self._info
 
@@ -137,6 +143,8 @@ class VllmBackend(Backend):
                 "enforce_eager": config.model_config.enforce_eager,
                 "quantization": config.model_config.quantization,
             },
+            boundaries=settings.boundaries(config),
+            cache_tokens=settings.cache_tokens(config),
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:

@@ -96,6 +96,22 @@ def watched(config: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def boundaries(config: Any) -> dict[str, int]:
+    scheduler, speculation = config.scheduler_config, config.speculative_config
+    drafter = speculation and speculation.draft_model_config
+    lengths = {
+        "block": config.cache_config.block_size,
+        "prefill chunk": scheduler.enable_chunked_prefill and scheduler.max_num_batched_tokens,
+        "drafter's context": drafter and drafter.max_model_len,
+    }
+    return {name: length for name, length in lengths.items() if length}
+
+
+def cache_tokens(config: Any) -> int | None:
+    cache = config.cache_config
+    return (cache.num_gpu_blocks or 0) * cache.block_size or None
+
+
 def try_watched(arguments: Mapping[str, Any], speculation: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """None if the config does not resolve, which the start will then report."""
     try:

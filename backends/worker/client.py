@@ -44,7 +44,7 @@ def find_python(python: str | None) -> str:
 class Worker:
     """An object that lives in another process, perhaps under another interpreter."""
 
-    def __init__(self, python: str | None, env: Mapping[str, str]) -> None:
+    def __init__(self, python: str | None, env: Mapping[str, str], preload: str | None = None) -> None:
         self.python = find_python(python)
         try:
             self._group = ProcessGroup([self.python, str(LOADER)], os.environ | dict(env), piped=True)

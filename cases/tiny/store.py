@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from specparity.backends import Setup, UsageError, fingerprint
+from specparity.backends import Setup, UsageError, fingerprint, preloading
 from specparity.backends.checkpoint import HUB_OPTIONS
 from specparity.backends.engine import last_lines, missing_engine
 from specparity.backends.errors import EngineError
@@ -68,7 +68,7 @@ class ModelStore:
 
     def _build(self, method: str, *arguments: object, identity: str | None = "") -> str:
         """With None for `identity`, the worker finds it from the first two arguments: a model and options."""
-        worker = Worker(self._setup.python, self._setup.env)
+        worker = Worker(self._setup.python, self._setup.env, preloading.TRANSFORMERS)
         try:
             worker.create("specparity_tiny.builder:Builder", _SOURCE, ("transformers", "torch"))
             release = worker.call("release", timeout=BUILD_SECONDS)

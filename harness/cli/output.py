@@ -30,10 +30,14 @@ class Output:
         self.stderr = Console(stderr=True, soft_wrap=True)
 
     def show(self, report: Report) -> int:
-        console = self.stderr if self._as_json else Console(soft_wrap=True)
-        console.print(render_report(report))
-        self._answer(report.to_dict())
+        self.present(render_report(report), report.to_dict())
         return report.exit_code
+
+    def present(self, text: Text, document: dict[str, Any]) -> None:
+        """A command's answer, for people and for --json."""
+        console = self.stderr if self._as_json else Console(soft_wrap=True)
+        console.print(text)
+        self._answer(document)
 
     def error(self, message: str) -> None:
         self.stderr.print(Text.assemble(("Error: ", "bold red"), many_lines(message)))

@@ -12,7 +12,7 @@ from specparity.options import RUN_OPTIONS, Option
 from specparity.pytest_startup import AFTER_CONFTESTS, LONG_PREFIX
 
 # These say how to run, not what, so they do not ask for the suite by themselves.
-_MODIFIERS = ("timeout", "max_tokens", "strict", "no_cache")
+_MODIFIERS = ("timeout", "max_tokens", "min_acceptance", "strict", "no_cache")
 
 
 def add_options(parser: pytest.Parser, config: object) -> None:

@@ -54,7 +54,8 @@ class ParityTest(pytest.Item):
             pytest.skip(f"refused: {one_line(result.message)}")
         if result.outcome is not Outcome.PASS:
             kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
-            _fail(f"{kind}: {render_result(result, suite.run.rerun(result)).plain.lstrip()}")
+            command = suite.run.tracing.command(self._spec, [self._case.case.id])
+            _fail(f"{kind}: {render_result(result, command).plain.lstrip()}")
         suite.await_accepted_draft(self._spec)
         if unproven := why_unproven(suite.run.counters[self._spec]):
             _fail(f"inconclusive: {unproven}")

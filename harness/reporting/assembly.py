@@ -1,7 +1,7 @@
 """Puts a run's judgements together into a report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from specparity.judging.noise import Noise
 from specparity.judging.outcomes import combine, rollback_warning, why_unproven
 from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom
+from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.reporting.secrets import without_secrets
 
@@ -19,9 +20,12 @@ ALL_REFUSED = "The engine refused everything, so nothing was tested."
 
 class Judged(NamedTuple):
     result: Result
-    cause: str
     #: Prompt tokens, then the budget: the order in which one case is smaller than another.
     size: tuple[int, int]
+
+
+#: Completes a finding with the way back to it. It is given the spec, and the ids of the cases that show it.
+Tracer = Callable[[Finding, str, Sequence[str]], Finding]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,7 @@ class RunFacts:
     cached_cases: int
     noise: Noise | None
     counters: Mapping[str, Counters | None]
+    checks: Mapping[str, Sequence[Check]]
     cut_short: str | None
     notes: Sequence[str]
 
@@ -48,15 +53,19 @@ def make_result(
         case=case,
         spec=spec,
         **{name: value for name, value in vars(judgement).items() if name != "cause"},
+        _cause=judgement.cause,
         plain=plain if isinstance(plain, Generation) else Generation(),
         speculative=speculative if isinstance(speculative, Generation) else Generation(),
         log=next((side.log for side in (plain, speculative) if isinstance(side, Failure)), ""),
     )
 
 
-def assemble_report(judged: Sequence[Judged], facts: RunFacts, rerun: Callable[[Result], str]) -> Report:
+def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) -> Report:
     results = tuple(item.result for item in judged)
-    specs = tuple(_summarise(label, results, counters) for label, counters in facts.counters.items())
+    specs = tuple(
+        _summarise(label, results, counters, facts.checks.get(label, ()))
+        for label, counters in facts.counters.items()
+    )
     outcome = combine([summary.outcome for summary in specs])
     notes = [facts.cut_short] if facts.cut_short else []
     if outcome is Outcome.SKIPPED:
@@ -74,7 +83,7 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, rerun: Callable[[
     return Report(
         outcome=outcome,
         results=results,
-        findings=tuple(_findings(judged, rerun)),
+        findings=(*_findings(judged, trace), *_failed_checks(specs, trace)),
         specs=specs,
         setup=_describe_setup(facts),
         noise=None if facts.noise is None else _describe_noise(facts.noise),
@@ -82,29 +91,49 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, rerun: Callable[[
     )
 
 
-def _summarise(label: str, results: Sequence[Result], counters: Counters | None) -> SpecSummary:
+def _summarise(
+    label: str, results: Sequence[Result], counters: Counters | None, checks: Sequence[Check]
+) -> SpecSummary:
     own = [result for result in results if result.spec == label]
-    outcome = combine({result.outcome for result in own}) if own else Outcome.INCONCLUSIVE
+    outcomes = {result.outcome for result in own} | {check.outcome for check in checks}
+    outcome = combine(outcomes) if own else Outcome.INCONCLUSIVE
     generated = any(result.speculative != Generation() for result in own)
     unproven = why_unproven(counters) if generated and outcome is not Outcome.FAIL else None
+    doubts = [check.message for check in checks if check.outcome is not Outcome.FAIL]
     return SpecSummary(
         spec=label,
         outcome=Outcome.INCONCLUSIVE if unproven else outcome,
         drafted=counters.drafted if counters else None,
         accepted=counters.accepted if counters else None,
-        notes=tuple(note for note in (unproven, rollback_warning(counters)) if note),
+        notes=tuple(note for note in (unproven, rollback_warning(counters), *doubts) if note),
+        checks=tuple(checks),
     )
 
 
-def _findings(judged: Sequence[Judged], rerun: Callable[[Result], str]) -> list[Finding]:
-    by_cause: dict[object, list[Judged]] = defaultdict(list)
+def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
+    by_cause: dict[tuple[str, str, str], list[Judged]] = defaultdict(list)
     for item in judged:
         if item.result.outcome is Outcome.FAIL:
-            by_cause[item.result.spec, item.result.verdict, item.cause].append(item)
-    groups = [
-        [item.result for item in sorted(group, key=lambda item: item.size)] for group in by_cause.values()
-    ]
-    return [make_finding(group, rerun(group[0])) for group in groups]
+            by_cause[item.result.spec or "", item.result.verdict, item.result._cause].append(item)
+    for (spec, _, _), group in by_cause.items():
+        finding = make_finding([item.result for item in sorted(group, key=lambda item: item.size)], None)
+        yield trace(finding, spec, [finding.case.id] if finding.case else [])
+
+
+def _failed_checks(specs: Sequence[SpecSummary], trace: Tracer) -> Iterator[Finding]:
+    for summary in specs:
+        for check in summary.checks:
+            if check.outcome is Outcome.FAIL:
+                finding = Finding(
+                    kind=check.name,
+                    message=check.message,
+                    symptoms=check.symptoms,
+                    spec=summary.spec,
+                    results=(),
+                    case=None,
+                    command=None,
+                )
+                yield trace(finding, summary.spec, check.cases)
 
 
 def make_finding(results: Sequence[Result], command: str | None) -> Finding:
@@ -114,7 +143,9 @@ def make_finding(results: Sequence[Result], command: str | None) -> Finding:
         kind=results[0].verdict.value,
         message=results[0].message,
         symptoms=tuple(symptom for symptom in Symptom if symptom in named),
+        spec=results[0].spec,
         results=tuple(results),
+        case=results[0].case,
         command=command,
     )
 

@@ -19,21 +19,21 @@ _LOG_LINES = 8
 def render_result(result: Result, command: str | None = None) -> Text:
     rows = [Text(f"  {one_line(result.message)}")]
     if result.case is not None:
-        rows.append(_row("prompt", _tail(_prompt(result.case))))
+        rows.append(labelled("prompt", _tail(_prompt(result.case))))
     if result.first_divergence is not None:
         rows += _divergence(result, result.first_divergence)
     elif result.plain != Generation():
-        rows.append(_row("plain", _head("".join(_units(result.plain, by_token=False)))))
+        rows.append(labelled("plain", _head("".join(_units(result.plain, by_token=False)))))
     if result.top_choices:
         choices = [choice for choice in result.top_choices if math.isfinite(choice.logprob)]
         listed = (f'"{one_line(choice.piece)}" #{choice.token_id} {choice.logprob:.3f}' for choice in choices)
-        rows.append(_row("top choices", ", ".join(listed)))
+        rows.append(labelled("top choices", ", ".join(listed)))
     if result.symptoms:
-        rows.append(_row("symptoms", ", ".join(result.symptoms)))
+        rows.append(labelled("symptoms", ", ".join(result.symptoms)))
     log = result.log.strip().splitlines()[-_LOG_LINES:]
-    rows += [_row("" if number else "engine log", one_line(line)) for number, line in enumerate(log)]
+    rows += [labelled("" if number else "engine log", one_line(line)) for number, line in enumerate(log)]
     if command:
-        rows.append(_row("rerun", command))
+        rows.append(labelled("rerun", command))
     return Text("\n").join(rows)
 
 
@@ -43,17 +43,17 @@ def _divergence(result: Result, index: int) -> Iterator[Text]:
     by_token = all(output.token_ids is not None for output, _ in sides.values())
     speculative = _units(result.speculative, by_token)
     count = f"{index} {'token' if by_token else 'character'}{'s' * (index != 1)}"
-    yield _row(
+    yield labelled(
         "shared", _tail("".join(speculative[:index])), Text(f"  ({count})" if index else "(nothing)", "dim")
     )
     for name, (output, colour) in sides.items():
         units = _units(output, by_token)
         known_by_id = by_token and index < len(units) and output.pieces is not None
         token_id = f"  (#{(output.token_ids or ())[index]})" if known_by_id else ""
-        yield _row(name, _marked(units, index, colour), Text(token_id, "dim"))
+        yield labelled(name, _marked(units, index, colour), Text(token_id, "dim"))
     if result.first_wrong is not None and result.first_wrong != index:
         before = _tail("".join(speculative[: result.first_wrong]))
-        yield _row(f"token {result.first_wrong}", before, _marked(speculative, result.first_wrong, "red"))
+        yield labelled(f"token {result.first_wrong}", before, _marked(speculative, result.first_wrong, "red"))
 
 
 def _units(output: Generation, by_token: bool) -> Sequence[str]:
@@ -87,5 +87,5 @@ def _tail(text: str) -> str:
     return "..." * (len(text) > _CONTEXT) + one_line(text[-_CONTEXT:])
 
 
-def _row(label: str, *parts: str | Text) -> Text:
+def labelled(label: str, *parts: str | Text) -> Text:
     return Text.assemble((f"  {label:<{_LABEL_WIDTH}}", "dim"), *parts)

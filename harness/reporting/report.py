@@ -3,14 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from specparity.backends import Choice, Generation
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
+from specparity.reporting.checks import Check
+from specparity.reporting.reproduction import Reproduction
 
 SCHEMA = 1
-_EXIT_CODES = {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.INCONCLUSIVE: 3}
+EXIT_CODES = {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.INCONCLUSIVE: 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,8 @@ class Result:
     speculative: Generation
     #: The engine's traceback or last log lines, after a crash or a hang.
     log: str = ""
+    #: Tells causes apart within one verdict: a rule's name, or an error without its numbers.
+    _cause: str = field(default="", repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         counters = self.speculative.counters
@@ -68,30 +73,36 @@ def _output_dict(output: Generation) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """The failing results that share one cause."""
+    """The failing results that share one cause, or a check of a whole spec that failed."""
 
     kind: str
     message: str
     symptoms: tuple[Symptom, ...]
-    #: The smallest case first.
+    spec: str | None
+    #: The smallest case first. Empty for a check.
     results: tuple[Result, ...]
-    #: Reruns the smallest case.
+    #: The smallest failing case, or a check's most telling one.
+    case: Case | None
+    #: Reruns it.
     command: str | None
-
-    @property
-    def case(self) -> Case | None:
-        return self.results[0].case if self.results else None
+    #: After shrinking: the settings without which the failure goes away.
+    needs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    bundle: Path | None = None
+    _reproduction: Reproduction | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
             "symptoms": [symptom.value for symptom in self.symptoms],
             "message": self.message,
-            "spec": self.results[0].spec if self.results else None,
+            "spec": self.spec,
             "case": self.case and self.case.to_dict(),
             "cases": [result.case.id for result in self.results if result.case],
             "command": self.command,
-            "bundle": None,
+            "needs": list(self.needs),
+            "notes": list(self.notes),
+            "bundle": self.bundle and str(self.bundle),
         }
 
 
@@ -103,9 +114,17 @@ class SpecSummary:
     accepted: int | None
     #: Why speculation is unproven, or what was left untested.
     notes: tuple[str, ...]
+    checks: tuple[Check, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"outcome": self.outcome.value, "notes": list(self.notes)}
+        return {
+            "spec": self.spec,
+            "outcome": self.outcome.value,
+            "drafted": self.drafted,
+            "accepted": self.accepted,
+            "notes": list(self.notes),
+            **{check.name: dict(check.figures) for check in self.checks},
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +143,7 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        return _EXIT_CODES[self.outcome]
+        return EXIT_CODES[self.outcome]
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.reporting.comparison import render_result
+from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 
@@ -22,7 +22,7 @@ def render_report(report: Report) -> Text:
         results = [result for result in report.results if result.spec == summary.spec]
         lines = [_spec_heading(summary), *_rows(results), *_reasons(results), *_notes(summary)]
         blocks.append(Text("\n").join(lines))
-    blocks += [_finding(finding) for finding in report.findings]
+    blocks += [render_finding(finding) for finding in report.findings]
     blocks.append(Text("\n").join(_closing_lines(report)))
     return Text("\n\n").join(blocks)
 
@@ -58,7 +58,8 @@ def _spec_heading(summary: SpecSummary) -> Text:
 
 
 def _notes(summary: SpecSummary) -> list[Text]:
-    return [Text(f"  {note}", "yellow") for note in summary.notes]
+    figures = [Text(f"  {one_line(line)}") for check in summary.checks for line in check.lines]
+    return figures + [Text(f"  {one_line(note)}", "yellow") for note in summary.notes]
 
 
 def _rows(results: Sequence[Result]) -> Iterator[Text]:
@@ -97,12 +98,19 @@ def _reasons(results: Sequence[Result]) -> Iterator[Text]:
         yield Text(f"  {verdict} ({_names(group)}): {one_line(message)}", "yellow")
 
 
-def _finding(finding: Finding) -> Text:
-    first, *others = finding.results
-    where = f" in {_name(first)} with {one_line(first.spec or '')}" if first.case else ""
-    lines = [Text(f"{finding.kind}{where}", "bold red"), render_result(first, finding.command)]
-    if others:
-        lines.append(Text(f"  Also in {_names(others)}."))
+def render_finding(finding: Finding) -> Text:
+    where = f" in {_name(finding.results[0])}" if finding.results and finding.case else ""
+    spec = f" with {one_line(finding.spec)}" if finding.spec else ""
+    lines = [Text(f"{finding.kind}{where}{spec}", "bold red")]
+    if finding.results:
+        lines.append(render_result(finding.results[0]))
+    else:
+        lines += [Text(f"  {one_line(line)}") for line in finding.message.splitlines()]
+    rows = {"needs": "; ".join(finding.needs), "bundle": finding.bundle, "rerun": finding.command}
+    lines += [labelled(label, one_line(str(value))) for label, value in rows.items() if value]
+    lines += [Text(f"  {one_line(note)}", "yellow") for note in finding.notes]
+    if finding.results[1:]:
+        lines.append(Text(f"  Also in {_names(finding.results[1:])}."))
     return Text("\n").join(lines)
 
 

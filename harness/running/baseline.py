@@ -11,6 +11,7 @@ from specparity.judging.oracle import teacher_acquits
 from specparity.judging.trial import Evidence, Scores, Trial
 from specparity.running.cache import PlainCache
 from specparity.running.engines import Engines
+from specparity.running.meter import Meter
 from specparity.running.progress import Progress
 from specparity.running.scenario import Scenario, jobs_of
 from specparity.running.waves import announce, play
@@ -21,8 +22,14 @@ NOISE_SAMPLE_CASES = 64
 
 class Baseline:
     def __init__(
-        self, scenarios: Sequence[Scenario], engines: Engines, cache: PlainCache, progress: Progress
+        self,
+        scenarios: Sequence[Scenario],
+        engines: Engines,
+        cache: PlainCache,
+        progress: Progress,
+        meter: Meter,
     ) -> None:
+        self._meter = meter
         self._scenarios = scenarios
         self._engines = engines
         self._cache = cache
@@ -49,7 +56,9 @@ class Baseline:
     def outputs(self, scenario: Scenario) -> Sequence[Generation | Failure]:
         if scenario not in self._outputs:
             announce(self._progress, scenario, "plainly")
-            waves = play(scenario, self._engines.plain)
+            waves = list(play(scenario, self._engines.plain))
+            for wave, played in zip(scenario, waves, strict=True):
+                self._meter.record(None, wave, played)
             outputs = self._outputs[scenario] = [output for wave in waves for output in wave.outputs]
             if any(isinstance(out, Generation) and out.counters and out.counters.drafted for out in outputs):
                 raise UsageError(

@@ -33,8 +33,10 @@ def rerun_command(config: RunConfig, spec: str, scenario: Sequence[Job]) -> str:
         "--dtype": setup.dtype,
         "--python": setup.python,
         "--timeout": None if setup.timeout == DEFAULT_TIMEOUT else f"{setup.timeout:g}",
+        "--max-tokens": config.max_tokens,
+        "--min-acceptance": config.min_acceptance,
     }
-    for flag, value in (optional | {"--max-tokens": config.max_tokens}).items():
+    for flag, value in optional.items():
         words += [] if value is None else [flag, str(value)]
     words += ["--strict"] * config.strict + _case_arguments(scenario)
     return " ".join([*map(_quote, words), *_settings(config)])

@@ -13,14 +13,16 @@ from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from specparity.judging.trial import Evidence, Judgement, Trial
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.assembly import Judged, RunFacts, assemble_report, make_result
+from specparity.reporting.checks import Check
 from specparity.reporting.report import Report, Result
 from specparity.running.baseline import Baseline
 from specparity.running.cache import PlainCache
 from specparity.running.engines import Engines
+from specparity.running.meter import Meter
 from specparity.running.progress import Progress
-from specparity.running.rerun import rerun_command
 from specparity.running.scenario import Job, Scenario, jobs_of
 from specparity.running.self_teacher import SelfTeacher
+from specparity.running.tracing import Tracing
 from specparity.running.waves import announce, play
 
 _Output = Generation | Failure | None
@@ -44,7 +46,10 @@ class Run:
         engines: Engines,
         cache: PlainCache,
         progress: Progress,
+        pooled_checks: bool = True,
     ) -> None:
+        """A search turns `pooled_checks` off: it judges case by case, on prompts that are not natural."""
+        self._pooled_checks = pooled_checks
         self._config = config
         self._specs = specs
         self._wanted = wanted
@@ -52,7 +57,11 @@ class Run:
         self._engines = engines
         self._progress = progress
         alone = config.setup.spec_url is not None and config.setup.plain_url is None
-        self._baseline = SelfTeacher(engines) if alone else Baseline(scenarios, engines, cache, progress)
+        self.meter = Meter(config, engines)
+        self.tracing = Tracing(config, specs, scenarios, engines)
+        self._baseline = (
+            SelfTeacher(engines) if alone else Baseline(scenarios, engines, cache, progress, self.meter)
+        )
         self._jobs = {job.case.id: job for scenario in scenarios for job in jobs_of(scenario)}
         self._failed_starts: dict[str, EngineError] = {}
         self._unjudged: dict[tuple[str, str], _Entry] = {}
@@ -93,18 +102,16 @@ class Run:
             cached_cases=self._baseline.cached_cases,
             noise=self._baseline.noise,
             counters=self.counters,
+            checks={label: self.checks(label) for label in self._specs},
             cut_short=cut_short,
             notes=self._config.notes,
         )
-        return assemble_report([self._judged[key] for key in keys if key in self._judged], facts, self.rerun)
+        judged = [self._judged[key] for key in keys if key in self._judged]
+        return assemble_report(judged, facts, self.tracing.trace)
 
-    def rerun(self, result: Result) -> str:
-        """A command that gives `result` again."""
-        assert result.case is not None
-        assert result.spec is not None
-        job = self._jobs[result.case.id]
-        scenario = next(scenario for scenario in self._scenarios if job in jobs_of(scenario))
-        return rerun_command(self._config, result.spec, jobs_of(scenario))
+    def checks(self, label: str) -> list[Check]:
+        """Of the results so far."""
+        return self.meter.checks(label, self._specs[label]) if self._pooled_checks else []
 
     def _play(self, label: str, scenario: Scenario) -> Iterator[_Entry]:
         jobs = jobs_of(scenario)
@@ -117,6 +124,7 @@ class Run:
         waves = play(scenario, lambda: self._speculative_engine(label, scenario))
         for wave, played in zip(scenario, waves, strict=True):
             self.counters[label] = Counters.total([self.counters[label], played.counters])
+            self.meter.record(label, wave, played)
             yield from self._enter(label, plain, dict(zip(wave, played.outputs, strict=True)))
 
     def _enter(
@@ -176,6 +184,6 @@ class Run:
             entry.job.case, entry.label, entry.trial.plain, entry.trial.speculative, judgement
         )
         size = (len(entry.job.request.prompt_ids), entry.job.request.max_tokens)
-        self._judged[entry.label, entry.job.case.id] = Judged(result, judgement.cause, size)
+        self._judged[entry.label, entry.job.case.id] = Judged(result, size)
         self._progress.judged(result)
         return result

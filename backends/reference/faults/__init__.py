@@ -1,0 +1,1 @@
+"""Faults that are planted from outside the decoding loop."""

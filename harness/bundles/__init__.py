@@ -1,0 +1,1 @@
+"""Reproduction bundles: writing, reading and replaying them."""

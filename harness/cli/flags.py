@@ -1,0 +1,27 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from specparity.options import Option
+
+_Command = Callable[..., None]
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document on stdout, and all else on stderr."
+)
+out_option = click.option("--out", metavar="DIR", help="Write report.json and the bundles there.")
+
+
+def with_options(options: Iterable[Option]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(list(options)):
+            value: dict[str, Any] = {"metavar": option.metavar, "multiple": option.repeatable}
+            kind = value if option.metavar else {"is_flag": True}
+            text = option.help + " Repeatable." * option.repeatable
+            command = click.option(option.flag, help=text, **kind)(command)
+        return command
+
+    return decorate

@@ -1,0 +1,1 @@
+"""A/B comparison of two speculative setups."""

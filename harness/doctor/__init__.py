@@ -1,0 +1,1 @@
+"""Static checks of a target and its drafter."""

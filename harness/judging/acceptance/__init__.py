@@ -1,0 +1,1 @@
+"""Acceptance rates, their intervals, and what they say."""

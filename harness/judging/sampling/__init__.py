@@ -1,0 +1,1 @@
+"""Whether sampled outputs follow the plain distribution."""

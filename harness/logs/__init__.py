@@ -1,0 +1,1 @@
+"""Acceptance figures from logs, metrics and benchmarks."""

@@ -1,0 +1,55 @@
+"""Gives a finding the way back to it: a command, and all that a bundle needs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from specparity.backends import Spec
+from specparity.config import RunConfig
+from specparity.reporting.report import Finding
+from specparity.reporting.reproduction import Reproduction, Sent
+from specparity.running.engines import Engines
+from specparity.running.rerun import rerun_command
+from specparity.running.scenario import Scenario, jobs_of
+
+
+@dataclass(frozen=True)
+class Tracing:
+    config: RunConfig
+    specs: Mapping[str, Spec]
+    scenarios: Sequence[Scenario]
+    engines: Engines
+
+    def command(self, label: str, case_ids: Sequence[str]) -> str:
+        jobs = [job for wave in self._waves(case_ids) for job in wave]
+        return rerun_command(self.config, label, jobs)
+
+    def trace(self, finding: Finding, label: str, case_ids: Sequence[str]) -> Finding:
+        waves = self._waves(case_ids)
+        cases = {job.case.id: job.case for job in jobs_of(waves)}
+        reproduction = Reproduction(
+            setup=self.engines.setup,
+            spec=self.specs[label],
+            model_name=self.config.setup.model,
+            model=self.engines.model,
+            engine=self.engines.info,
+            waves=tuple(
+                tuple(Sent(job.case, job.request, job.source.suite is None) for job in wave) for wave in waves
+            ),
+            strict=self.config.strict,
+        )
+        return replace(
+            finding,
+            case=cases[case_ids[0]] if case_ids else None,
+            command=self.command(label, case_ids),
+            _reproduction=reproduction,
+        )
+
+    def _waves(self, case_ids: Sequence[str]) -> Scenario:
+        """The cases with all that ran beside them and before them. Without ids, the whole run."""
+        wanted = set(case_ids)
+        return tuple(
+            wave
+            for scenario in self.scenarios
+            if not wanted or any(job.case.id in wanted for job in jobs_of(scenario))
+            for wave in scenario
+        )

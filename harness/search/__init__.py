@@ -1,0 +1,1 @@
+"""Looks for failures, and makes them small."""
