@@ -20,6 +20,10 @@ BUILD_SECONDS = 1800.0
 _SOURCE = Path(__file__).parent
 
 
+class UnavailableModelError(UsageError):
+    """The engine's release of transformers lacks this toy's architecture, or cannot build it."""
+
+
 def is_tiny(model: str) -> bool:
     return model.removeprefix(MTP_PREFIX).startswith(PREFIX)
 
