@@ -10,6 +10,7 @@ from .search import SearchSpace
 from .values import (
     Choice,
     Counters,
+    Distribution,
     EngineInfo,
     Failure,
     Generation,
@@ -26,6 +27,7 @@ __all__ = [
     "Backend",
     "Choice",
     "Counters",
+    "Distribution",
     "EngineInfo",
     "Failure",
     "Generation",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .engine import Engine
 from .errors import EngineError, UsageError
@@ -15,6 +16,9 @@ OTHER_PROMPT = "The capital of France is"
 LENGTH = 24
 # Loose enough for any dtype, yet scores that are shifted by a position are off by whole nats.
 SCORE_SLACK = 0.5
+_TOP_K = 3
+# As hot as OpenAI's API allows, so that two samples differ.
+_HOT: dict[str, Any] = {"temperature": 2.0, "top_k": _TOP_K, "top_p": 0.999}
 
 
 def check_conformance(setup: Setup, spec: Spec) -> list[str]:
@@ -147,6 +151,32 @@ def scores_another_token_lower(probe: _Probe) -> Iterator[str]:
             yield f"{name} does not give the logprob of the token that it was asked about"
 
 
+def lists_raw_distributions(probe: _Probe) -> Iterator[str]:
+    scores = probe.engine.score(probe.request, probe.token_ids)
+    listed = probe.engine.distributions(replace(probe.request, **_HOT), probe.token_ids)
+    if scores is None or listed is None:
+        return
+    if len(listed) != len(scores):
+        yield f"{len(listed)} distributions for {len(scores)} scores"
+    elif any(list(row.logprobs) != sorted(row.logprobs, reverse=True) for row in listed):
+        yield "the best tokens must come first"
+    elif any(
+        abs(row.logprob - score.logprob) + abs(row.logprobs[0] - score.top[0].logprob) > SCORE_SLACK / 5
+        for row, score in zip(listed, scores, strict=True)
+    ):
+        yield "the logprobs are not those of `score`; is a temperature or top_k applied to them?"
+
+
+def samples_as_asked(probe: _Probe) -> Iterator[str]:
+    request = replace(probe.request, prompt_ids=probe.engine.encode(OTHER_PROMPT), **_HOT)
+    first, second = (probe.vary(replace(request, seed=seed)).token_ids or () for seed in (1, 2))
+    if first == second:
+        yield "two seeds gave one output at a high temperature"
+    listed = probe.engine.distributions(request, first) or ()
+    if any(row.logprob < row.logprobs[:_TOP_K][-1] - SCORE_SLACK for row in listed):
+        yield f"a sampled token is outside top_k={_TOP_K}"
+
+
 def _is_well_formed(score: TokenScore) -> bool:
     logprobs = [choice.logprob for choice in score.top]
     return bool(logprobs) and logprobs == sorted(logprobs, reverse=True) and logprobs[0] <= 1e-4
@@ -177,5 +207,7 @@ _PLAIN_CHECKS: list[_Check] = [
     streams_the_same_text,
     scores_its_own_output_best,
     scores_another_token_lower,
+    lists_raw_distributions,
+    samples_as_asked,
     counts_nothing_when_plain,
 ]

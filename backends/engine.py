@@ -13,6 +13,7 @@ from .process import LOG_LINES_KEPT
 from .registry import BUILT_IN, find_backend
 from .values import (
     Counters,
+    Distribution,
     EngineInfo,
     Failure,
     Generation,
@@ -107,6 +108,12 @@ class Engine:
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> tuple[TokenScore, ...] | None:
         return self._scores("follow", request, token_ids)
+
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> tuple[Distribution, ...] | None:
+        listed: tuple[Distribution, ...] | None = self._call(
+            "distributions", request, token_ids, timeout=self._timeout
+        )
+        return listed
 
     def counters(self) -> Counters | None:
         with contextlib.suppress(EngineError):

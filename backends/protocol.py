@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from .search import SearchSpace
 from .values import (
     Counters,
+    Distribution,
     EngineInfo,
     Failure,
     Generation,
@@ -89,6 +90,14 @@ class Backend(ABC):
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         """Score each of `token_ids` after the prompt, in one teacher-forced pass, or return None."""
         return None
+
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
+        """As `score`, for the sampling check. Override it to list more tokens, up to LISTED_TOKENS.
+
+        Apply none of the request's sampling settings: the harness does that.
+        """
+        scores = self.score(request, token_ids)
+        return None if scores is None else [Distribution.of_score(score) for score in scores]
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         """Score `token_ids` step by step in the decoding loop, after the logits processors.

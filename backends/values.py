@@ -10,6 +10,8 @@ Message = Mapping[str, Any]
 FailureKind = Literal["crash", "hang", "refused", "unavailable"]
 #: How many of its best choices an adapter lists in a TokenScore.
 TOP_CHOICES = 5
+#: How many a Distribution lists at most. The usual top_k settings, 20 to 50, then lie within the list.
+LISTED_TOKENS = 64
 #: Tokens in a draft, where a spec does not say.
 DEFAULT_K = 4
 
@@ -156,6 +158,35 @@ class TokenScore:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Distribution:
+    """The model's own logprobs at one position: before temperature, top-k and top-p, over all tokens."""
+
+    #: Of the token that was asked about, or the most that it can be.
+    logprob: float
+    #: The best tokens there, best first. Which they are must not depend on the token asked about.
+    token_ids: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    #: As in a TokenScore.
+    resolution: float = 0.0
+
+    @staticmethod
+    def of_row(row: Mapping[int, float], token_id: int, count: int) -> "Distribution":
+        """From logprobs by id: the `count` best, to which an engine may have added `token_id`."""
+        best = sorted(row, key=row.__getitem__, reverse=True)[:count]
+        logprobs = tuple(row[id_] for id_ in best)
+        return Distribution(logprob=row.get(token_id, logprobs[-1]), token_ids=tuple(best), logprobs=logprobs)
+
+    @staticmethod
+    def of_score(score: TokenScore) -> "Distribution":
+        return Distribution(
+            logprob=score.logprob,
+            token_ids=tuple(choice.token_id for choice in score.top),
+            logprobs=tuple(choice.logprob for choice in score.top),
+            resolution=score.resolution,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Vocabulary:
     size: int | None = None
     unk_id: int | None = None
@@ -181,6 +212,9 @@ class ModelInfo:
     fingerprint: str | None
     #: Request options that leave the logits alone, so that a teacher is valid with them.
     neutral_options: tuple[str, ...] = ()
+    #: Which of "temperature" and "top_k" the sampler applies, and renormalises after, before it measures
+    #: top-p. If None, every order is allowed for, and the sampling check sees a little less.
+    before_top_p: tuple[str, ...] | None = None
     #: The model's lengths at which behaviour changes, by name: a window, the original RoPE length.
     boundaries: Mapping[str, int] = field(default_factory=dict)
 

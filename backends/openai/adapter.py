@@ -1,7 +1,8 @@
 """The openai backend. Modules that import httpx are imported late, in the worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from ..protocol import Backend
 from ..search import SearchSpace
 from ..values import (
     Counters,
+    Distribution,
     EngineInfo,
     Failure,
     Generation,
@@ -32,6 +34,15 @@ if TYPE_CHECKING:
 
 # Enough to fill a batch, and few enough that none waits out its time limit in the server's queue.
 DEFAULT_CONCURRENCY = 16
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    """A server that will not score, say for want of a key, leaves the run without scores and no worse."""
+    try:
+        yield
+    except UsageError as error:
+        raise RefusedError(str(error)) from error
 
 
 class OpenAIBackend(Backend):
@@ -126,10 +137,12 @@ class OpenAIBackend(Backend):
             )
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
-        try:
+        with _as_refusal():
             return self._any_server().score(request.prompt_ids, token_ids)
-        except UsageError as error:
-            raise RefusedError(str(error)) from error
+
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
+        with _as_refusal():
+            return self._any_server().distributions(request.prompt_ids, token_ids)
 
     def counters(self) -> Counters | None:
         return self._any_server().counters()

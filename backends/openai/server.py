@@ -10,9 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ..completions import read_completion
 from ..errors import EngineError, UsageError, did_you_mean, summarise
-from ..values import TOP_CHOICES, Counters, Failure, Generation, Request, TokenScore
+from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore
 from ..vllm.counters import total_counters
-from ..vllm.logprobs import read_scores, scorable
+from ..vllm.logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .bodies import EXTENSIONS, make_body
 from .tokens import RemoteTokenizer
 from .transport import RejectedError, Transport
@@ -94,11 +94,29 @@ class Server:
         return output
 
     def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[TokenScore] | None:
+        rows = self._teacher_forced(prompt_ids, token_ids, TOP_CHOICES)
+        if rows is None or self.tokenizer is None:
+            return None
+        return read_scores(rows, prompt_ids, token_ids, self.tokenizer.pieces)
+
+    def distributions(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[Distribution] | None:
+        count = DEFAULT_MOST
+        try:
+            rows = self._teacher_forced(prompt_ids, token_ids, count)
+        except RejectedError:
+            # The server may have been started with a lower --max-logprobs.
+            count = TOP_CHOICES
+            rows = self._teacher_forced(prompt_ids, token_ids, count)
+        return None if rows is None else read_distributions(rows, token_ids, count)
+
+    def _teacher_forced(
+        self, prompt_ids: Sequence[int], token_ids: Sequence[int], count: int
+    ) -> list[dict[int, float]] | None:
         if self.tokenizer is None or not prompt_ids:
             return None
         token_ids = scorable(prompt_ids, token_ids, self.context_length and self.context_length - 1, None)
         body = {"model": self.name, "prompt": [*prompt_ids, *token_ids], "max_tokens": 1, "temperature": 0}
-        reply = self._transport.json("/v1/completions", body | {"prompt_logprobs": TOP_CHOICES})
+        reply = self._transport.json("/v1/completions", body | {"prompt_logprobs": count})
         try:
             listed = reply["choices"][0]["prompt_logprobs"][len(prompt_ids) :]
             rows = [{int(token_id): entry["logprob"] for token_id, entry in row.items()} for row in listed]
@@ -106,7 +124,7 @@ class Server:
             return None
         for row in listed:
             self.tokenizer.learn({int(id_): entry.get("decoded_token") for id_, entry in row.items()})
-        return read_scores(rows, prompt_ids, token_ids, self.tokenizer.pieces)
+        return rows
 
     def counters(self) -> Counters | None:
         return total_counters(self._metrics())

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import boundaries, fingerprint, preloading
 from ..checkpoint import Checkpoint
 from ..errors import RefusedError
 from ..protocol import Backend
-from ..values import Counters, EngineInfo, Generation, Message, ModelInfo, Request, Spec, TokenScore, stop_ids
+from ..values import (
+    Counters,
+    Distribution,
+    EngineInfo,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Spec,
+    TokenScore,
+    stop_ids,
+)
 from . import arguments, loading, repro, scoring, speculation
 from .refusals import is_refusal
 from .search import SEARCH
 from .tally import Tally
-
-if TYPE_CHECKING:
-    pass
 
 
 class TransformersBackend(Backend):
@@ -48,6 +56,7 @@ class TransformersBackend(Backend):
                 fingerprint.of_hardware(),
                 self._checkpoint.fingerprint(),
             ),
+            before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
         )
 
@@ -83,6 +92,12 @@ class TransformersBackend(Backend):
             return None
         with self._leaving_no_trace():
             return scoring.teacher_forced(self._model, self._checkpoint, request.prompt_ids, token_ids)
+
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
+        if self._options.changes_logits:
+            return None
+        with self._leaving_no_trace():
+            return scoring.distributions(self._model, request.prompt_ids, token_ids)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         with self._leaving_no_trace():

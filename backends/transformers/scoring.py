@@ -7,19 +7,36 @@ from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..pieces import CONTEXT_TOKENS
-from ..values import TOP_CHOICES, TokenScore
+from ..values import LISTED_TOKENS, TOP_CHOICES, Distribution, TokenScore
 
 
 def teacher_forced(
     model: Any, checkpoint: Checkpoint, prompt_ids: Sequence[int], token_ids: Sequence[int]
 ) -> list[TokenScore]:
+    sequence = [*prompt_ids, *token_ids]
+    return [
+        _score(checkpoint, row, sequence, position, _resolution(row, model.dtype))
+        for position, row in enumerate(_logits(model, prompt_ids, token_ids), start=len(prompt_ids))
+    ]
+
+
+def distributions(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[Distribution]:
+    listed = []
+    for row, token_id in zip(_logits(model, prompt_ids, token_ids), token_ids, strict=False):
+        logprob, ids, logprobs = _best(row, token_id, LISTED_TOKENS)
+        resolution = _resolution(row, model.dtype)
+        listed.append(Distribution(logprob=logprob, token_ids=ids, logprobs=logprobs, resolution=resolution))
+    return listed
+
+
+def _logits(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Any:
+    """A row for each token, from one pass."""
     import torch
 
     token_ids = _up_to_first_invalid(model, token_ids)
     if not token_ids:
         return []
-    sequence = [*prompt_ids, *token_ids]
-    input_ids = torch.tensor([sequence[:-1]], device=model.device)
+    input_ids = torch.tensor([[*prompt_ids, *token_ids[:-1]]], device=model.device)
     # The prompt's own logits are not needed, and over a long one they would not fit in memory.
     accepted = inspect.signature(model.forward).parameters
     keep = {name: len(token_ids) for name in ("logits_to_keep", "num_logits_to_keep") if name in accepted}
@@ -27,11 +44,7 @@ def teacher_forced(
         output = model(
             input_ids=input_ids, attention_mask=torch.ones_like(input_ids), use_cache=False, **keep
         )
-    rows = output.logits[0, -len(token_ids) :]
-    return [
-        _score(checkpoint, row, sequence, len(prompt_ids) + index, _resolution(row, model.dtype))
-        for index, row in enumerate(rows)
-    ]
+    return output.logits[0, -len(token_ids) :]
 
 
 def step_by_step(
@@ -91,17 +104,18 @@ def _up_to_first_invalid(model: Any, token_ids: Sequence[int]) -> Sequence[int]:
 def _score(
     checkpoint: Checkpoint, logits: Any, sequence: Sequence[int], position: int, resolution: float
 ) -> TokenScore:
+    logprob, ids, logprobs = _best(logits, sequence[position], TOP_CHOICES)
+    before = sequence[max(position - CONTEXT_TOKENS, 0) : position]
+    top = tuple(checkpoint.choice(before, *choice) for choice in zip(ids, logprobs, strict=True))
+    return TokenScore(logprob=logprob, top=top, resolution=resolution)
+
+
+def _best(logits: Any, token_id: int, count: int) -> tuple[float, tuple[int, ...], tuple[float, ...]]:
+    """The token's logprob, then the best ids and their logprobs."""
     logprobs = logits.float().log_softmax(dim=-1)
-    best = logprobs.topk(min(TOP_CHOICES, len(logprobs)))
-    token_id, before = sequence[position], sequence[max(position - CONTEXT_TOKENS, 0) : position]
-    return TokenScore(
-        logprob=float(logprobs[token_id]) if 0 <= token_id < len(logprobs) else -math.inf,
-        top=tuple(
-            checkpoint.choice(before, choice, logprob)
-            for choice, logprob in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        ),
-        resolution=resolution,
-    )
+    best = logprobs.topk(min(count, len(logprobs)))
+    own = float(logprobs[token_id]) if 0 <= token_id < len(logprobs) else -math.inf
+    return own, tuple(best.indices.tolist()), tuple(best.values.tolist())
 
 
 def _resolution(logits: Any, dtype: Any) -> float:

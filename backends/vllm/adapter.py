@@ -12,8 +12,10 @@ from ..checkpoint import Checkpoint, as_ids
 from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
 from ..protocol import Backend
 from ..values import (
+    LISTED_TOKENS,
     TOP_CHOICES,
     Counters,
+    Distribution,
     EngineInfo,
     Failure,
     Generation,
@@ -25,7 +27,7 @@ from ..values import (
 )
 from . import cpu, failures, repro, settings, speculation
 from .counters import per_request_counters, total_counters
-from .logprobs import read_scores, scorable
+from .logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .sampling import NEUTRAL_OPTIONS, sampling_params
 from .search import SEARCH
 
@@ -74,6 +76,7 @@ class VllmBackend(Backend):
                 self._checkpoint.fingerprint(),
             ),
             neutral_options=NEUTRAL_OPTIONS,
+            before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.hf_text_config.to_dict()),
         )
         return self._info
@@ -157,23 +160,20 @@ class VllmBackend(Backend):
         ]
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
-        import vllm
+        rows = self._teacher_forced(request, token_ids, TOP_CHOICES)
+        return read_scores(rows, request.prompt_ids, token_ids, self._checkpoint.pieces)
 
-        longest = (self._info.context_length or 0) - 1
-        token_ids = scorable(request.prompt_ids, token_ids, longest, self._info.vocabulary.size)
-        params = vllm.SamplingParams(
-            max_tokens=1, temperature=0, prompt_logprobs=TOP_CHOICES, detokenize=False
-        )
-        output = self._run_alone([*request.prompt_ids, *token_ids], params)
-        return self._scores(list(output.prompt_logprobs)[len(request.prompt_ids) :], request, token_ids)
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
+        count = self._most_logprobs()
+        return read_distributions(self._teacher_forced(request, token_ids, count), token_ids, count)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
-        most = self._llm.llm_engine.vllm_config.model_config.max_logprobs
-        params = sampling_params(request, logprobs=min(most, 20) if most > 0 else 20)
+        params = sampling_params(request, logprobs=self._most_logprobs())
         output = self._run_alone(request.prompt_ids, params).outputs[0]
         pairs = enumerate(zip(output.token_ids, token_ids, strict=False))
         agreed = next((index for index, (own, given) in pairs if own != given), len(token_ids))
-        return self._scores(list(output.logprobs), request, token_ids[: agreed + 1])
+        rows = _by_id(list(output.logprobs))
+        return read_scores(rows, request.prompt_ids, token_ids[: agreed + 1], self._checkpoint.pieces)
 
     def counters(self) -> Counters | None:
         return total_counters(_samples(self._llm.get_metrics()))
@@ -201,9 +201,24 @@ class VllmBackend(Backend):
     def _run_alone(self, prompt_ids: Sequence[int], params: Any) -> Any:
         return self._llm.generate([{"prompt_token_ids": list(prompt_ids)}], params, use_tqdm=False)[0]
 
-    def _scores(self, rows: Sequence[Any], request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
-        logprobs = [{token_id: entry.logprob for token_id, entry in row.items()} for row in rows]
-        return read_scores(logprobs, request.prompt_ids, token_ids, self._checkpoint.pieces)
+    def _most_logprobs(self) -> int:
+        most: int = self._llm.llm_engine.vllm_config.model_config.max_logprobs
+        return min(most, LISTED_TOKENS) if most > 0 else DEFAULT_MOST
+
+    def _teacher_forced(
+        self, request: Request, token_ids: Sequence[int], count: int
+    ) -> list[dict[int, float]]:
+        import vllm
+
+        longest = (self._info.context_length or 0) - 1
+        token_ids = scorable(request.prompt_ids, token_ids, longest, self._info.vocabulary.size)
+        params = vllm.SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=count, detokenize=False)
+        output = self._run_alone([*request.prompt_ids, *token_ids], params)
+        return _by_id(list(output.prompt_logprobs)[len(request.prompt_ids) :])
+
+
+def _by_id(rows: Sequence[Any]) -> list[dict[int, float]]:
+    return [{token_id: entry.logprob for token_id, entry in row.items()} for row in rows]
 
 
 def _samples(metrics: Sequence[Any]) -> Iterator[tuple[str, int, float]]:

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ..pieces import CONTEXT_TOKENS
-from ..values import TOP_CHOICES, Choice, TokenScore
+from ..values import TOP_CHOICES, Choice, Distribution, TokenScore
+
+#: The most logprobs that vLLM lists unless it is started with another `max_logprobs`.
+DEFAULT_MOST = 20
 
 
 def read_scores(
@@ -23,6 +26,12 @@ def read_scores(
             TokenScore(logprob=row.get(token_id, min(row.values())), top=top, exact=token_id in row)
         )
     return scores
+
+
+def read_distributions(
+    rows: Sequence[Mapping[int, float]], token_ids: Sequence[int], count: int
+) -> list[Distribution]:
+    return [Distribution.of_row(row, token_id, count) for row, token_id in zip(rows, token_ids, strict=False)]
 
 
 def scorable(
