@@ -1,0 +1,138 @@
+"""The reference backend. Modules that import torch are imported late, in the worker."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from .. import boundaries, fingerprint, preloading
+from ..checkpoint import Checkpoint
+from ..errors import RefusedError, UsageError, reject_misspelt_method
+from ..protocol import Backend
+from ..transformers import loading, scoring
+from ..values import (
+    DEFAULT_K,
+    Distribution,
+    EngineInfo,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Spec,
+    TokenScore,
+)
+from .search import SEARCH
+from .settings import LOADING_OPTIONS, Penalties, Settings, check_count, check_keys
+
+if TYPE_CHECKING:
+    from .drafters import Drafter
+
+_SPEC_OPTIONS = {"ngram": ("max_ngram",), "draft": ()}
+# A revision or a subfolder describes the target alone.
+_DRAFTER_OPTIONS = set(LOADING_OPTIONS) - {"revision", "subfolder"}
+
+
+class ReferenceBackend(Backend):
+    """It has no `reproducer`: a repro.py must run without specparity, and this engine is part of it."""
+
+    methods = tuple(_SPEC_OPTIONS)
+    requires = ("transformers", "torch")
+    variable_prefixes = ("TRANSFORMERS_",)
+    search = SEARCH
+    preload = preloading.TRANSFORMERS
+    proven = True
+
+    def describe(self) -> ModelInfo:
+        import transformers
+
+        self._settings = Settings.of(self.setup.options)
+        self._loading = {key: value for key, value in self.setup.options.items() if key in LOADING_OPTIONS}
+        self._drafter_loading = {key: self._loading[key] for key in self._loading.keys() & _DRAFTER_OPTIONS}
+        self._checkpoint = Checkpoint(self.setup.model, self._loading)
+        config = loading.load_config(self._checkpoint, self._loading).get_text_config()
+        self._size: int = config.vocab_size
+        return ModelInfo(
+            engine_version=f"on transformers {transformers.__version__}",
+            vocabulary=self._checkpoint.vocabulary(self._size, loading.eos_ids(self._checkpoint, config)),
+            context_length=loading.context_length(config),
+            has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
+            fingerprint=fingerprint.digest(
+                fingerprint.of_packages("transformers"),
+                fingerprint.of_hardware(),
+                self._checkpoint.fingerprint(),
+            ),
+            before_top_p=("temperature", "top_k"),
+            boundaries=boundaries.of_config(config.to_dict()),
+        )
+
+    def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
+        return self._checkpoint.encode(prompt)
+
+    def check_spec(self, spec: Spec) -> None:
+        method = _method_of(spec)
+        reject_misspelt_method(method, self.methods)
+        if method not in self.methods:
+            return
+        check_keys(f"{method} option", spec.options, _SPEC_OPTIONS[method])
+        check_count("max_ngram", spec.options.get("max_ngram", 1))
+        if (method == "draft") != (spec.model is not None):
+            raise UsageError(
+                "The draft method needs a model, and ngram takes none. Use ngram, draft:model=NAME_OR_DIR, "
+                "or draft:error_rate=0.3 for a noisy copy of the target."
+            )
+        if spec.model is not None:
+            Checkpoint(spec.model, self._drafter_loading)
+
+    def check_request(self, request: Request) -> None:
+        Penalties.of(request.options, self._size)
+
+    def start(self, spec: Spec | None) -> EngineInfo:
+        from .decoder import Decoder
+        from .model import Model
+
+        if spec is not None and _method_of(spec) not in self.methods:
+            raise RefusedError(
+                f"The reference decoder has no method {spec.method!r}; it has ngram and draft."
+            )
+        settings = self._settings
+        self._model = Model(
+            self.setup.model, self.setup.dtype, self.setup.options.get("device"), self._loading
+        )
+        self._decoder = Decoder(self._model, None if spec is None else self._drafter(spec), settings)
+        info = loading.describe_loaded(self._model.module, self._model.missing_weights)
+        return replace(
+            info,
+            settings={**info.settings, **asdict(settings)},
+            boundaries={"block": settings.block_size, "prefill chunk": settings.prefill_chunk},
+        )
+
+    def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
+        return self._decoder.generate(requests)
+
+    def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
+        return scoring.teacher_forced(self._model.module, self._checkpoint, request.prompt_ids, token_ids)
+
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution]:
+        return scoring.distributions(self._model.module, request.prompt_ids, token_ids)
+
+    def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
+        from .following import follow
+
+        return follow(self._model, self._settings, request, token_ids)
+
+    def _drafter(self, spec: Spec) -> "Drafter":
+        from .drafters import ModelDrafter, NgramDrafter
+        from .model import Model
+
+        k, target = spec.k or DEFAULT_K, self._model.module
+        if spec.model is None:
+            return NgramDrafter(k, **{key: spec.options[key] for key in spec.options.keys() & {"max_ngram"}})
+        dtype = str(target.dtype).removeprefix("torch.")
+        try:
+            model = Model(spec.model, dtype, str(target.device), self._drafter_loading)
+        except OSError as error:
+            raise UsageError(f"The drafter {spec.model} does not load: {error} Check its files.") from error
+        return ModelDrafter(model, self._model, k)
+
+
+def _method_of(spec: Spec) -> str:
+    return spec.method or ("ngram" if spec.model is None else "draft")
