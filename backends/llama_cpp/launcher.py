@@ -1,0 +1,97 @@
+"""Runs `llama-server` on loopback, and says why it has stopped."""
+
+import contextlib
+import re
+import secrets
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import httpx
+
+from ..errors import EngineError
+from ..openai.launcher import HOST, _free_port
+from ..process import LOG_LINES_KEPT, ProcessGroup
+from ..values import Failure
+from .program import Program
+
+# A tiny model is up in 0.1 s.
+POLL_SECONDS = 0.03
+# For a server that has dropped its connections to finish dying.
+EXIT_SECONDS = 1.0
+_LOG_LINES = 30
+_PREFIX = re.compile(r"^[\d.]+ [DIWE] |\x1b\[[0-9;]*m|\S*/(?=[\w.-]+\.(?:c|cpp|cu|h|m):\d+)")
+_CAUSE = re.compile(
+    r"GGML_ASSERT|GGML_ABORT|fatal error|what\(\):|\.(?:c|cpp|cu|m):\d+: |\berror\b|failed to"
+)
+_OUT_OF_MEMORY = re.compile(r"out of memory|(failed|unable) to allocate|bad_alloc", re.IGNORECASE)
+_DECLINES = re.compile(
+    r"failed to (load draft model|create (MTP|draft) context|initialize speculative)|not supported by this"
+)
+
+
+class LaunchedServer:
+    def __init__(self, program: Program, flags: Sequence[str], patience: float) -> None:
+        """Returns once the server is up. Raises EngineError if it exits or takes too long."""
+        self.program = program
+        #: What has killed the server or left it stuck.
+        self.fatal: Failure | None = None
+        self._explaining = threading.Lock()
+        port = _free_port()
+        self.url = f"http://{HOST}:{port}"
+        #: Keeps the machine's other users out, and is not on the command line for them to read.
+        self.key = secrets.token_urlsafe()
+        command = [str(program.path), *flags, "--host", HOST, "--port", str(port)]
+        self._group = ProcessGroup(command, program.env | {"LLAMA_API_KEY": self.key}, piped=False)
+        deadline = time.monotonic() + patience
+        with httpx.Client(trust_env=False) as client:
+            while not self._exited() and time.monotonic() < deadline:
+                with contextlib.suppress(httpx.HTTPError):
+                    if client.get(f"{self.url}/health").status_code == 200:
+                        return
+                time.sleep(POLL_SECONDS)
+        failure = self.explain(Failure(kind="hang", message=f"not up after {patience:g} s"))
+        self.stop()
+        declined = failure.kind == "crash" and "memory" not in failure.message and self.declines()
+        raise EngineError(replace(failure, kind="refused") if declined else failure)
+
+    def declines(self) -> str | None:
+        """What the server gave as its reason not to speculate."""
+        return next((line for line in self._lines() if _DECLINES.search(line)), None)
+
+    def explain(self, failure: Failure) -> Failure:
+        """Adds the log. If the server has exited, that is the failure."""
+        if "Context size has been exceeded" in failure.message:
+            # Slots that share a cache have filled it, which drafts do a little sooner.
+            return replace(failure, kind="refused")
+        with self._explaining:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._group.process.wait(0 if "HTTP" in failure.message else EXIT_SECONDS)
+            if exited := self._exited():
+                # This waits for the last of the log.
+                self.stop()
+                failure = Failure(kind="crash", message=self._cause_of_exit())
+            failure = replace(failure, log="\n".join(self._lines()[-_LOG_LINES:]))
+            if exited or failure.kind == "hang":
+                self.fatal = failure
+        return failure
+
+    def _cause_of_exit(self) -> str:
+        """Its first complaint since it last took up a request."""
+        lines = self._lines()
+        working = [n for n, line in enumerate(lines) if "launch_slot" in line]
+        causes = [line for line in lines[max(working, default=0) :] if _CAUSE.search(line)]
+        message = ": ".join([f"the server {self._group.describe_exit()}", *causes[:1]])
+        return f"out of memory ({message})" if any(map(_OUT_OF_MEMORY.search, causes)) else message
+
+    def stop(self) -> None:
+        self._group.end()
+
+    def _exited(self) -> bool:
+        return self._group.process.poll() is not None
+
+    def _lines(self) -> list[str]:
+        lines = self._group.log_tail(LOG_LINES_KEPT).splitlines()
+        return [" ".join(_PREFIX.sub("", line).split()) for line in lines if line.strip()]
