@@ -1,22 +1,88 @@
 """Measures each spec's acceptance and speed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from specparity.backends import Spec
+from specparity.backends import Generation, Spec
 from specparity.config import RunConfig
+from specparity.judging.acceptance import Acceptance, judge_floor, measure
+from specparity.judging.acceptance.speed import Speedup, Timing, measure_speedup
+from specparity.judging.outcomes import combine
+from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
+from specparity.running.drafter_health import Cluster, DrafterHealth
 from specparity.running.engines import Engines
 from specparity.running.scenario import Job
 from specparity.running.waves import Played
+
+# What fits on the line. The JSON has them all.
+_POSITIONS_SHOWN = 8
 
 
 class Meter:
     def __init__(self, config: RunConfig, engines: Engines) -> None:
         self._config = config
         self._engines = engines
+        #: Only for sides that gave an output.
+        self._clusters: dict[str | None, list[Cluster]] = {}
+        self._timings: dict[str | None, dict[tuple[Job, ...], Timing]] = defaultdict(dict)
+        self._health: dict[str, DrafterHealth] = {}
 
     def record(self, label: str | None, wave: Sequence[Job], played: Played) -> None:
         """`label` is None for the plain side, which is not recorded when it comes from the cache."""
+        pairs = zip(wave, played.outputs, strict=True)
+        answered = {job: output for job, output in pairs if isinstance(output, Generation)}
+        if not answered:
+            return
+        own: list[Cluster] = [((job,), out.counters) for job, out in answered.items() if out.counters]
+        whole = [(tuple(answered), played.counters)] if played.counters else []
+        self._clusters.setdefault(label, []).extend(own or whole)
+        tokens = sum(len(out.token_ids or ()) or out.completion_tokens or 0 for out in answered.values())
+        if played.seconds and tokens:
+            self._timings[label][tuple(wave)] = Timing(played.seconds, tokens, played.cold)
 
     def checks(self, label: str, spec: Spec) -> list[Check]:
+        clusters = self._clusters.get(label, [])
+        acceptance = measure([counted for _, counted in clusters], spec.k)
+        plain = self._timings[None]
+        speedup = measure_speedup(
+            [(plain[wave], timing) for wave, timing in self._timings[label].items() if wave in plain]
+        )
+        health = self._health.setdefault(label, DrafterHealth(self._config, self._engines, label, spec))
+        rulings = [health.judge(clusters)]
+        if self._config.min_acceptance is not None and label in self._clusters:
+            rulings.append(judge_floor(acceptance, self._config.min_acceptance))
+        outcome = combine([ruling.outcome for ruling in rulings])
+        messages = [line for ruling in rulings for line in ruling.message.splitlines()]
+        if outcome is Outcome.FAIL:
+            messages += health.advice or ()
+        check = Check(
+            name="acceptance",
+            # Good acceptance says nothing of the outputs, so it must not make a spec pass.
+            outcome=Outcome.SKIPPED if outcome is Outcome.PASS else outcome,
+            message=("\n" if outcome is Outcome.FAIL else " ").join(dict.fromkeys(messages)),
+            lines=(_acceptance_line(acceptance), *_speed_line(speedup)) if acceptance.drafted else (),
+            figures=acceptance.to_dict()
+            | ({} if clusters else {"drafted": None, "accepted": None})
+            | {
+                "speedup": speedup and speedup.factor,
+                "speedup_interval": list(speedup.interval) if speedup and speedup.interval else None,
+                "speedup_includes_warm_up": speedup and speedup.includes_warm_up,
+            },
+        )
+        return [check]
+
+
+def _acceptance_line(acceptance: Acceptance) -> str:
+    positions = " ".join(f"{share:.0%}" for share in (acceptance.per_position or ())[:_POSITIONS_SHOWN])
+    return f"acceptance {acceptance}" + f", by position {positions}" * bool(positions)
+
+
+def _speed_line(speedup: Speedup | None) -> list[str]:
+    if speedup is None:
         return []
+    if speedup.interval:
+        detail = "{:.2f} to {:.2f}".format(*speedup.interval)
+    else:
+        detail = "rough: too few waves" + " to leave out the warm-up" * speedup.includes_warm_up
+    return [f"speed-up over plain {speedup.factor:.2f}x ({detail})"]

@@ -1,7 +1,9 @@
 """Plays a scenario on one side, and carries on past crashes and hangs."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from weakref import WeakSet
 
 from specparity.backends import Counters, Failure, Generation, Request
 from specparity.backends.engine import Engine
@@ -11,6 +13,7 @@ from specparity.running.scenario import Scenario, jobs_of
 
 # Each costs a start. An engine that has failed this often on single requests fails on most.
 MOST_RESTARTS_PER_WAVE = 3
+_warm: WeakSet[Engine] = WeakSet()
 
 
 @dataclass
@@ -18,6 +21,10 @@ class Played:
     #: In the order of the wave's jobs.
     outputs: list[Generation | Failure] = field(default_factory=list)
     counters: Counters | None = None
+    #: Of decoding alone. None if any request failed.
+    seconds: float | None = None
+    #: Whether it was its engine's first wave, which pays for compiling and for filling caches.
+    cold: bool = False
 
 
 def announce(progress: Progress, scenario: Scenario, how: str) -> None:
@@ -34,6 +41,8 @@ def play(scenario: Scenario, get_engine: Callable[[], Engine]) -> Iterator[Playe
         played.outputs, killed_it = _send(requests, get_engine, played)
         if killed_it and len(wave) > 1:
             played.outputs = _find_culprits(requests, played.outputs, get_engine, played)
+        if any(isinstance(output, Failure) for output in played.outputs):
+            played.seconds = None
         yield played
 
 
@@ -46,7 +55,10 @@ def _send(
     except EngineError as error:
         return [error.failure] * len(requests), False
     before = engine.counters()
+    started = time.perf_counter()
     outputs = engine.generate(requests)
+    played.seconds, played.cold = time.perf_counter() - started, engine not in _warm
+    _warm.add(engine)
     per_request = [output.counters for output in outputs if isinstance(output, Generation)]
     counters = Counters.total(per_request)
     if counters is None and before is not None and not engine.closed:

@@ -14,7 +14,8 @@ _SURELY_BELOW = 0.2
 # A lookup drafts only where the text repeats, so even on prose it does better than this.
 _LOW_FOR_ANY_METHOD = 0.02
 
-_LOOKUPS = ("gram", "suffix", "lookup", "lookahead")
+# Early exit works only in a model that was trained for it, which its files do not show.
+_UNTRAINED = ("gram", "suffix", "lookup", "lookahead", "early_exit")
 _TRAINED = ("draft", "eagle", "mtp", "medusa", "nextn", "speculator", "standalone", "dflash", "pard")
 
 
@@ -27,7 +28,7 @@ class Ruling(NamedTuple):
 def is_trained(method: str | None) -> bool | None:
     """Whether a method, by any engine's name for it, drafts with trained weights. None if it is not known."""
     name = (method or "").lower()
-    if any(word in name for word in _LOOKUPS):
+    if any(word in name for word in _UNTRAINED):
         return False
     return any(word in name for word in _TRAINED) or None
 

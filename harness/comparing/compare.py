@@ -1,0 +1,105 @@
+"""`specparity compare`: two speculative setups on the same prompts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from specparity.backends import UsageError
+from specparity.cases.selection import select_cases
+from specparity.cases.suites import suite_names
+from specparity.comparing.contest import Contest
+from specparity.comparing.findings import failure_notes, find
+from specparity.comparing.plan import Plan, default_temperatures
+from specparity.comparing.report import ComparisonReport, Row
+from specparity.comparing.setups import differences, in_candidate, make_configs, settings_of
+from specparity.comparing.side import Side
+from specparity.config import RunConfig, fraction, positive
+from specparity.judging.acceptance import DEFAULT_MARGIN
+from specparity.judging.acceptance.intervals import TAIL
+from specparity.judging.outcomes import combine
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.report import Finding
+from specparity.running.drafter_health import MADE_UP_SUITES
+from specparity.running.progress import Progress
+from specparity.running.scenario import Job, make_job
+from specparity.running.session import Session
+
+
+def compare_setups(values: Mapping[str, Any], progress: Progress) -> ComparisonReport:
+    """`values` holds the text of the command's options, by name."""
+    baseline, candidate = make_configs(values, values["against"])
+    margin = _margin(values["margin"])
+    plan = _plan(values)
+    labels = _paired_labels(baseline, candidate)
+    rows: list[Row] = []
+    findings: list[Finding] = []
+    doubts: list[tuple[Outcome, str]] = []
+    with ExitStack() as stack:
+        # Both are checked before either starts, and the baseline last, so that its worker goes on.
+        try:
+            b, b_jobs = _open(candidate, plan, progress, stack)
+        except UsageError as error:
+            _open(baseline, plan, progress, stack)
+            raise in_candidate(error) from error
+        b.engines.close()
+        a, a_jobs = _open(baseline, plan, progress, stack)
+        for a_label, b_label in labels:
+            sides = (
+                Side("baseline", a, a_label, a_jobs, progress),
+                Side("candidate", b, b_label, b_jobs, progress),
+            )
+            own = Contest(*sides, plan).play(margin, TAIL / len(labels) / len(plan.temperatures))
+            rows += own
+            findings += find(own, *sides)
+            doubts += failure_notes(*sides)
+    outcomes = [*(row.comparison.outcome for row in rows), *(outcome for outcome, _ in doubts)]
+    return ComparisonReport(
+        outcome=Outcome.FAIL if findings else combine(outcomes),
+        differences=differences(settings_of(baseline, a.engines), settings_of(candidate, b.engines)),
+        margin=margin,
+        rows=tuple(rows),
+        findings=tuple(findings),
+        notes=tuple(dict.fromkeys([*baseline.notes, *candidate.notes, *(note for _, note in doubts)])),
+    )
+
+
+def _open(
+    config: RunConfig, plan: Plan, progress: Progress, stack: ExitStack
+) -> tuple[Session, dict[str, Job]]:
+    session = stack.enter_context(Session(config, progress))
+    engine = session.engines.any()
+    return session, {item.case.id: make_job(item, engine, config.max_tokens) for item in plan.all}
+
+
+def _paired_labels(baseline: RunConfig, candidate: RunConfig) -> list[tuple[str, str]]:
+    """Each spec meets itself, unless the candidate has one of its own."""
+    others = list(candidate.specs)
+    return [(label, label if label in others else others[0]) for label in baseline.specs]
+
+
+def _plan(values: Mapping[str, Any]) -> Plan:
+    first = select_cases(values["suite"], values["cases"], values["only"])
+    chosen = values["suite"] or values["cases"] or values["only"]
+    natural = [name for name in suite_names() if name not in MADE_UP_SUITES]
+    return Plan(
+        first=first,
+        all=first if chosen else select_cases(natural, ()),
+        temperatures=_temperatures(values["temperature"]) or default_temperatures(first),
+        repeats=positive("--repeats", values["repeats"], int),
+        may_lengthen=values["max_tokens"] is None and any(item.case.max_tokens is None for item in first),
+    )
+
+
+def _temperatures(given: Sequence[float]) -> list[float]:
+    for temperature in given:
+        if not 0 <= temperature < math.inf:
+            raise UsageError(f"--temperature takes a number from 0, not {temperature}.")
+    return sorted(set(given))
+
+
+def _margin(given: str | None) -> float:
+    margin = fraction("--margin", given)
+    if margin == 1:
+        raise UsageError("--margin 1 would let any drop pass. Give a fraction such as 0.05, or 5%.")
+    return DEFAULT_MARGIN if margin is None else margin

@@ -1,0 +1,62 @@
+"""What one spec's comparison comes to: regressions, a dead drafter, and requests that failed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from specparity.backends.engine import last_lines
+from specparity.cases.case import Case
+from specparity.comparing.plan import Ask
+from specparity.comparing.report import Row
+from specparity.comparing.side import Side
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.report import Finding
+
+_ONLY_WHEN_SAMPLING = (
+    "At temperature 0 the setups agree, so the weights are not the likely cause. Look at how drafts are "
+    "sampled and verified above it."
+)
+
+
+def find(rows: Sequence[Row], baseline: Side, candidate: Side) -> Iterator[Finding]:
+    label = candidate.label
+    lines = [
+        f"At temperature {row.temperature:g}: {row.comparison.message}"
+        for row in rows
+        if row.comparison.outcome is Outcome.FAIL
+    ]
+    if lines and any(not row.temperature and row.comparison.outcome is Outcome.PASS for row in rows):
+        lines.append(_ONLY_WHEN_SAMPLING)
+    elif lines:
+        known = baseline.health.advice or ()
+        lines += [advice for advice in candidate.health.advice or () if advice not in known]
+    health = candidate.judge_drafter()
+    if health.outcome is Outcome.FAIL:
+        lines.append(health.message.splitlines()[0] if lines else health.message)
+    if lines:
+        yield _finding("acceptance", label, "\n".join(lines), None)
+    own = [ask for ask in candidate.failures if _is_candidates_fault(ask, baseline, candidate)]
+    if own:
+        failure = candidate.failures[own[0]]
+        message = f"On the candidate alone, at temperature {own[0].temperature:g}: {failure.message}"
+        yield _finding(failure.kind, label, message + last_lines(failure), candidate.job(own[0]).case)
+
+
+def failure_notes(baseline: Side, candidate: Side) -> Iterator[tuple[Outcome, str]]:
+    """Failed requests that are no finding. A refusal is skipped, and anything else leaves a doubt."""
+    for side in (baseline, candidate):
+        by_cause: dict[tuple[str, str], list[Ask]] = defaultdict(list)
+        for ask, failure in side.failures.items():
+            if side is baseline or not _is_candidates_fault(ask, baseline, candidate):
+                by_cause[failure.kind, failure.message].append(ask)
+        for (kind, message), asks in by_cause.items():
+            which = asks[0].case_id + f" and {len(asks) - 1} more" * (len(asks) > 1)
+            outcome = Outcome.SKIPPED if kind == "refused" else Outcome.INCONCLUSIVE
+            yield outcome, f"Left out, {kind} on the {side.name} ({which}): {message}"
+
+
+def _is_candidates_fault(ask: Ask, baseline: Side, candidate: Side) -> bool:
+    return candidate.failures[ask].kind in ("crash", "hang") and ask in baseline.answered
+
+
+def _finding(kind: str, label: str, message: str, case: Case | None) -> Finding:
+    return Finding(kind=kind, message=message, symptoms=(), spec=label, results=(), case=case, command=None)

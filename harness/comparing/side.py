@@ -1,0 +1,118 @@
+"""One setup with one spec: sends it requests, and keeps what it counted."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from specparity.backends import Counters, Failure, Generation
+from specparity.backends.engine import Engine
+from specparity.backends.errors import EngineError
+from specparity.backends.registry import find_backend
+from specparity.comparing.plan import LONGER_MAX_TOKENS, Ask
+from specparity.judging.acceptance import Ruling
+from specparity.running.drafter_health import DrafterHealth
+from specparity.running.progress import Progress
+from specparity.running.scenario import Job
+from specparity.running.session import Session
+from specparity.running.waves import play
+
+#: The requests whose counts are paired as one, where an engine counts only totals.
+Unit = tuple[Ask, ...]
+# Enough pairs for Student's t to be near its limit, and few enough to leave an engine some batching.
+_UNITS = 16
+_WAVE = 64
+# Each costs a start or a time limit, and the first already decides the outcome.
+_MOST_BROKEN_WAVES = 2
+
+
+def split_into_units(asks: Sequence[Ask]) -> list[Unit]:
+    return [tuple(asks[start::_UNITS]) for start in range(min(len(asks), _UNITS))]
+
+
+class Side:
+    def __init__(
+        self, name: str, session: Session, label: str, jobs: Mapping[str, Job], progress: Progress
+    ) -> None:
+        self.name = name
+        self.label = label
+        self.session = session
+        self.health = DrafterHealth(session.config, session.engines, label, session.specs[label])
+        self.answered: set[Ask] = set()
+        self.failures: dict[Ask, Failure] = {}
+        #: By wave, and also by request where the engine counts each.
+        self.counted: dict[Unit, Counters] = {}
+        #: Of decoding, for each token that the requests allowed.
+        self.pace = 0.0
+        self._jobs = jobs
+        self._progress = progress
+        self._failed_start: EngineError | None = None
+        self._counts_each = False
+        self._broken_waves = 0
+
+    def send(self, units: Sequence[Unit]) -> None:
+        seconds = tokens = 0.0
+        for wave in self._waves(units):
+            if self._broken_waves >= _MOST_BROKEN_WAVES:
+                return
+            [played] = play((tuple(map(self.job, wave)),), self._engine)
+            failed = {a: out for a, out in zip(wave, played.outputs, strict=True) if isinstance(out, Failure)}
+            self.failures |= failed
+            self.answered |= set(wave) - failed.keys()
+            self._broken_waves += any(failure.kind != "refused" for failure in failed.values())
+            for ask, output in zip(wave, played.outputs, strict=True):
+                if isinstance(output, Generation) and output.counters:
+                    self.counted[ask,], self._counts_each = output.counters, True
+            if played.counters and not failed and not self._counts_each:
+                self.counted[wave] = played.counters
+            if played.seconds and not played.cold:
+                seconds, tokens = seconds + played.seconds, tokens + self.budget(wave)
+                self.pace = seconds / tokens
+
+    def total(self, unit: Unit) -> Counters | None:
+        """None unless all of its requests were counted."""
+        each = [self.counted.get((ask,)) for ask in unit]
+        return Counters.total(each) if all(each) else self.counted.get(unit)
+
+    def budget(self, asks: Sequence[Ask]) -> int:
+        return sum(self.job(ask).request.max_tokens for ask in asks)
+
+    def judge_drafter(self) -> Ruling:
+        return self.health.judge([([*map(self.job, unit)], found) for unit, found in self.counted.items()])
+
+    def job(self, ask: Ask) -> Job:
+        job = self._jobs[ask.case_id]
+        request = replace(job.request, temperature=ask.temperature, stream=False)
+        if ask.temperature:
+            # Each request draws numbers of its own, and both sides draw the same ones.
+            request = replace(request, seed=zlib.crc32(repr((*ask, request.seed)).encode()) >> 1)
+        else:
+            request = replace(request, top_p=None, top_k=None)
+        if ask.longer and job.source.case.max_tokens is None:
+            context = self.session.engines.model.context_length
+            room = context - len(request.prompt_ids) if context else LONGER_MAX_TOKENS
+            request = replace(request, max_tokens=max(min(LONGER_MAX_TOKENS, room), request.max_tokens))
+        settings = ("temperature", "seed", "top_p", "top_k", "max_tokens", "stream")
+        case = replace(job.case, **{name: getattr(request, name) for name in settings})
+        return Job(job.source, case, request)
+
+    def _waves(self, units: Sequence[Unit]) -> Iterator[Unit]:
+        """Units one by one, until the engine shows that it counts each request and so can take more."""
+        alone = find_backend(self.session.config.setup.backend).independent_requests
+        for index, unit in enumerate(units):
+            if alone or self._counts_each:
+                rest, size = [ask for later in units[index:] for ask in later], 1 if alone else _WAVE
+                yield from (tuple(rest[start : start + size]) for start in range(0, len(rest), size))
+                return
+            yield unit
+
+    def _engine(self) -> Engine:
+        """A start that failed once is not tried again."""
+        if self._failed_start is None:
+            try:
+                spec = self.session.specs[self.label]
+                engine = self.session.engines.speculative(spec, f"{self.label} (the {self.name})")
+                self._progress.doing(f"Decoding on the {self.name}")
+                return engine
+            except EngineError as error:
+                self._failed_start = error
+        raise self._failed_start
