@@ -1,0 +1,58 @@
+"""Which method a spec means, and which one a drafter's files are for."""
+
+from specparity.backends import Spec
+from specparity.backends.errors import reject_misspelt_method
+from specparity.doctor.model import Model
+
+#: These draft from the text or from the target alone.
+FILELESS = ("ngram", "ngram_gpu", "suffix", "early_exit")
+HEADS = ("eagle", "eagle3", "medusa")
+_ALIASES = {
+    "draft_model": "draft",
+    "standalone": "draft",
+    "nextn": "mtp",
+    "[ngram]": "ngram",
+    "peagle": "eagle3",
+}
+
+
+def stated_method(spec: Spec) -> str | None:
+    if spec.method is None:
+        looks_up = spec.model in ("ngram", "[ngram]") or any("prompt_lookup" in key for key in spec.options)
+        return "ngram" if looks_up else None
+    method = spec.method.lower()
+    if method.endswith("_mtp"):
+        return "mtp"
+    reject_misspelt_method(method, (*FILELESS, *HEADS, *_ALIASES, "draft", "mtp"))
+    return _ALIASES.get(method, method)
+
+
+def evident_method(drafter: Model) -> str | None:
+    """None for what may be an ordinary language model."""
+    if isinstance(kind := drafter.config.get("speculators_model_type"), str):
+        return _ALIASES.get(kind, kind)
+    for method in ("medusa", "mlp_speculator", "dflash", "dspark", "eagle3"):
+        if method in drafter.family:
+            return method
+    if "medusa_num_heads" in drafter.config:
+        return "medusa"
+    names = {name.removeprefix("model.") for name in drafter.tensors or ()}
+    if any(name.startswith(("midlayer.", "layers.0.hidden_norm.", "d2t")) for name in names):
+        return "eagle3"
+    if drafter.number("draft_vocab_size") not in (None, drafter.vocab_size):
+        return "eagle3"
+    if "fc.weight" not in names:
+        return None
+    # Only EAGLE-3's layer takes two hidden states side by side.
+    queries = (
+        t.shape for name, t in (drafter.tensors or {}).items() if name.endswith("0.self_attn.q_proj.weight")
+    )
+    return "eagle3" if drafter.width and next(queries, ())[1:] == (2 * drafter.width,) else "eagle"
+
+
+def method_by_name(drafter: Model) -> str:
+    """vLLM's guess for a config with no method."""
+    for word, method in (("eagle-", "eagle"), ("eagle3", "eagle3")):
+        if word in drafter.name.lower():
+            return method
+    return "medusa" if drafter.config.get("model_type") == "medusa" else "draft"
