@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +56,7 @@ class LlamaCppBackend(Backend):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._running: Server | None = None
+        self._cleanup = ExitStack()
 
     def describe(self) -> ModelInfo:
         model, program = self._model, self._program
@@ -141,8 +143,7 @@ class LlamaCppBackend(Backend):
         return None if self._server.speculates else self._scored(scoring.follow, request, token_ids)
 
     def stop(self) -> None:
-        if self._running:
-            self._running.launched.stop()
+        self._cleanup.close()
         self._running = None
 
     @cached_property
@@ -169,9 +170,9 @@ class LlamaCppBackend(Backend):
         program, setup = self._program, self._settled()
         settings.check_engine_options(setup, program)
         flags = settings.as_flags({"model": str(self._model.path), **settings.engine_options(setup), **extra})
-        self._running = Server(
-            LaunchedServer(program, flags, setup.start_timeout), setup.timeout, self._model
-        )
+        launched = LaunchedServer(program, flags, setup.start_timeout)
+        self._cleanup.callback(launched.stop)
+        self._running = Server(launched, setup.timeout, self._model)
         if self._running.speculates and not extra:
             raise UsageError("The plain side speculates too. Move that setting from --engine to --spec.")
         return self._running
@@ -195,7 +196,9 @@ class LlamaCppBackend(Backend):
         token_ids: Sequence[int],
     ) -> _T:
         """As far as the context reaches."""
-        return method(self._server, request, token_ids[: self._server.context - len(request.prompt_ids)])
+        server = self._server
+        with server.fields_of("/completion"):
+            return method(server, request, token_ids[: server.context - len(request.prompt_ids)])
 
 
 def _is_file(value: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
-from ..values import Request
+from ..values import LISTED_TOKENS, Request
 
 #: Options that go to the chat template, and not to /completion.
 TEMPLATE_OPTIONS = ("chat_template_kwargs", "tools")
@@ -23,6 +23,12 @@ NEUTRAL_SAMPLING = {
 # Scores after the logits processors come only after the temperature too, and 0 leaves one token. At this
 # one, sampling is greedy but for gaps under 0.1 nats, and float32 still holds a token 1.7 nats behind.
 COLD = 0.02
+LEAST_PROBABILITY = 1e-38
+#: Makes a greedy request list its scores after the logits processors.
+SCORED = {
+    **{"temperature": COLD, "seed": 0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "stop": []},
+    **{"n_probs": LISTED_TOKENS, "post_sampling_probs": True, "backend_sampling": False},
+}
 #: With these, a request cannot be taken up again from the middle of its output.
 STATEFUL_OPTIONS = ("grammar", "json_schema")
 # Some builds run even a raw completion through a chat parser, which answers HTTP 500 to a stray byte. A

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import httpx
 
-from ..errors import EngineError
+from ..errors import EngineError, UsageError
 from ..openai.launcher import HOST, _free_port
 from ..process import LOG_LINES_KEPT, ProcessGroup
 from ..values import Failure
@@ -27,9 +27,10 @@ _CAUSE = re.compile(
     r"GGML_ASSERT|GGML_ABORT|fatal error|what\(\):|\.(?:c|cpp|cu|m):\d+: |\berror\b|failed to"
 )
 _OUT_OF_MEMORY = re.compile(r"out of memory|(failed|unable) to allocate|bad_alloc", re.IGNORECASE)
-_DECLINES = re.compile(
-    r"failed to (load draft model|create (MTP|draft) context|initialize speculative)|not supported by this"
+_MISTAKE = re.compile(
+    r"error while handling argument|error: invalid (argument|parameter)|corrupted or incomplete"
 )
+_DECLINES = re.compile(r"failed to initialize speculative|speculative decoding not supported")
 
 
 class LaunchedServer:
@@ -54,7 +55,10 @@ class LaunchedServer:
                 time.sleep(POLL_SECONDS)
         failure = self.explain(Failure(kind="hang", message=f"not up after {patience:g} s"))
         self.stop()
-        declined = failure.kind == "crash" and "memory" not in failure.message and self.declines()
+        if _MISTAKE.search(failure.message):
+            raise UsageError(f"llama-server does not start: {failure.message}")
+        # It has given up in good order, as with a drafter that it cannot load, and has not been killed.
+        declined = self._group.process.returncode == 1 and not failure.message.startswith("out of memory")
         raise EngineError(replace(failure, kind="refused") if declined else failure)
 
     def declines(self) -> str | None:

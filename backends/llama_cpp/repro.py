@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..repro import constants
 from ..values import ModelInfo, Request, Setup, Spec
-from .bodies import COLD, STATEFUL_OPTIONS, completion_body
+from .bodies import LEAST_PROBABILITY, SCORED, STATEFUL_OPTIONS, completion_body
 from .program import NAME, PATH_OPTION
 from .settings import as_flags, engine_options
 from .speculation import speculation_options
@@ -113,10 +113,9 @@ def regrets(engine, request, ids):
 
     found, body = [], request["body"]
     ids = ids[: engine["context"] - len(body["prompt"])]
-    scored = {"temperature": COLD, "seed": 0, "stop": [], "n_probs": 64, "post_sampling_probs": True}
     while (done := len(found)) < len(ids):
-        rest = {"prompt": body["prompt"] + ids[:done], "n_predict": len(ids) - done, "top_k": 0, "top_p": 1}
-        reply = json.loads(call(engine, "/completion", body | scored | rest))
+        rest = {"prompt": body["prompt"] + ids[:done], "n_predict": len(ids) - done}
+        reply = json.loads(call(engine, "/completion", body | SCORED | rest))
         entries = reply.get("completion_probabilities", [])
         for emitted, token in zip(reply["tokens"], ids[done:]):
             # Half a character gets no entry.
@@ -124,8 +123,8 @@ def regrets(engine, request, ids):
             if not listed and emitted != token:
                 return found
             probs = {item["id"]: item["prob"] for item in listed} if listed else {token: 1}
-            least = min(probs.values()) if len(probs) == 64 else 1e-38
-            found.append(COLD * math.log(max(probs.values()) / probs.get(token, least)))
+            least = min(probs.values()) if len(probs) == SCORED["n_probs"] else LEAST_PROBABILITY
+            found.append(SCORED["temperature"] * math.log(max(probs.values()) / probs.get(token, least)))
             if emitted != token:
                 break
         if len(found) == done or any(option in body for option in STATEFUL):
@@ -152,7 +151,8 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
             FLAGS=as_flags(engine_options(setup)),
             SPECULATION=as_flags(speculation_options(spec)),
             SPECIAL_IDS=model.vocabulary.special_ids,
-            COLD=COLD,
+            SCORED=SCORED,
+            LEAST_PROBABILITY=LEAST_PROBABILITY,
             STATEFUL=STATEFUL_OPTIONS,
             WAVES=[[_item(request) for request in wave] for wave in waves],
         )

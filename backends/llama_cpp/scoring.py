@@ -1,20 +1,24 @@
-"""Scores given tokens on a server that has no logprobs for a prompt."""
+"""Scores given tokens with one request a position, since the server has no logprobs for a prompt."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from ..values import LISTED_TOKENS, TOP_CHOICES, Choice, Distribution, Request, TokenScore
-from .bodies import COLD, NEUTRAL_OPTIONS, STATEFUL_OPTIONS, completion_body
+from .bodies import COLD, LEAST_PROBABILITY, NEUTRAL_OPTIONS, SCORED, STATEFUL_OPTIONS, completion_body
 
 if TYPE_CHECKING:
     from .server import Server
 
 #: Logprobs by token id.
 Row = dict[int, float]
+#: Positions in the order of their requests, each with whether it may use the prompt cache.
+Steps = Mapping[int, bool]
 
 # Beyond any gap between two logits.
 _FORCE = 1e4
@@ -22,95 +26,98 @@ _FORCE = 1e4
 _WHOLE_TOKEN = 0
 # Four passes over the prompt for an output of the default length.
 _STATE_INTERVAL = 16
+# Where half of the probability is on half characters, all of these miss once in 256 times.
+_DRAWS = 8
 
 
 def score(server: Server, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
-    rows = _teacher_rows(server, request, token_ids, TOP_CHOICES)
-    return [_score(server, row, token_id) for row, token_id in zip(rows, token_ids, strict=True)]
+    rows = _raw_rows(server, request, token_ids, _in_batches(server, len(token_ids)), TOP_CHOICES)
+    return list(map(partial(_score, server), rows, token_ids))
 
 
 def distributions(server: Server, request: Request, token_ids: Sequence[int]) -> list[Distribution]:
-    rows = _teacher_rows(server, request, token_ids, LISTED_TOKENS)
-    return [
-        Distribution.of_row(row, token_id, LISTED_TOKENS)
-        for row, token_id in zip(rows, token_ids, strict=True)
-    ]
+    rows = _raw_rows(server, request, token_ids, _in_batches(server, len(token_ids)), LISTED_TOKENS)
+    return list(map(partial(Distribution.of_row, count=LISTED_TOKENS), rows, token_ids))
 
 
 def follow(server: Server, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
-    """Decodes, and where the engine takes another token, starts again after the given one."""
-    scores: list[TokenScore] = []
-    while (done := len(scores)) < len(token_ids):
-        for (emitted, row), token_id in zip(
-            _decode(server, request, token_ids, done), token_ids[done:], strict=False
-        ):
-            if not row and emitted != token_id:
-                return scores
-            # The server lists nothing for half a character, but its choice was its best.
-            scores.append(_score(server, row or {emitted: 0.0}, token_id))
-            if emitted != token_id:
-                break
-        if len(scores) == done or not scores[-1].exact or request.options.keys() & set(STATEFUL_OPTIONS):
-            break
-    return scores
+    """Forward on the prompt cache, which repeats plain decoding bit for bit."""
+    if not request.options.keys().isdisjoint(STATEFUL_OPTIONS):
+        return list(_follow_cold(server, request, token_ids))
+    steps = {position: position > 0 for position in range(len(token_ids))}
+    if request.options.keys() <= set(NEUTRAL_OPTIONS):
+        rows = _raw_rows(server, request, token_ids, steps, TOP_CHOICES)
+    else:
+        bodies = (_step(request, token_ids[:position], reuse) for position, reuse in steps.items())
+        rows = list(takewhile(bool, (_processed_row(server, body) for body in bodies)))
+    return list(map(partial(_score, server), rows, token_ids))
 
 
-def _teacher_rows(server: Server, request: Request, token_ids: Sequence[int], count: int) -> list[Row]:
-    """One request a position, with the earlier tokens computed in a batch, as when a draft is verified.
+def _in_batches(server: Server, length: int) -> Steps:
+    """So that the earlier tokens are computed together, as when a draft is verified, and the noise shows.
 
-    Going forward on the prompt cache would repeat plain decoding bit for bit, and show no noise. So the
-    last position comes first, and the others reuse its keys and values. A recurrent state cannot be
+    The last position comes first, and the others reuse its keys and values. A recurrent state cannot be
     wound back, and the server aborts if asked to, so that goes forward and starts afresh at intervals.
     """
-    recurrent, positions = server.model.is_recurrent, range(len(token_ids))
+    if server.model.is_recurrent:
+        return {position: position % _STATE_INTERVAL > 0 for position in range(length)}
+    return {position: position < length - 1 for position in reversed(range(length))}
+
+
+def _step(request: Request, before: Sequence[int], reuse: bool) -> dict[str, Any]:
+    step = replace(request, prompt_ids=(*request.prompt_ids, *before), max_tokens=1, stop=())
+    return completion_body(step) | {"id_slot": 0, "cache_prompt": reuse}
+
+
+def _raw_rows(
+    server: Server, request: Request, token_ids: Sequence[int], steps: Steps, count: int
+) -> list[Row]:
+    bare = Request(prompt_ids=request.prompt_ids, max_tokens=1)
     banned = server.eos_ids if request.ignore_eos else ()
-    rows: dict[int, Row] = {}
-    for position in positions if recurrent else reversed(positions):
-        probe = Request(prompt_ids=(*request.prompt_ids, *token_ids[:position]), max_tokens=1)
-        reuse = bool(position % _STATE_INTERVAL if recurrent else rows)
-        body = completion_body(probe) | {"n_probs": count + len(banned), "id_slot": 0, "cache_prompt": reuse}
-        rows[position] = _without(banned, _row_with(server, body, token_ids[position]))
-    return [rows[position] for position in positions]
+    rows = {}
+    for position, reuse in steps.items():
+        body = _step(bare, token_ids[:position], reuse) | {"n_probs": count + len(banned)}
+        # A token that is forced gets its own raw logprob too.
+        token_id = token_ids[position]
+        entry = _entry(
+            server, body, [{"logit_bias": [[forced, _FORCE]]} for forced in (token_id, _WHOLE_TOKEN)]
+        )
+        if entry is None:
+            raise KeyError("completion_probabilities")
+        own = [entry] if entry["id"] == token_id else []
+        rows[position] = _without(banned, _raw_row([*entry["top_logprobs"], *own]))
+    return [rows[position] for position in sorted(rows)]
 
 
-def _row_with(server: Server, body: dict[str, Any], token_id: int) -> Row:
-    """A token that is forced gets its own raw logprob, unless it is half a character and gets nothing."""
-    with server.fields_of("/completion"):
-        reply = server.post(body | {"logit_bias": [[token_id, _FORCE]]})
-        for entry in reply.get("completion_probabilities", ()):
-            return _raw_row([*entry["top_logprobs"], entry])
-        again = {"logit_bias": [[_WHOLE_TOKEN, _FORCE]], "cache_prompt": not server.model.is_recurrent}
-        return _raw_row(server.post(body | again)["completion_probabilities"][0]["top_logprobs"])
-
-
-def _decode(
-    server: Server, request: Request, token_ids: Sequence[int], done: int
-) -> Iterator[tuple[int, Row]]:
-    """What the engine emits after `done` of the tokens, each with its row."""
-    processed = bool(request.options.keys() - set(NEUTRAL_OPTIONS))
-    rest = replace(
-        request,
-        prompt_ids=(*request.prompt_ids, *token_ids[:done]),
-        max_tokens=len(token_ids) - done,
-        stop=(),
-        temperature=COLD if processed else 0.0,
-        top_k=None,
-        top_p=None,
-        seed=0,
+def _processed_row(server: Server, body: Mapping[str, Any]) -> Row:
+    entry = _entry(server, {**body, **SCORED, "temperature": 1}, [{"seed": seed} for seed in range(_DRAWS)])
+    return (
+        {item["id"]: math.log(item["prob"]) for item in entry["top_probs"] if item["prob"]} if entry else {}
     )
-    scored = {"n_probs": LISTED_TOKENS, "post_sampling_probs": processed, "backend_sampling": False}
-    reuse = done > 0 and not server.model.is_recurrent
-    reply = server.post(completion_body(rest) | scored | {"cache_prompt": reuse})
-    with server.fields_of("/completion"):
-        entries = list(reply.get("completion_probabilities", ()))
-        for emitted in reply["tokens"]:
-            if not entries or entries[0]["id"] != emitted:
-                yield emitted, {}
-            elif processed:
-                yield emitted, _warmed(entries.pop(0)["top_probs"])
-            else:
-                row = _raw_row(entries.pop(0)["top_logprobs"])
-                yield emitted, _without(server.eos_ids if request.ignore_eos else (), row)
+
+
+def _entry(server: Server, body: Mapping[str, Any], attempts: Sequence[Mapping[str, Any]]) -> Any:
+    """The server lists nothing when its token is half a character, so there is more than one attempt."""
+    for attempt in attempts:
+        if entries := server.post({**body, **attempt}).get("completion_probabilities"):
+            return entries[0]
+        body = {**body, "cache_prompt": not server.model.is_recurrent}
+    return None
+
+
+def _follow_cold(server: Server, request: Request, token_ids: Sequence[int]) -> Iterator[TokenScore]:
+    """One decoding, as far as it agrees."""
+    body = completion_body(replace(request, max_tokens=len(token_ids)))
+    reply = server.post(body | SCORED | {"cache_prompt": False})
+    entries = list(reply.get("completion_probabilities", ()))
+    for emitted, token_id in zip(reply["tokens"], token_ids, strict=False):
+        if entries and entries[0]["id"] == emitted:
+            yield _cold_score(server, entries.pop(0)["top_probs"], token_id)
+        elif emitted == token_id:
+            # Half a character, but the engine's own choice.
+            yield _score(server, {emitted: 0.0}, token_id)
+        if emitted != token_id:
+            return
 
 
 def _raw_row(listed: Sequence[Mapping[str, Any]]) -> Row:
@@ -118,14 +125,14 @@ def _raw_row(listed: Sequence[Mapping[str, Any]]) -> Row:
     return {item["id"]: math.nan if item["logprob"] is None else item["logprob"] for item in listed}
 
 
-def _warmed(listed: Sequence[Mapping[str, Any]]) -> Row:
+def _cold_score(server: Server, listed: Sequence[Mapping[str, Any]], token_id: int) -> TokenScore:
     """Back at temperature 1. The gaps are exact; the level is not, since most tokens are missing."""
-    return _normalised({item["id"]: COLD * math.log(item["prob"]) for item in listed if item["prob"]})
-
-
-def _normalised(row: Row) -> Row:
-    total = sum(map(math.exp, row.values()))
-    return {token_id: logprob - math.log(total) for token_id, logprob in row.items()}
+    probs = {item["id"]: item["prob"] for item in listed if item["prob"]}
+    level = math.log(sum(prob**COLD for prob in probs.values()))
+    score = _score(server, {id_: COLD * math.log(prob) - level for id_, prob in probs.items()}, token_id)
+    if score.exact or len(probs) == LISTED_TOKENS:
+        return score
+    return replace(score, logprob=min(score.logprob, COLD * math.log(LEAST_PROBABILITY) - level))
 
 
 def _without(banned: Sequence[int], row: Row) -> Row:
