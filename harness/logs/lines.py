@@ -1,0 +1,146 @@
+"""Picks the lines that matter out of a stream, and takes off what a paste has put around them."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+#: A whole number, perhaps retyped with commas.
+COUNT = r"\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15}(?!\d)"
+
+# Of a longer line only the two ends are kept, which is where a large JSON report has its figures.
+_LONGEST_LINE = 2**22
+# Also as syslog, `cat -v`, a browser and repr() spell the escape character, or with it lost.
+_COLOURS = re.compile(r"(?:\x1b|\^\[|#033|\\x1b|\\033|\u241b|\ufffd)\[[\d;?]*[A-Za-z]|\[[\d;]+m|\ufeff")
+_QUOTE = r"(?:[ \t]*>)*[ \t]*"
+_INDENTED_JSON = re.compile(
+    rb'(?m)^(?:\xef\xbb\xbf)?%b[{\[][ \t]*\n(?:(?:> ?)*[ \t]+["{}\[\]\d.tfn-].*\n)+' % _QUOTE.encode()
+)
+# Docker, journald, Cloud Logging, Loki, and the engines' own JSON loggers.
+_WRAPPED = re.compile(r'"(log|MESSAGE|textPayload|line|message|msg)"\s*:\s*(?=")')
+_OUR_REPORT = re.compile(r'"schema"\s*:\s*\d')
+# A log of requests quotes its prompts, and a prompt may quote a log.
+_REQUEST = re.compile(r"Received request |Request \S+ details: |Generated response |(?:Receive|Finish): obj=")
+_ORIGIN = re.compile(
+    _QUOTE
+    + r"(?:([A-Za-z][\w.-]*) +\| "  # docker compose
+    + r"|\[(pod/[^\]]+|\d{4,5})\] "  # kubectl --prefix; llama.cpp's router
+    + r"|([\w./-]+\.(?:log|txt|out)):"  # grep over several files
+    + r"|.{0,40}? (\S+ [\w.@-]+)\[\d+\]: )"  # the journal
+)
+_PID = re.compile(r"\bpid=(\d+(?:, ip=[\w.:]+)?)\)|\w\[(\d+)\]: ")
+_CHILD = re.compile(r"\((?:EngineCore|Worker|VllmWorker|RayWorker)")
+# Prefixes end well before this, even when stacked.
+_PREFIX_LENGTH = 300
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    number: int
+    #: False for a last line with no newline, which may have been cut.
+    ended: bool
+
+    @cached_property
+    def origin(self) -> str:
+        """The container, pod or service that printed it, if a prefix says."""
+        match = _ORIGIN.match(self.text, endpos=_PREFIX_LENGTH)
+        return "".join(match.groups("")) if match else ""
+
+    @cached_property
+    def process(self) -> str:
+        """The server's process, if a prefix says. Its children's lines name none."""
+        prefix = self.text[:_PREFIX_LENGTH]
+        return "" if _CHILD.search(prefix) else " ".join(map("".join, _PID.findall(prefix)))
+
+
+def count(text: str) -> int:
+    return int(text.replace(",", ""))
+
+
+def figure(value: Any) -> float:
+    """A count or a rate, from text or JSON. ValueError for what cannot be one."""
+    number = float(str(value).replace(",", ""))
+    if not 0 <= number < 1e15:
+        raise ValueError(value)
+    return number
+
+
+def json_members(keys: re.Pattern[str], text: str) -> Iterator[tuple[str, Any]]:
+    """Each key that the pattern finds, with its value. The JSON around them need not be whole."""
+    end, decoder = 0, json.JSONDecoder(strict=False)
+    while match := keys.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, match.end())
+        except (ValueError, RecursionError):
+            return
+        # A number that the text ends with may have been cut.
+        if end < len(text) or not isinstance(value, int | float):
+            yield match[1], value
+
+
+def is_our_report(text: str) -> bool:
+    return bool(_OUR_REPORT.search(text))
+
+
+def marked_lines(chunks: Iterable[bytes], markers: Iterable[str]) -> Iterator[Line]:
+    """Only lines with a marker are decoded, which is what makes a large log quick."""
+    needles = [marker.encode() for marker in markers]
+    number = 1
+    for block in _blocks(chunks):
+        counted = 0
+        for start, end in sorted({span for needle in needles for span in _spans(block, needle)}):
+            number += block.count(b"\n", counted, start)
+            counted = start
+            for text in _unwrapped(block[start:end].decode(errors="replace")):
+                yield Line(text, number, ended=end < len(block))
+        number += block.count(b"\n", counted)
+
+
+def _spans(block: bytes, needle: bytes) -> Iterator[tuple[int, int]]:
+    end = 0
+    while (found := block.find(needle, end)) >= 0:
+        end = block.find(b"\n", found)
+        end = len(block) if end < 0 else end
+        yield block.rfind(b"\n", 0, found) + 1, end
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Whole lines. Indented JSON in the first block is folded into one line."""
+    rest, first = b"", True
+    for chunk in chunks:
+        rest += chunk
+        if first and len(rest) < _LONGEST_LINE:
+            continue
+        # A carriage return at the very end may be half of a CRLF.
+        cut = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
+        yield _plain(rest[:cut], fold=first)
+        rest, first = rest[cut:], False
+        if len(rest) > _LONGEST_LINE:
+            rest = rest[: _LONGEST_LINE // 2] + b" " + rest[-_LONGEST_LINE // 2 :]
+    yield _plain(rest, fold=first)
+
+
+def _plain(block: bytes, *, fold: bool) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not block.isascii():
+        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    return _INDENTED_JSON.sub(_folded, block) if fold else block
+
+
+def _folded(match: re.Match[bytes]) -> bytes:
+    return re.sub(rb"\n[> \t]*", b" ", match[0]) + b"\n" * match[0].count(b"\n")
+
+
+def _unwrapped(text: str) -> Iterator[str]:
+    if is_our_report(text):
+        yield text
+        return
+    prefix = text[:_PREFIX_LENGTH].partition("{")[0]
+    inner = [prefix + line for _, value in json_members(_WRAPPED, text) for line in value.splitlines()]
+    for line in inner or [text]:
+        if not _REQUEST.search(line, endpos=_PREFIX_LENGTH):
+            yield _COLOURS.sub("", line)

@@ -1,0 +1,121 @@
+"""A file, standard input or a URL as a stream of UTF-8 bytes."""
+
+import codecs
+import gzip
+import io
+import itertools
+import os
+import re
+import sys
+import time
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from specparity.backends import UsageError
+from specparity.cases.files.text import _encoding_of
+
+STDIN = "-"
+_CHUNK = 2**20
+_KEY_VARIABLE = "SPECPARITY_API_KEY"
+# A scrape is about 60 KB for each engine, and Prometheus itself gives up after 10 s.
+_LARGEST_REPLY = 2**25
+_SECONDS = 10.0
+
+
+def source_name(source: str) -> str:
+    """For reports and errors: a URL loses its credentials and its query."""
+    if "://" in source:
+        return re.sub(r"(?s)(?<=://).*@|[?#].*", "", source)
+    return "stdin" if source == STDIN else source
+
+
+def read_chunks(source: str) -> Iterator[bytes]:
+    name = source_name(source)
+    try:
+        with _open(source) as stream:
+            yield from _as_utf8(_unzipped(stream, name))
+    except FileNotFoundError:
+        raise UsageError(f"{name}: No such file. Check the path; a URL starts with http://.") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise UsageError(f"{name}: The gzip data is damaged. Copy the file again.") from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UsageError(f"{name}: Cannot read it ({reason}). Name a file that you may read.") from None
+
+
+def _open(source: str) -> io.BufferedReader:
+    if source.lower().startswith(("http://", "https://")):
+        return io.BufferedReader(io.BytesIO(_scrape(source)))
+    if source != STDIN:
+        return Path(source).open("rb")
+    if sys.stdin is None:
+        raise UsageError("Standard input is closed. Pipe a log into it, or name a file.")
+    return io.BufferedReader(sys.stdin.buffer)  # type: ignore[arg-type]
+
+
+def _unzipped(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
+    zipped = stream.peek(2).startswith(b"\x1f\x8b")
+    # read1 hands over what came before a cut, which read would lose.
+    read = gzip.GzipFile(fileobj=stream).read1 if zipped else stream.read
+    chunk = bytearray()
+    try:
+        while piece := read(_CHUNK):
+            chunk += piece
+            if len(chunk) >= _CHUNK:
+                yield bytes(chunk)
+                chunk.clear()
+    except EOFError:
+        warnings.warn(f"{name}: The gzip data is cut off. Only what came before counts.", stacklevel=1)
+    yield bytes(chunk)
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    head = next(chunks)
+    encoding, whole = _encoding_of(head), itertools.chain([head], chunks)
+    if encoding == "utf-8":
+        return whole
+    return (text.encode() for text in codecs.iterdecode(whole, encoding, errors="replace"))
+
+
+def _scrape(source: str) -> bytes:
+    import httpx
+
+    name, key = source_name(source), os.environ.get(_KEY_VARIABLE, "").strip()
+    deadline, body = time.monotonic() + _SECONDS, bytearray()
+    try:
+        url = httpx.URL(source)
+        with httpx.stream(
+            "GET",
+            url.copy_with(path="/metrics") if url.path.rstrip("/") in ("", "/v1") else url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=_SECONDS,
+            # Engines mount their metrics as a folder, and redirect to it.
+            follow_redirects=True,
+            # A proxy cannot reach this machine's loopback.
+            trust_env=url.host not in ("127.0.0.1", "localhost", "::1"),
+        ) as response:
+            _check_status(name, response.status_code)
+            for part in response.iter_bytes():
+                body += part
+                if len(body) > _LARGEST_REPLY or time.monotonic() > deadline:
+                    raise UsageError(f"{name}: The reply does not end. Save it as a file, and name that.")
+    except httpx.TimeoutException:
+        raise UsageError(f"{name}: No answer in {_SECONDS:g} s. Check that the server is up.") from None
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, UnicodeError):
+        # Their messages quote the URL or the key.
+        raise UsageError(f"{name}: Cannot make a request of this. Check it, and {_KEY_VARIABLE}.") from None
+    except httpx.HTTPError as error:
+        raise UsageError(f"{name}: Cannot fetch it ({error}). Check that the server is up.") from None
+    return bytes(body)
+
+
+def _check_status(name: str, status: int) -> None:
+    if status in (401, 403):
+        raise UsageError(f"{name}: HTTP {status}. Put the server's key in {_KEY_VARIABLE}.")
+    if status != 200:
+        raise UsageError(
+            f"{name}: HTTP {status}. Check the path, which is mostly /metrics. "
+            "SGLang serves it with --enable-metrics, and llama.cpp with --metrics."
+        )

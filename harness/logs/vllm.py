@@ -1,0 +1,136 @@
+"""vLLM's server log. V1 prints the counts of each interval, and V0 those since the start."""
+
+import math
+import re
+
+from specparity.backends import Counters
+from specparity.logs.ledger import Ledger, Reader
+from specparity.logs.lines import COUNT, Line, count
+from specparity.logs.runs import Run, drafts_behind, from_figures, growth
+
+V0 = "vLLM V0 log"
+_V1 = "vLLM log"
+_V0_NOTE = "V0 counts a token as accepted even after a rejection, so its rate is above other engines'."
+
+_V1_COUNTS = re.compile(rf"Accepted:\s+({COUNT})\s+tokens,\s+Drafted:\s+({COUNT})\s+t")
+_POSITIONS = re.compile(r"Per-position acceptance rate:\s+((?:[01]\.\d{3}\b[,\s]*)+)(Avg)?")
+_MEAN_LENGTH = re.compile(r"Mean acceptance length:\s+(\d{1,4}\.\d\d)")
+# The first releases said "tokens tokens".
+_V0_COUNTS = re.compile(
+    ".{1,20}?".join(
+        rf"Number of {name}(?: tokens)+:\s+({COUNT})"
+        for name in ("speculative", "accepted", "draft", "emitted")
+    )
+    + r"(\.)?"
+)
+_START = re.compile(
+    r"Initializing an? (?:V\d )?LLM engine|non-default args:|API server version|Started server process"
+    r"|(?:^[>\s]*|[$#+/] ?|=\S+ )vllm serve |--speculative[-_]config[ =]+['\"]"
+)
+_MODEL = re.compile(r"""(?:with config: model=|'model(?:_tag)?': |vllm serve )['"]?([\w/.~][^\s'",]*)""")
+# As a dataclass prints itself, as a dict does, and as it is typed.
+_SPECULATION = re.compile(r"SpeculativeConfig\((.{0,2000}?)\)|speculative[-_]config\W{1,5}(\{.{0,2000}?\})")
+_SETTING = re.compile(r"""(\w+)\\?['"]?\s*[=:]\s*(?:\\?['"]([^'"\\]+)|(\d{1,4}))""")
+
+
+class Vllm(Reader):
+    markers = (
+        "SpecDecoding",
+        "Speculative metrics",
+        "LLM engine",
+        "non-default args",
+        "API server version",
+        "Started server process",
+        "vllm serve ",
+        "--speculative",
+    )
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._totals: dict[Run, Counters] = {}
+
+    def read(self, line: Line) -> None:
+        if "SpecDecoding metrics" in line.text:
+            self._interval(line)
+        elif "Speculative metrics" in line.text:
+            self._total(line)
+        elif _START.search(line.text):
+            self.ledger.starting(line, **_facts(line.text))
+
+    def _interval(self, line: Line) -> None:
+        counts = _V1_COUNTS.search(line.text)
+        if not counts:
+            return self.ledger.skip(line)
+        accepted, drafted = map(count, counts.groups())
+        rates = _rates(line, accepted, drafted)
+        drafts: float | None
+        if rates:
+            drafts = _drafts(accepted, drafted, rates)
+        else:
+            length = _MEAN_LENGTH.search(line.text)
+            drafts = drafts_behind(accepted, float(length[1])) if length else None
+        counters = from_figures(drafted, accepted, drafts, rates)
+        if not self.ledger.possible(line, counters):
+            return None
+        # What a line starts with, and whether it has a mean length, tells releases apart.
+        wording = str(("metrics: Mean" in line.text, "Mean acceptance" in line.text))
+        run = self.ledger.run_of(line, _V1, wording)
+        if rates and run.latest and len(run.latest.accepted_per_position) not in (0, len(rates)):
+            run = self.ledger.run_of(line, _V1, wording, restarted=True)
+        run.launch.k = len(rates) or run.launch.k
+        return run.add(counters)
+
+    def _total(self, line: Line) -> None:
+        counts = _V0_COUNTS.search(line.text)
+        if not counts or not (counts[5] or line.ended):
+            return self.ledger.skip(line)
+        k, accepted, drafted, emitted = map(count, counts.groups()[:4])
+        total = from_figures(drafted, accepted, drafted / max(k, 1))
+        if not self.ledger.possible(line, total):
+            return None
+        run = self.ledger.run_of(line, V0, str(k))
+        added = growth(self._totals.get(run), total)
+        if added is None:
+            run = self.ledger.run_of(line, V0, str(k), restarted=True)
+        self._totals[run] = total
+        run.launch.k, run.notes = k, [_V0_NOTE]
+        run.mean_length = emitted / total.drafts if total.drafts else None
+        return run.add(added or total)
+
+
+def _rates(line: Line, accepted: int, drafted: int) -> tuple[float, ...]:
+    """Empty unless the list is whole: one that was cut would pass for a smaller k."""
+    match = _POSITIONS.search(line.text)
+    if not match:
+        return ()
+    rates = tuple(map(float, re.findall(r"[\d.]+", match[1])))
+    closed = bool(match[2]) or (line.ended and "metrics: Mean" not in line.text)
+    return rates if closed or (accepted and _all_full(accepted, drafted, rates)) else ()
+
+
+def _drafts(accepted: int, drafted: int, rates: tuple[float, ...]) -> float:
+    """The line does not say how many there were. Mostly each has k tokens, which gives the exact number."""
+    fewest = math.ceil(drafted / len(rates))
+    if not sum(rates) or _all_full(accepted, drafted, rates):
+        return fewest
+    return max(accepted / sum(rates), fewest)
+
+
+def _all_full(accepted: int, drafted: int, rates: tuple[float, ...]) -> bool:
+    k = len(rates)
+    # Each rate is printed with three decimals.
+    return drafted % k == 0 and abs(accepted * k - sum(rates) * drafted) <= 0.0005 * k * drafted
+
+
+def _facts(text: str) -> dict[str, str | int | None]:
+    facts: dict[str, str | int | None] = {}
+    if model := _MODEL.search(_SPECULATION.sub("", text)):
+        facts["model"] = model[1]
+    if speculation := _SPECULATION.search(text):
+        pairs = _SETTING.findall(speculation[1] or speculation[2] or "")
+        names = {key: name for key, name, _ in pairs if name}
+        drafter = names.get("model") or names.get("draft_model")
+        lookup = drafter in ("ngram", "[ngram]")
+        facts["method"], facts["drafter"] = ("ngram", None) if lookup else (names.get("method"), drafter)
+        facts["k"] = next((int(k) for key, _, k in pairs if k and key.startswith("num_spec")), None)
+    return facts
