@@ -103,7 +103,7 @@ def regrets(engine, request, ids):
         if len(found) < len(ids):
             token, best = ids[len(found)], scores.max()
             regret = float(best - scores[0, token])
-            # Large logits are coarse: three steps of the dtype are rounding too, and guidance multiplies them.
+            # Three steps of the dtype are rounding too, and guidance multiplies them.
             step = float(2 ** best.abs().log2().floor()) * torch.finfo(engine["model"].dtype).eps
             gain = max(2 * abs((GENERATING | request).get("guidance_scale", 1)) - 1, 1)
             found.append(0.0 if regret <= 3 * step * gain else regret)

@@ -1,5 +1,6 @@
 """Which files of a model travel in a bundle: data that no loader runs."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,11 @@ _WEIGHTS = (".safetensors", ".gguf")
 _DATA = (*_WEIGHTS, ".json", ".txt", ".model", ".tiktoken", ".jinja")
 # Their strings are tokens, which only look like paths.
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
+
+
+def is_bundled(name: str) -> bool:
+    """Whether a manifest's name for a model is one of the bundle's own two."""
+    return bool(re.fullmatch(r"\./(model|drafter)(\.\w+)?", name))
 
 
 def data_files(model: Path) -> list[Path]:

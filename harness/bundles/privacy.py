@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,21 +57,17 @@ class Redactor:
 
     def data(self, value: Any) -> Any:
         """Whatever is to be sent again. Only what is surely private changes."""
-        if isinstance(value, Mapping):
-            return {self.data(key): self.data(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(self.data, value))
-        if not isinstance(value, str):
-            return value
-        value = self._home.sub(HOME_MARK, value)
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            value = value.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_TRACED else value
-        return _CREDENTIALS.sub(HIDDEN, value)
+        return map_strings(value, self._text)
 
     def prose(self, text: str) -> str:
         """A log or a message, which is only read, so that whatever looks private can go."""
-        text = _IN_HEADERS.sub(rf"\1{HIDDEN}", without_secret_words(self.data(text)))
+        text = _IN_HEADERS.sub(rf"\1{HIDDEN}", without_secret_words(self._text(text)))
         return _ANY_HOME.sub(HOME_MARK, text)
+
+    def _text(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_TRACED else text
+        return _CREDENTIALS.sub(HIDDEN, self._home.sub(HOME_MARK, text))
 
     def _withholds(self, name: str, value: Any) -> bool:
         found = {str(leaf) for key, leaf in leaves(name, value) if leaf != "" and _is_secret(key, leaf)}
@@ -79,6 +75,14 @@ class Redactor:
         if found and name not in self.withheld:
             self.withheld.append(name)
         return bool(found)
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {map_strings(key, change): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map_strings(item, change) for item in value)
+    return change(value) if isinstance(value, str) else value
 
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -89,7 +89,7 @@ def _split(source: str, unused: set[str]) -> tuple[str, str, set[str]]:
             del lines[span]
         elif isinstance(node, ast.FunctionDef):
             defined.add(node.name)
-        elif lines[span.start].startswith("WAVES =") and len(lines[span]) > _LONGEST_DATA:
-            data = "\n".join(lines[span])
+        elif isinstance(node, ast.Assign) and len(lines[span]) > _LONGEST_DATA:
+            data = "\n".join([*lines[span], data]).strip()
             del lines[span]
     return re.sub(r"\n{4,}", "\n\n\n", "\n".join(lines)).strip(), data, defined

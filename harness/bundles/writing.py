@@ -97,7 +97,7 @@ def _write(
 
 
 def _outputs(result: Result, redactor: Redactor) -> Any:
-    document = result.to_dict() | {"message": redactor.prose(result.message)}
+    document: dict[str, Any] = result.to_dict() | {"message": redactor.prose(result.message)}
     for name, output in (("plain", result.plain), ("speculative", result.speculative)):
         # The pieces are left out: a secret that is spread over them would not be seen.
         streamed = output.streamed and asdict(replace(output.streamed, pieces=None))

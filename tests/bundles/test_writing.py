@@ -1,0 +1,162 @@
+import ast
+import json
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specparity.backends import Failure, Spec
+from specparity.backends.repro import HOME_MARK, literal
+from specparity.bundles import models
+from specparity.bundles.loading import load_bundle
+from specparity.bundles.writing import write_bundles
+from specparity.judging.verdicts import Verdict
+from support.bundles import bundle_of, report_of
+from support.values import output, trial
+
+HOSTILE = "\"\"\"'''\n````\n# heading <script>\r\x1b[2J\u202e\ud800\\\nimport evil {{ 7 * 7 }}"
+
+
+def everything_in(bundle):
+    return "\n".join(path.read_text() for path in bundle.rglob("*") if path.is_file())
+
+
+def make_model(folder, **files):
+    folder.mkdir(parents=True)
+    for name, text in {"config.json": "{}", "model.safetensors": "weights", **files}.items():
+        (folder / name).write_text(text)
+    return str(folder)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.integers(), inner),
+    )
+)
+def test_a_literal_is_its_value(value):
+    assert eval(literal([value, list(range(200)), f"a:{HOME_MARK}/b"]), {"HOME": "/h"}) == [
+        value,
+        list(range(200)),
+        "a:/h/b",
+    ]
+
+
+def test_the_command_replays_the_bundle(tmp_path):
+    (finding,) = write_bundles(report_of(python="/an env/python"), tmp_path / "my out").findings
+    assert shlex.split(finding.command)[-4:] == ["replay", str(finding.bundle), "--python", "/an env/python"]
+    assert finding.bundle.name.startswith("overrun-ngram-it-")
+    assert "/an env" not in everything_in(finding.bundle)
+
+
+def test_a_rerun_replaces_the_whole_bundle(tmp_path):
+    first = bundle_of(report_of(), tmp_path)
+    (first / "stale").touch()
+    assert bundle_of(report_of(), tmp_path) == first
+    assert list(tmp_path.iterdir()) == [first]
+    assert not (first / "stale").exists()
+    assert bundle_of(report_of(options={"use_cache": False}), tmp_path) != first
+
+
+def test_a_bundle_that_cannot_be_written_loses_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    (finding,) = write_bundles(report_of(), tmp_path / "file").findings
+    assert (finding.bundle, finding.command) == (None, "specparity run")
+    assert "No bundle could be written" in finding.notes[0]
+
+
+@pytest.mark.parametrize("backend", ["transformers", "vllm", "openai"])
+def test_no_secret_and_no_home_path_is_written(backend, tmp_path, monkeypatch):
+    home = tmp_path / "home" / "alex"
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("OTHER_API_KEY", "SECRET-inherited")
+    log = (
+        f'File "{home}/env/x.py", File "/home/kim/y.py" SECRET-env SECRET-inherited '
+        "https://me:SECRET-url@proxy Authorization: Bearer SECRET-header hf_SECRET0123456789abcdef"
+    )
+    options = {"allowed_token_ids": [4, 5], "extra": {"api_key": "SECRET-request"}}
+    report = report_of(
+        trial([5], Failure(kind="crash", message=f"OSError: {log}", log=log), options=options),
+        prompt=f"Read {home}/notes",
+        backend=backend,
+        model=make_model(home / "model", **{"config.json": json.dumps({"_name_or_path": f"{home}/base"})}),
+        spec=Spec(method="ngram", options={"token": "SECRET-spec"}),
+        env={"HF_TOKEN": "SECRET-env", "PYTHONPATH": f"/x:{home}/lib", "HUB": "http://hub/?key=SECRET-query"},
+        options={"hf_token": "SECRET-option", "nested": {"password": "SECRET-nested", "size": 3}},
+        serve_arguments=("--api-key", "SECRET-flag", "--seed", "1") if backend == "openai" else None,
+    )
+    bundle = bundle_of(report, tmp_path / "out")
+    text = everything_in(bundle)
+    assert [word for word in ("SECRET", "alex", "kim") if word in text] == []
+    assert "your own prompts" in (bundle / "issue.md").read_text()
+    loaded = load_bundle(bundle)
+    assert loaded._setup.env == {"PYTHONPATH": f"/x:{home}/lib"}
+    assert loaded._setup.options == {"nested": {"size": 3}}
+    assert loaded._setup.serve_arguments in (None, ("--seed", "1"))
+    assert loaded.cases[0].prompt == f"Read {home}/notes"
+    assert loaded.cases[0].options["allowed_token_ids"] == [4, 5]
+
+
+def test_a_made_up_prompt_needs_no_warning(tmp_path):
+    assert write_bundles(report_of(), tmp_path).findings[0].notes == ()
+
+
+@pytest.mark.parametrize("backend", ["transformers", "vllm", "openai"])
+def test_text_stays_text(backend, tmp_path):
+    stop = HOSTILE.replace("\ud800", "")
+    report = report_of(
+        trial(output([5], text=HOSTILE), Failure(kind="crash", message=HOSTILE, log=HOSTILE), stop=(stop,)),
+        prompt=stop,
+        backend=backend,
+        spec_url="http://127.0.0.1:1" if backend == "openai" else None,
+    )
+    bundle = bundle_of(replace(report, findings=(replace(report.findings[0], needs=(HOSTILE,)),)), tmp_path)
+    nodes = list(ast.walk(ast.parse((bundle / "repro.py").read_text())))
+    assert stop in [node.value for node in nodes if isinstance(node, ast.Constant)]
+    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    assert not imported & {"evil", "specparity"}
+
+    issue, fence = (bundle / "issue.md").read_text(), None
+    assert all(line.isprintable() for line in issue.split("\n"))
+    for line in issue.split("\n"):
+        if fence:
+            fence = None if line.strip().startswith(fence) else fence
+        elif line.startswith("```"):
+            fence = line.removesuffix("text")
+        else:
+            assert "<script>" not in line or line.startswith("- ````` ")
+
+
+def test_only_a_small_model_s_data_is_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "LARGEST_MODEL", 50)
+    small = make_model(tmp_path / "small", **dict.fromkeys(("code.py", "args.bin", ".env", "auth.json"), ""))
+    large = make_model(tmp_path / "large", **{"model.safetensors": "w" * 50})
+    bundle = bundle_of(report_of(model=small, spec=Spec(method="draft", model=large)), tmp_path / "out")
+    assert {path.name for path in (bundle / "model").iterdir()} == {"config.json", "model.safetensors"}
+    assert Path(load_bundle(bundle)._spec.model) == Path(large)
+    assert "The drafter is not under" in (bundle / "issue.md").read_text()
+
+
+def test_the_history_is_kept_but_not_what_came_later_or_crashed(tmp_path):
+    report = report_of(backend="vllm")
+    (finding,), (result,) = report.findings, report.results
+    ((sent,),) = finding._reproduction.waves
+
+    def named(name, wave):
+        return sent._replace(case=replace(sent.case, id=name, wave=wave))
+
+    waves = (
+        (named("before", 0), named("crashed", 0)),
+        (named("beside", 1), named("it", 1)),
+        (named("later", 2),),
+    )
+    crashed = replace(result, case=waves[0][1].case, verdict=Verdict.CRASH)
+    finding = replace(finding, _reproduction=replace(finding._reproduction, waves=waves))
+    bundle = bundle_of(replace(report, results=(result, crashed), findings=(finding,)), tmp_path)
+    cases = load_bundle(bundle).cases
+    assert [(case.id, case.wave) for case in cases] == [("before", 0), ("beside", 1), ("it", 1)]
+    assert "outputs[1]" in (bundle / "repro.py").read_text()
