@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import UsageError, did_you_mean
 from ..values import LISTED_TOKENS, Request
 
+FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
 #: Options that go to the chat template, and not to /completion.
 TEMPLATE_OPTIONS = ("chat_template_kwargs", "tools")
 NEUTRAL_OPTIONS = (*TEMPLATE_OPTIONS, "n_probs", "cache_prompt", "id_slot", "backend_sampling")
@@ -26,8 +27,15 @@ COLD = 0.02
 LEAST_PROBABILITY = 1e-38
 #: Makes a greedy request list its scores after the logits processors.
 SCORED = {
-    **{"temperature": COLD, "seed": 0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "stop": []},
-    **{"n_probs": LISTED_TOKENS, "post_sampling_probs": True, "backend_sampling": False},
+    "temperature": COLD,
+    "seed": 0,
+    "top_k": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "stop": [],
+    "n_probs": LISTED_TOKENS,
+    "post_sampling_probs": True,
+    "backend_sampling": False,
 }
 #: With these, a request cannot be taken up again from the middle of its output.
 STATEFUL_OPTIONS = ("grammar", "json_schema")

@@ -53,7 +53,8 @@ class Program:
     @cached_property
     def flags(self) -> dict[str, Flag]:
         """By each of their names. Those that are listed only to say that they are gone are left out."""
-        flags, section = {}, ""
+        flags: dict[str, Flag] = {}
+        section = ""
         for line in self._ask("--help").splitlines():
             if heading := _SECTION_LINE.match(line):
                 section = heading[1]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..repro import constants
 from ..values import ModelInfo, Request, Setup, Spec
-from .bodies import LEAST_PROBABILITY, SCORED, STATEFUL_OPTIONS, completion_body
+from .bodies import FINISH_REASONS, LEAST_PROBABILITY, SCORED, STATEFUL_OPTIONS, completion_body
 from .program import NAME, PATH_OPTION
 from .settings import as_flags, engine_options
 from .speculation import speculation_options
@@ -38,10 +38,11 @@ def start(speculative):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         port = listener.getsockname()[1]
-    command = [find_server(), "--model", find_model(MODEL), *FLAGS, "--host", "127.0.0.1", "--port", str(port)]
+    command = [find_server(), "--model", find_model(MODEL), *FLAGS]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
     if speculative:
         command += SPECULATION + (["--spec-draft-model", find_model(DRAFTER)] if DRAFTER else [])
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_"))}
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_ARG_", "LLAMA_API_"))}
     server = subprocess.Popen(command, env=env)
     engine = {"port": port, "drafted": 0, "accepted": 0}
     while server.poll() is None:
@@ -77,7 +78,7 @@ def complete(engine, body):
         # A stream leaves out the ids of tokens that end within a character.
         "ids": None if body.get("stream") and len(ids) < last["tokens_predicted"] else ids,
         "text": "".join(chunk["content"] for chunk in chunks),
-        "finish": {"eos": "stop", "word": "stop", "limit": "length"}.get(last["stop_type"], last["stop_type"]),
+        "finish": FINISH_REASONS.get(last["stop_type"], last["stop_type"]),
         "usage": last["tokens_predicted"],
         "drafts": (last["timings"].get("draft_n", 0), last["timings"].get("draft_n_accepted", 0)),
     }
@@ -151,6 +152,7 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
             FLAGS=as_flags(engine_options(setup)),
             SPECULATION=as_flags(speculation_options(spec)),
             SPECIAL_IDS=model.vocabulary.special_ids,
+            FINISH_REASONS=FINISH_REASONS,
             SCORED=SCORED,
             LEAST_PROBABILITY=LEAST_PROBABILITY,
             STATEFUL=STATEFUL_OPTIONS,

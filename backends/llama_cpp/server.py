@@ -8,12 +8,10 @@ from typing import Any
 
 from ..pieces import HALF_A_CHARACTER, split_text
 from ..values import Counters, Generation, Message, Request
-from .bodies import NEUTRAL_SAMPLING, TEMPLATE_OPTIONS, completion_body
+from .bodies import FINISH_REASONS, NEUTRAL_SAMPLING, TEMPLATE_OPTIONS, completion_body
 from .launcher import LaunchedServer
 from .model_file import ModelFile
 from .transport import LlamaTransport
-
-_FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
 
 
 class Server:
@@ -103,7 +101,7 @@ class Server:
         return Generation(
             token_ids=tuple(token_ids),
             text=text,
-            finish_reason=_FINISH_REASONS.get(last["stop_type"], last["stop_type"]),
+            finish_reason=FINISH_REASONS.get(last["stop_type"], last["stop_type"]),
             completion_tokens=last["tokens_predicted"],
             counters=counters if self.speculates else None,
         )

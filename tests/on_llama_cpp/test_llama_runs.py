@@ -10,7 +10,7 @@ import pytest
 import specparity
 from specparity.backends import Setup, Spec
 from specparity.backends.conformance import check_conformance
-from support.commands import specparity as specparity_command
+from specparity.bundles.writing import write_bundles
 
 pytestmark = pytest.mark.llama_cpp
 
@@ -48,10 +48,8 @@ def test_a_wrong_token_is_caught_under_any_processor(wrapped):
 
 
 def test_a_bundles_script_fails_until_the_fault_is_gone(wrapped, llama_server, tmp_path):
-    arguments = ["--engine", f"llama_server={wrapped(SPECULATIVE, WRONG_ROPE)}", "--out", tmp_path / "out"]
-    arguments += ["--spec", "draft", "--max-tokens", "16", "--only", "smoke/prose"]
-    assert specparity_command("run", "--backend", "llama-cpp", *arguments).returncode == 1
-    (script,) = (tmp_path / "out").rglob("repro.py")
+    report = run(wrapped(SPECULATIVE, WRONG_ROPE), specs=["draft"])
+    script = write_bundles(report, tmp_path / "out").findings[0].bundle / "repro.py"
     statuses = [
         subprocess.run([sys.executable, "-S", script], env=os.environ | env, capture_output=True).returncode
         for env in ({}, {"LLAMA_SERVER": llama_server}, {"LLAMA_SERVER": "no-such-server"})
