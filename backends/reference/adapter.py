@@ -20,13 +20,16 @@ from ..values import (
     Spec,
     TokenScore,
 )
+from .faults.catalogue import find_fault
+from .faults.fault import Site
+from .faults.truth import write_truth
 from .search import SEARCH
 from .settings import LOADING_OPTIONS, Penalties, Settings, check_count, check_keys
 
 if TYPE_CHECKING:
     from .drafters import Drafter
 
-_SPEC_OPTIONS = {"ngram": ("max_ngram",), "draft": ()}
+_SPEC_OPTIONS = {"ngram": ("fault", "truth", "max_ngram"), "draft": ("fault", "truth")}
 # A revision or a subfolder describes the target alone.
 _DRAFTER_OPTIONS = set(LOADING_OPTIONS) - {"revision", "subfolder"}
 
@@ -81,6 +84,10 @@ class ReferenceBackend(Backend):
             )
         if spec.model is not None:
             Checkpoint(spec.model, self._drafter_loading)
+        if "fault" in spec.options:
+            find_fault(spec.options["fault"]).check_method(method)
+        if "truth" in spec.options:
+            write_truth(str(spec.options["truth"]), None, ())
 
     def check_request(self, request: Request) -> None:
         Penalties.of(request.options, self._size)
@@ -98,6 +105,9 @@ class ReferenceBackend(Backend):
             self.setup.model, self.setup.dtype, self.setup.options.get("device"), self._loading
         )
         self._decoder = Decoder(self._model, None if spec is None else self._drafter(spec), settings)
+        options = spec.options if spec else {}
+        self._site = Site(find_fault(options["fault"]), self._decoder) if "fault" in options else None
+        self._truth = options.get("truth")
         info = loading.describe_loaded(self._model.module, self._model.missing_weights)
         return replace(
             info,
@@ -106,7 +116,12 @@ class ReferenceBackend(Backend):
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
-        return self._decoder.generate(requests)
+        rows = [self._decoder.row(request) for request in requests]
+        try:
+            return [self._decoder.frontend.generation(row) for row in self._decoder.run(rows)]
+        finally:
+            if self._truth is not None:
+                write_truth(str(self._truth), self._site, rows)
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         return scoring.teacher_forced(self._model.module, self._checkpoint, request.prompt_ids, token_ids)
