@@ -110,10 +110,12 @@ class Engine:
         return self._scores("follow", request, token_ids)
 
     def distributions(self, request: Request, token_ids: Sequence[int]) -> tuple[Distribution, ...] | None:
-        listed: tuple[Distribution, ...] | None = self._call(
-            "distributions", request, token_ids, timeout=self._timeout
-        )
-        return listed
+        return self._scores("distributions", request, token_ids)
+
+    def drafter_distributions(
+        self, request: Request, token_ids: Sequence[int]
+    ) -> tuple[Distribution, ...] | None:
+        return self._scores("drafter_distributions", request, token_ids)
 
     def counters(self) -> Counters | None:
         with contextlib.suppress(EngineError):
@@ -137,11 +139,9 @@ class Engine:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
 
-    def _scores(
-        self, method: str, request: Request, token_ids: Sequence[int]
-    ) -> tuple[TokenScore, ...] | None:
+    def _scores(self, method: str, request: Request, token_ids: Sequence[int]) -> tuple[Any, ...] | None:
         """Raises EngineError, so that the caller can say why it has no scores."""
-        scores: tuple[TokenScore, ...] | None = self._call(method, request, token_ids, timeout=self._timeout)
+        scores: tuple[Any, ...] | None = self._call(method, request, token_ids, timeout=self._timeout)
         return scores
 
     def _prepare(self, method: str, *arguments: object) -> Any:

@@ -99,6 +99,12 @@ class Backend(ABC):
         scores = self.score(request, token_ids)
         return None if scores is None else [Distribution.of_score(score) for score in scores]
 
+    def drafter_distributions(
+        self, request: Request, token_ids: Sequence[int]
+    ) -> Sequence[Distribution] | None:
+        """The same by the drafter, on the speculative side. They only tell the check where to look."""
+        return None
+
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         """Score `token_ids` step by step in the decoding loop, after the logits processors.
 

@@ -99,6 +99,16 @@ class TransformersBackend(Backend):
         with self._leaving_no_trace():
             return scoring.distributions(self._model, request.prompt_ids, token_ids)
 
+    def drafter_distributions(
+        self, request: Request, token_ids: Sequence[int]
+    ) -> Sequence[Distribution] | None:
+        keywords = self._speculation or {}
+        # Only a whole model with the target's vocabulary can be run by itself on the target's ids.
+        if "assistant_model" not in keywords or keywords.keys() & {"assistant_tokenizer", "speculation_type"}:
+            return None
+        with self._leaving_no_trace():
+            return scoring.distributions(keywords["assistant_model"], request.prompt_ids, token_ids)
+
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         with self._leaving_no_trace():
             return scoring.step_by_step(self._model, self._checkpoint, self._arguments(request), token_ids)

@@ -8,7 +8,7 @@ from specparity.backends.values import stop_ids
 from specparity.judging import oracle
 from specparity.judging.alone import judge_alone
 from specparity.judging.divergence import first_divergence
-from specparity.judging.noise import Noise, decodes_from_raw_logits
+from specparity.judging.noise import Noise, decodes_from_raw_logits, measure_noise
 from specparity.judging.responses import judge_same_tokens, response_fault
 from specparity.judging.rules import SYMPTOM_OF, Breach, find_breach, vocabulary_for_symptoms
 from specparity.judging.symptoms import find_symptoms
@@ -18,7 +18,11 @@ from specparity.judging.verdicts import NEVER_TEXT, Outcome, Symptom, Verdict
 
 # Shapes, addresses and our own remarks, which vary while the cause stays the same.
 _BRACKETED = re.compile(r"\s*\[[^\]]*\]")
-_SAMPLED = "the case has a temperature, and single samples cannot be compared"
+_SAMPLED = Judgement(
+    verdict=Verdict.DIFFERS,
+    outcome=Outcome.INCONCLUSIVE,
+    message="The case has a temperature, and single samples cannot be compared.",
+)
 
 
 def needs_scores(trial: Trial) -> bool:
@@ -32,11 +36,24 @@ def needs_scores(trial: Trial) -> bool:
     return trial.request.temperature == 0 and any(left != right for left, right in pairs)
 
 
+def needs_pool(trial: Trial) -> bool:
+    """Whether it is a sample that breaks no rule, and so can only be judged along with others."""
+    if trial.request.temperature == 0 or isinstance(trial.plain, Failure):
+        return False
+    return isinstance(trial.speculative, Generation) and judge_by_rules(trial).outcome is not Outcome.FAIL
+
+
+def judge_by_rules(trial: Trial, gap: str = "") -> Judgement:
+    """With no scores. `gap` says why there are none."""
+    return judge(trial, Evidence(gap=gap), measure_noise("", []))
+
+
 def judge(trial: Trial, evidence: Evidence, noise: Noise, *, strict: bool = False) -> Judgement:
     plain, speculative = trial.plain, trial.speculative
     if isinstance(plain, Failure):
         return no_baseline(f"The plain side fails ({plain.kind}): {plain.message}")
-    assert speculative is not None
+    if speculative is None:
+        return no_baseline("The speculative side was not asked.")
     if isinstance(speculative, Failure):
         return _failure(speculative, alone=plain is None)
     if plain is None:
@@ -89,10 +106,10 @@ def _judge_difference(
     plain_ids, speculative_ids = plain.token_ids or (), speculative.token_ids or ()
     if needs_scores(trial):
         judgement = oracle.judge_tokens(trial, plain_ids, speculative_ids, divergence, evidence, noise)
-    elif divergence == min(len(plain_ids), len(speculative_ids)):
+    elif trial.request.temperature == 0:
         judgement = _judge_prefix(trial, plain, len(speculative_ids))
     else:
-        judgement = oracle.unscored(_SAMPLED)
+        judgement = _SAMPLED
 
     if breach and (judgement.first_wrong is None or breach.position <= judgement.first_wrong):
         surplus_ids_only = breach.verdict is Verdict.OVERRUN and speculative.text == plain.text

@@ -14,17 +14,19 @@ FALSE_ALARM_RATE = 0.01
 _TESTED = [symptom for symptom in Symptom if symptom is not Symptom.OTHER]
 
 
-def fail_one_sided_symptoms(unscored: Sequence[tuple[Trial, Judgement]]) -> list[Judgement]:
+def fail_one_sided_symptoms(
+    unscored: Sequence[tuple[Trial, Judgement]], rate: float = FALSE_ALARM_RATE
+) -> list[Judgement]:
     """If the sides differ by chance alone, each is as likely as the other to show a symptom."""
     judgements = [judgement for _, judgement in unscored]
     on_plain = [_plain_symptoms(trial) for trial, _ in unscored]
     for symptom in _TESTED:
         count = sum(symptom in judgement.symptoms for judgement in judgements)
         plain_count = sum(symptom in symptoms for symptoms in on_plain)
-        if count > plain_count and _p_value(count, plain_count) < FALSE_ALARM_RATE / len(_TESTED):
+        if count > plain_count and _p_value(count, plain_count) < rate / len(_TESTED):
             message = (
-                f"No scores could be had, but {symptom} shows on the speculative side alone in {count} "
-                f"cases and on the plain side alone in {plain_count}, which chance does not explain."
+                f"The symptom {symptom} shows on the speculative side alone in {count} "
+                f"outputs and on the plain side alone in {plain_count}, which chance does not explain."
             )
             judgements = [
                 replace(judgement, outcome=Outcome.FAIL, message=message, cause=symptom.value)

@@ -1,6 +1,6 @@
 """What the judge is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from specparity.backends import Choice, Failure, Generation, ModelInfo, Request, TokenScore
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
@@ -50,6 +50,11 @@ class Judgement:
     regret: float | None = None
     #: The plain engine's best choices at `first_wrong` if there is one, else at the first divergence.
     top_choices: tuple[Choice, ...] = ()
+
+
+def as_greedy(request: Request) -> Request:
+    """Its logits are those that the request samples from, before temperature, top-k and top-p."""
+    return replace(request, temperature=0.0, top_k=None, top_p=None, seed=None)
 
 
 def no_baseline(message: str) -> Judgement:

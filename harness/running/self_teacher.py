@@ -1,15 +1,21 @@
 """Stands in for the plain side when there is only the speculative server."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 
-from specparity.backends import Generation
+from specparity.backends import Distribution, Failure, Generation, Request
 from specparity.backends.errors import EngineError
 from specparity.judging.alone import first_doubt
-from specparity.judging.noise import Noise, assume_noise
-from specparity.judging.trial import Evidence, Trial
+from specparity.judging.noise import Noise, assume_noise, decodes_from_raw_logits
+from specparity.judging.trial import Evidence, Trial, as_greedy
 from specparity.running.engines import Engines
-from specparity.running.scenario import Scenario, jobs_of
+from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.running.waves import play
+
+# Each takes two requests. With these, a skew of about seven points can be told from a teacher that is off.
+UNDRAFTED_SAMPLES = 512
 
 
 class SelfTeacher:
@@ -17,6 +23,8 @@ class SelfTeacher:
 
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
+        # Far from those that people choose.
+        self._seeds = count(1 << 30)
         self.noise: Noise | None = None
 
     def begin(self) -> None:
@@ -35,10 +43,32 @@ class SelfTeacher:
         except EngineError as error:
             return Evidence(gap=f"Scoring failed ({error})"), noise
         if (position := first_doubt(evidence, noise)) is not None:
-            # A request's first token comes from prefill, through the real sampler, with no draft.
-            prefix = (*request.prompt_ids, *token_ids[:position])
-            probe = replace(request, prompt_ids=prefix, prompt=None, max_tokens=1, stream=False, options={})
-            (answer,) = self._engines.any().generate([probe])
+            (answer,) = self._engines.any().generate([_next_token(request, token_ids[:position])])
             if isinstance(answer, Generation) and answer.token_ids:
                 evidence = replace(evidence, undrafted_token=answer.token_ids[0])
         return evidence, noise
+
+    def distributions(self, request: Request, token_ids: tuple[int, ...]) -> Sequence[Distribution]:
+        if decodes_from_raw_logits(as_greedy(request), self._engines.model):
+            with contextlib.suppress(EngineError):
+                return self._engines.any().distributions(request, token_ids) or ()
+        return ()
+
+    def undrafted(
+        self, samples: Sequence[tuple[Job, tuple[int, ...]]]
+    ) -> list[tuple[Job, Generation | Failure]]:
+        """The control for sampled outputs: one token each, after prefixes spread evenly over them."""
+        prefixes = [(job, token_ids[:end]) for job, token_ids in samples for end in range(len(token_ids))]
+        step = max(len(prefixes) / UNDRAFTED_SAMPLES, 1)
+        chosen = [prefixes[int(number * step)] for number in range(min(len(prefixes), UNDRAFTED_SAMPLES))]
+        wave = tuple(
+            replace(job, request=replace(_next_token(job.request, prefix), seed=next(self._seeds)))
+            for job, prefix in chosen
+        )
+        return list(zip(wave, next(play((wave,), self._engines.any)).outputs, strict=True)) if wave else []
+
+
+def _next_token(request: Request, token_ids: Sequence[int]) -> Request:
+    """A request's first token comes from prefill, through the real sampler, with no draft."""
+    prefix = (*request.prompt_ids, *token_ids)
+    return replace(request, prompt_ids=prefix, prompt=None, max_tokens=1, stream=False, options={})

@@ -1,0 +1,72 @@
+"""What can be held against single samples: a broken rule, an impossible token, a one-sided symptom."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from specparity.backends import Generation
+from specparity.judging.rules import find_breach
+from specparity.judging.sampling.draws import Draw, counted
+from specparity.judging.symptom_rates import fail_one_sided_symptoms
+from specparity.judging.trial import Judgement
+from specparity.judging.verdicts import Outcome, Symptom, Verdict
+
+
+def own_faults(
+    judgements: Mapping[Draw, Judgement], valid: Collection[Draw], rate: float
+) -> dict[Draw, Judgement]:
+    """`valid` are the draws whose teacher the control has not discredited."""
+    found = dict(judgements)
+    plain_rules = {_rule_broken_plainly(draw) for draw in found}
+    for draw, judgement in judgements.items():
+        # Another sample may be the first to show that the engine does not have this rule at all.
+        if judgement.cause in plain_rules:
+            found[draw] = replace(judgement, outcome=Outcome.INCONCLUSIVE)
+    for draw in valid:
+        if found[draw].outcome is not Outcome.FAIL:
+            found[draw] = _by_tokens(draw, found[draw])
+    pairs = [
+        draw for draw in counted(list(found)) if _is_pair(draw) and found[draw].outcome is not Outcome.FAIL
+    ]
+    by_symptom = fail_one_sided_symptoms([(draw.trial, found[draw]) for draw in pairs], rate)
+    return found | dict(zip(pairs, by_symptom, strict=True))
+
+
+def leaning_symptom(judged: Sequence[tuple[Draw, Judgement]]) -> bool:
+    """Whether a symptom has shown often enough to be worth counting in more samples."""
+    shown = [judgement.symptoms for draw, judgement in judged if _is_pair(draw)]
+    return any(
+        4 * sum(symptom in symptoms for symptoms in shown) > len(shown)
+        for symptom in Symptom
+        if symptom is not Symptom.OTHER
+    )
+
+
+def _is_pair(draw: Draw) -> bool:
+    return isinstance(draw.trial.plain, Generation) and isinstance(draw.trial.speculative, Generation)
+
+
+def _rule_broken_plainly(draw: Draw) -> str | None:
+    plain = draw.trial.plain
+    breach = (
+        find_breach(draw.trial.request, plain, draw.trial.model) if isinstance(plain, Generation) else None
+    )
+    return breach.rule if breach else None
+
+
+def _by_tokens(draw: Draw, judgement: Judgement) -> Judgement:
+    output = draw.trial.speculative
+    if not (draw.on_speculative and draw.on_speculative.ruled_out and isinstance(output, Generation)):
+        return judgement
+    position, row = draw.on_speculative.ruled_out
+    rank = sum(logprob > row.logprob for logprob in row.logprobs) + 1
+    place = f"at best choice {rank}" if rank >= len(row.logprobs) else f"choice {rank}"
+    return replace(
+        judgement,
+        verdict=Verdict.WRONG_TOKEN,
+        outcome=Outcome.FAIL,
+        message=f"Token {position} (id {(output.token_ids or ())[position]}) is the plain engine's {place}, "
+        f"which it cannot draw at {draw.setting}, even allowing for rounding.",
+        cause="cannot be drawn",
+        symptoms=judgement.symptoms or (Symptom.OTHER,),
+        first_wrong=position,
+    )

@@ -1,0 +1,203 @@
+"""Gathers one spec's samples for the sampling check, and draws more where its cases give too few."""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+
+from specparity.backends import Counters, Distribution, Failure, Generation, Request
+from specparity.backends.engine import Engine
+from specparity.backends.errors import EngineError
+from specparity.judging.judge import judge_by_rules
+from specparity.judging.noise import measure_noise
+from specparity.judging.sampling.draws import Draw, independent
+from specparity.judging.sampling.events import Observation, observe
+from specparity.judging.sampling.pool import FALSE_ALARM_RATE, Pool
+from specparity.judging.trial import Judgement, Trial
+from specparity.reporting.checks import Check
+from specparity.running.baseline import Baseline
+from specparity.running.engines import Engines
+from specparity.running.progress import Progress
+from specparity.running.scenario import Job
+from specparity.running.self_teacher import SelfTeacher
+from specparity.running.waves import play
+
+# Tokens and samples to reach: first always, then if that leaves a doubt. The subtlest planted fault takes
+# under 1,000 tokens (docs/sampling.md), and a symptom needs 15 samples that show it.
+FIRST_ROUND, SECOND_ROUND = (2000, 1), (5000, 48)
+# Each further sample costs a prefill, however few tokens it gives.
+MOST_FURTHER_SAMPLES = 256
+_WAVE = 16
+
+
+@dataclass
+class _Sample:
+    job: Job
+    plain: Generation | Failure | None
+    speculative: Generation | Failure | None
+    further: bool = True
+
+
+class Sampling:
+    def __init__(
+        self,
+        *,
+        baseline: Baseline | SelfTeacher,
+        engines: Engines,
+        speculative: Callable[[], Engine],
+        progress: Progress,
+        one_by_one: bool,
+        specs_in_run: int,
+    ) -> None:
+        self._baseline = baseline
+        self._engines = engines
+        self._speculative = speculative
+        self._progress = progress
+        self._wave = 1 if one_by_one else _WAVE
+        self._specs_in_run = specs_in_run
+        self._samples: list[_Sample] = []
+        self._jobs = self._further_jobs()
+        self._counters: list[Counters | None] = []
+        self._drafter: dict[tuple[Job, tuple[int, ...]], Sequence[Distribution]] = {}
+        self._drafter_answers = True
+        self._observed: dict[tuple[Job, tuple[int, ...]], Observation | None] = {}
+        #: Once settled.
+        self.check: Check | None = None
+
+    def add(self, job: Job, trial: Trial) -> None:
+        assert isinstance(trial.speculative, Generation)
+        self._samples.append(_Sample(job, trial.plain, trial.speculative, further=False))
+        self._counters.append(trial.speculative.counters)
+
+    def draw(self, goal: tuple[int, int] = FIRST_ROUND) -> None:
+        """All that needs the speculative engine, so that it can then make way for the plain one."""
+        if self._missing(*goal):
+            self._progress.doing(f"Drawing further samples of the sampled cases, to {goal[0]:,} tokens")
+        while size := min(self._missing(*goal), self._wave):
+            wave = tuple(islice(self._jobs, size))
+            (played,) = play((wave,), self._speculative)
+            self._counters.append(played.counters)
+            self._samples += [_Sample(job, None, out) for job, out in zip(wave, played.outputs, strict=True)]
+        self._ask_drafter([(sample.job, sample.speculative) for sample in self._samples])
+
+    def settle(self) -> Mapping[str, Judgement]:
+        """The verdict of each case, by its id."""
+        pool = self._pool_with_control()
+        if pool.wants_more:
+            self.draw(SECOND_ROUND)
+            pool = self._pool_with_control()
+        self.check = _as_check(pool)
+        return pool.judgements()
+
+    def _further_jobs(self) -> Iterator[Job]:
+        """The cases in turn, with seeds that are the same in every run, so that a finding comes again."""
+        given = [sample.job for sample in self._samples]
+        for number in count():
+            for job in given:
+                seed = zlib.crc32(ascii((job.case.id, job.case.seed, number)).encode()) >> 1
+                yield replace(job, case=replace(job.case, seed=seed), request=replace(job.request, seed=seed))
+
+    def _missing(self, tokens: int, samples: int) -> int:
+        flags = independent(sample.job.request for sample in self._samples)
+        drawn = [
+            sample for sample, flag in zip(self._samples, flags, strict=True) if flag and sample.speculative
+        ]
+        if any(isinstance(sample.speculative, Failure) for sample in drawn):
+            return 0
+        have = sum(_length(sample.job.request, sample.speculative) - 1 for sample in drawn)
+        wanted = max(math.ceil((tokens - have) * len(drawn) / have), samples - len(drawn)) if have > 0 else 0
+        return max(min(wanted, MOST_FURTHER_SAMPLES - sum(sample.further for sample in drawn)), 0)
+
+    def _pool_with_control(self) -> Pool:
+        pool = self._pool()
+        lacking = [sample for sample in self._samples if sample.plain is None and sample.speculative]
+        if not (pool.needs_control and lacking):
+            return pool
+        self._progress.doing("Drawing samples without drafts, as a control")
+        if isinstance(self._baseline, SelfTeacher):
+            ids = [(sample.job, _token_ids(sample.job.request, sample.speculative)) for sample in lacking]
+            probes = self._baseline.undrafted([known for known in ids if self._observed.get(known)])
+            self._samples += [_Sample(job, output, None) for job, output in probes]
+        else:
+            for start in range(0, len(lacking), self._wave):
+                wave = lacking[start : start + self._wave]
+                for sample, output in zip(wave, self._baseline.redraw([s.job for s in wave]), strict=True):
+                    sample.plain = output
+        self._ask_drafter([(sample.job, sample.plain) for sample in self._samples])
+        return self._pool()
+
+    def _pool(self) -> Pool:
+        self._progress.doing("Scoring the samples")
+        judgements = {}
+        for sample in self._samples:
+            job = sample.job
+            trial = Trial(
+                request=job.request,
+                model=self._engines.model,
+                plain=sample.plain,
+                speculative=sample.speculative,
+            )
+            draw = Draw(
+                case_id=job.case.id,
+                trial=trial,
+                further=sample.further,
+                on_speculative=self._observe(job, sample.speculative),
+                on_plain=self._observe(job, sample.plain),
+            )
+            judgements[draw] = judge_by_rules(trial)
+        return Pool(judgements, Counters.total(self._counters), self._specs_in_run)
+
+    def _ask_drafter(self, outputs: Sequence[tuple[Job, Generation | Failure | None]]) -> None:
+        for job, output in outputs:
+            token_ids = _token_ids(job.request, output)
+            if token_ids and self._drafter_answers and (job, token_ids) not in self._drafter:
+                rows = None
+                with contextlib.suppress(EngineError):
+                    rows = self._speculative().drafter_distributions(job.request, token_ids)
+                self._drafter[job, token_ids], self._drafter_answers = rows or (), rows is not None
+                self._observed.pop((job, token_ids), None)
+
+    def _observe(self, job: Job, output: Generation | Failure | None) -> Observation | None:
+        token_ids = _token_ids(job.request, output)
+        if token_ids and (job, token_ids) not in self._observed:
+            rows = self._baseline.distributions(job.request, token_ids)
+            assert self._engines.info is not None
+            noise = measure_noise(self._engines.info.dtype, [])
+            drafter = self._drafter.get((job, token_ids), ())
+            self._observed[job, token_ids] = observe(
+                job.request, token_ids, rows, drafter, self._engines.model, noise
+            )
+        return self._observed.get((job, token_ids))
+
+
+def _token_ids(request: Request, output: Generation | Failure | None) -> tuple[int, ...]:
+    return (output.token_ids or ())[: request.max_tokens] if isinstance(output, Generation) else ()
+
+
+def _length(request: Request, output: Generation | Failure | None) -> int:
+    assert isinstance(output, Generation)
+    return len(output.token_ids or ()) or output.completion_tokens or request.max_tokens
+
+
+def _as_check(pool: Pool) -> Check:
+    outcome, message = pool.conclusion
+    line = f"sampling: {pool.tokens:,} tokens tested, false-alarm rate {FALSE_ALARM_RATE:.1%}"
+    if pool.sensitivity:
+        line += f", sensitive to a shift of {100 * pool.sensitivity:.1f} points"
+    return Check(
+        name="sampling",
+        outcome=outcome,
+        message=message,
+        lines=(line,) if pool.tokens else (),
+        figures={
+            "tokens": pool.tokens,
+            "samples": pool.samples,
+            "p_value": pool.p_value,
+            "false_alarm_rate": FALSE_ALARM_RATE,
+            "sensitivity": pool.sensitivity,
+        },
+        cases=pool.case_ids,
+        symptoms=pool.symptoms,
+    )
