@@ -23,7 +23,7 @@ def check_context(target: Model, drafter: Model, limits: list[Any]) -> Entries:
             "warning",
             f"The drafter's context is {reach:,} tokens, shorter than the target's {served:,}. Beyond it, "
             "an engine may stop drafting, draft badly, or index out of bounds.",
-            f"Serve at most {reach:,} tokens (max_model_len), or run cases longer than that before you rely on it.",
+            f"Serve at most {reach:,} tokens (max_model_len), or first test it on longer cases.",
         )
 
 

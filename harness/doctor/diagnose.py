@@ -18,6 +18,8 @@ from specparity.doctor.vocabulary import check_vocabulary
 
 __all__ = ["Doctor", "Problem", "diagnose"]
 
+_CHECKED = (*HEADS, "draft", "mtp")
+
 
 def diagnose(model: str, spec: Spec, options: Mapping[str, Any]) -> Sequence[Problem]:
     """The problems of one pair, errors first. `options` are the engine's.
@@ -85,10 +87,13 @@ class Doctor:
             yield from self._drafter_checks(drafter, method, spec)
         elif method == "mtp" or (method is None and has_mtp(target)):
             yield from self._mtp_checks(target, asked_for=method is not None)
-        elif method in (*HEADS, "draft"):
+        elif method in _CHECKED:
             raise UsageError(f"The doctor needs the drafter's files. Give --spec {method}:model=NAME_OR_DIR.")
         elif method:
             yield [_unknown(method)]
+        elif kind := evident_method(target):
+            usage = f"--model TARGET --spec {kind}:model={target.name}"
+            yield [Unchecked(f"The target: this is a drafter. Use {usage}.", decisive=True)]
         else:
             yield [
                 Unchecked(
@@ -108,11 +113,12 @@ class Doctor:
             ]
             return
         is_mtp = has_mtp(drafter) and drafter.width == target.width
-        method = evident or stated or ("mtp" if is_mtp else "draft")
+        method = stated if stated not in (None, *_CHECKED) else evident or stated
+        method = method or ("mtp" if is_mtp else "draft")
         yield _check_method(drafter, stated, method, guessed=drafter is not self._speculator)
         if method == "mtp":
             yield from self._mtp_checks(drafter, asked_for=True)
-        elif method not in (*HEADS, "draft"):
+        elif method not in _CHECKED:
             yield [_unknown(method)]
         elif method == "medusa":
             k = spec.k or spec.options.get("num_speculative_tokens")
@@ -144,7 +150,7 @@ class Doctor:
 
 def _check_method(drafter: Model, stated: str | None, method: str, *, guessed: bool) -> Entries:
     advice = f"Set the method to {method}."
-    if stated in (*HEADS, "draft", "mtp") and stated != method:
+    if stated and stated != method:
         yield Problem(
             "wrong_method", "error", f"{drafter.name} is a drafter for {method}, not {stated}.", advice
         )

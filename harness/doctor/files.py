@@ -1,6 +1,7 @@
 """A checkpoint's files, of which the large ones are only ever read in part."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,8 @@ class Folder(Files):
         return [self._path.name] if self._path.is_file() else sorted(p.name for p in self._path.iterdir())
 
     def on_disk(self, file: str) -> Path | None:
-        return self._path / file if is_inside(file) and (self._path / file).is_file() else None
+        # Unlike Path's, this isfile takes any string.
+        return self._path / file if is_inside(file) and os.path.isfile(self._path / file) else None  # noqa: PTH113
 
 
 def is_inside(file: str) -> bool:

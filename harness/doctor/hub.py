@@ -22,7 +22,7 @@ _MOST_SKIPPED_BYTES = 2**20
 class Repository(Files):
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.name = name
-        self._token = options.get("token") or options.get("hf_token")
+        self._token = options.get("token", options.get("hf_token"))
         self._cache = options.get("cache_dir") or options.get("download_dir")
         self._revision = str(options.get("revision") or "main")
         self._prefix = f"{options['subfolder']}/" if options.get("subfolder") else ""

@@ -36,7 +36,9 @@ class Model:
         self.vocab_size = self.number("vocab_size")
 
     def number(self, *keys: str) -> int | None:
-        return next((value for key in keys if type(value := self.settings.get(key)) is int), None)
+        return next(
+            (value for key in keys if type(value := self.settings.get(key)) is int and value >= 0), None
+        )
 
     @property
     def family(self) -> str:
@@ -58,12 +60,11 @@ class Model:
 
 
 def open_files(name: str, options: Mapping[str, Any]) -> Files:
-    path = Path(expand_home(name))
-    # Unlike Path's, these take any string.
+    path = Path(expand_home(name), str(options.get("subfolder") or ""))
     if name and os.path.isdir(path):  # noqa: PTH112
         if not os.access(path, os.R_OK | os.X_OK):
             raise UsageError(f"Cannot read the folder {name}. Check its permissions.")
-        return Folder(name, path / str(options.get("subfolder") or ""))
+        return Folder(name, path)
     if os.path.isfile(path):  # noqa: PTH113
         if path.suffix == ".gguf":
             return Folder(name, path)

@@ -14,6 +14,7 @@ from specparity.doctor.mtp_layouts import (
     layer_index,
     layout_of,
     trunk_depth,
+    usual_name,
 )
 from specparity.doctor.quantisation import check_quantisation
 from specparity.doctor.weights import INDEX, Tensors, read_headers
@@ -46,7 +47,7 @@ def check_mtp(target: Model, owner: Model, *, asked_for: bool) -> Entries:
     if not tensors:
         yield _absent(target, owner, owner.tensors, asked_for=asked_for)
         return
-    head = modules_of(tensors)
+    head = {usual_name(name): module for name, module in modules_of(tensors).items()}
     if not has_mtp(owner) and (layout or declared_layers(owner) is not None):
         message = f"{owner.name} holds MTP tensors, but its config declares no MTP layer."
         advice = "Restore num_nextn_predict_layers or mtp_num_hidden_layers from the original config.json."
@@ -57,9 +58,10 @@ def check_mtp(target: Model, owner: Model, *, asked_for: bool) -> Entries:
         names = dict.fromkeys(layout.name(layout.joiner).format(**place) for place in places)
         joiners = [head[name] for name in names if name in head]
     else:
-        yield Checked(f"An MTP head is there: {counted(len(tensors), 'tensor')}.")
-        yield Unchecked("Whether the MTP head is complete: this family's layout is not one that we know.")
         joiners = [module for module in head.values() if module.leaf in JOINERS]
+        yield Checked(f"It holds {counted(len(tensors), 'tensor')} where an MTP head would be.")
+        message = "Whether the MTP head is complete: this family's layout is not one that we know."
+        yield Unchecked(message, decisive=not joiners)
     width = target.width
     if layout and width:
         wanted = [(joiner, (width, 2 * width)) for joiner in joiners]

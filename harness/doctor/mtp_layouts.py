@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from specparity.doctor.model import Model
 
 _DECLARATIONS = ("mtp_num_hidden_layers", "num_nextn_predict_layers")
-_LAYER = re.compile(r"(?:model\.)?(?:language_model\.)?(?:model\.)?layers\.(\d{1,9})\.")
+_LAYER = re.compile(r"^(?:model\.)?(?:language_model\.)?(?:model\.)?layers\.(\d{1,9})\.")
 _HEAD_WORD = re.compile(r"(^|\.)(mtp|nextn)[._]")
 #: The matrices that join a token's embedding to the hidden state, in any family.
 JOINERS = ("fc", "eh_proj", "input_proj")
@@ -16,6 +16,7 @@ JOINERS = ("fc", "eh_proj", "input_proj")
 class Layout:
     """In names, {i} counts the head's layers from 0, and {n} from the end of the model's own."""
 
+    #: A pattern for its architectures and model types.
     family: str
     layer: str
     #: What the joiner's and the norms' names start with, if they are outside the layer.
@@ -58,13 +59,13 @@ _LAYOUTS = (
         has_experts=False,
     ),
     Layout(
-        family="mimo(forcausallm)?'",
+        family=r"mimo(forcausallm)?\b",
         layer="model.mtp_layers.{i}.",
         joiner="input_proj",
         norms=("token_layernorm", "hidden_layernorm", "final_layernorm"),
     ),
     Layout(
-        family="ernie4_5_moe'",
+        family=r"ernie4_5_moe\b",
         layer="model.mtp_block.{i}.",
         prefix="model.mtp_",
         joiner="linear_proj.{i}",
@@ -75,6 +76,9 @@ _LAYOUTS = (
 
 
 def layout_of(model: Model) -> Layout | None:
+    # That format renames a head's tensors, and keeps its target's model type.
+    if "speculators_config" in model.config:
+        return None
     return next((layout for layout in _LAYOUTS if re.search(layout.family, model.family)), None)
 
 
@@ -90,6 +94,11 @@ def trunk_depth(model: Model) -> int | None:
 def layer_index(name: str) -> int | None:
     found = _LAYER.match(name)
     return int(found[1]) if found else None
+
+
+def usual_name(name: str) -> str:
+    """Multimodal checkpoints keep the same layers under a longer prefix."""
+    return _LAYER.sub(r"model.layers.\1.", name)
 
 
 def is_in_head(name: str, depth: int | None) -> bool:

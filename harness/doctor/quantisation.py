@@ -47,12 +47,13 @@ def _problems(scheme: Scheme, claims: Claims, linear: list[Module]) -> Iterator[
             _KIND, "warning", message, f"vLLM 0.32 allows for this. Else list it in {scheme.exemptions}."
         )
     if unlisted:
+        inferred = " (Given no list at all, vLLM 0.32 infers one.)" * (scheme.name in ("gptq", "awq"))
         message = (
-            f"The {scheme.name} config does not exempt modules of the head that are stored in full precision: "
+            f"The {scheme.name} config does not exempt modules of the head that are in full precision: "
             f"{some(unlisted)}. An engine that goes by the config looks for quantised tensors, and can start "
             "without them and accept nothing."
         )
-        yield Problem(_KIND, "error", message, f"{exempt}, or quantise them too.")
+        yield Problem(_KIND, "error", message, f"{exempt}, or quantise them too.{inferred}")
     if listed := [module.name for module in linear if module.quantised and claims(module.name) is False]:
         message = (
             f"The {scheme.name} config exempts modules of the head that are stored quantised: {some(listed)}."
@@ -66,7 +67,7 @@ def _problems(scheme: Scheme, claims: Claims, linear: list[Module]) -> Iterator[
 
 
 def _aliases(module: Module) -> set[str]:
-    """Engines ask about fused projections and about all experts at once, and a config may answer for those."""
+    """Engines ask about fused projections and about all experts at once, so a config may name those."""
     parent = module.name.removesuffix(module.leaf)
     names = {module.name, *(parent + fused for fused, parts in FUSED.items() if module.leaf in parts)}
     before, experts, _ = module.name.partition(".experts.")

@@ -6,7 +6,7 @@ from specparity.doctor.schemes import MODELSLIM_FILE
 from specparity.doctor.weights import Tensors, read_headers
 
 _ADVICE = (
-    "Only a measurement can settle it: `specparity compare --model THIS --spec SPEC --against model=UNROTATED`. "
+    "Only a measurement can settle it: run `specparity compare` on this setup, --against model=UNROTATED. "
     "If acceptance fell, rotate the head to match, exactly once: vllm-ascend does so as it loads an EAGLE-3 "
     "head, and so needs the original."
 )
@@ -29,9 +29,7 @@ def check_rotation(target: Model, *, own_head: bool) -> Entries:
         )
         yield Problem("rotated_target", "warning", message, _ADVICE)
     elif _has_folded_norm(target):
-        message = (
-            "The target's final norm is all ones, as it is once a model has been rotated (or never trained)."
-        )
+        message = "The target's final norm is all ones, as in a model that was rotated or never trained."
         yield Problem("rotated_target", "note", message, _ADVICE)
     else:
         yield Checked("The target's files do not say that it is rotated.")
@@ -42,7 +40,7 @@ def _check_matrix(target: Model, tensors: Tensors, name: str, place: str) -> Ent
     if shapes and (target.width is None or set(shapes) == {(target.width, target.width)}):
         yield Checked(f"The target's rotation, {name}, is in {place}.")
     else:
-        message = f"{MODELSLIM_FILE} promises a rotation, but there is no {name} of {[target.width] * 2} in {place}."
+        message = f"The target is said to be rotated, but has no {name} of {[target.width] * 2} in {place}."
         yield Problem("rotation_missing", "error", message, "Copy it from the quantiser's output.")
 
 
@@ -60,7 +58,7 @@ def _sign_in_config(target: Model) -> str | None:
 
 
 def _has_folded_norm(target: Model) -> bool:
-    """A rotation commutes with RMSNorm only after the norm's weights have been folded into the next matrix."""
+    """A rotation commutes with RMSNorm only once the norm's weights are folded into the next matrix."""
     norm = (target.tensors or {}).get("model.norm.weight")
     if norm is None or not norm.has_data or norm.dtype not in _ONE or norm.shape != (target.width,):
         return False

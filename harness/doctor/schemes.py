@@ -128,6 +128,6 @@ def _listed(entries: list[Any], only: dict[str, Any]) -> Claims:
         if only and only.keys().isdisjoint(spans):
             return False
         # Some loaders match parts of words, so that `mlp.gate` takes in `mlp.gate_proj`.
-        return None if any(name in module for name in names) else True
+        return None if any(name in module for name in names if not name[-1:].isdigit()) else True
 
     return claims

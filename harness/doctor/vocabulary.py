@@ -34,7 +34,9 @@ def check_vocabulary(target: Model, tokenizer: Files, drafter: Model, *, is_head
         if not is_head:
             lacking = drafter.name if ours else tokenizer.name
             yield Unchecked(f"The tokenizers: {lacking} has no tokenizer.json or vocab.json.", decisive=True)
-    yield from _check_sizes(target.vocab_size, drafter.vocab_size, len(ours), compared=compared)
+    yield from _check_sizes(
+        target.vocab_size, drafter.vocab_size, max(len(ours), len(theirs)), compared=compared
+    )
     yield from _check_rows(drafter)
     if not is_head:
         yield from _check_endings(target, drafter)
@@ -74,10 +76,10 @@ def _check_sizes(ours: int | None, theirs: int | None, tokens: int, *, compared:
     if not ours or not theirs:
         return
     sizes = f"vocab_size is {ours:,} in the target and {theirs:,} in the drafter"
-    holds_tokens = theirs >= (1 - _PADDING_SHARE) * tokens
+    holds_tokens = min(ours, theirs) >= (1 - _PADDING_SHARE) * tokens
     if ours == theirs:
         yield Checked(f"Both have a vocab_size of {ours:,}.")
-    elif compared or (holds_tokens and abs(ours - theirs) <= _most_padding(ours)):
+    elif holds_tokens and (compared or abs(ours - theirs) <= _most_padding(ours)):
         reason = "No id has two meanings, so this is" if compared else "The gap is small enough to be"
         yield Problem(
             "vocabulary_padding",

@@ -47,17 +47,15 @@ def check_offsets(target: Model, head: Model, tensors: Tensors) -> Entries:
             yield Unchecked(f"The values of the vocabulary map: {error}.")
             return
         marked = None if mask is None else [id_ for id_, flag in enumerate(mask) if flag]
-        if size < full and not any(offsets) and not marked:
-            yield _unfilled(target)
+        unfilled = size < full and not any(offsets) and not marked
+        if unfilled and is_blank(target):
+            yield Unchecked("The values of the vocabulary map: they are blank, like the target's weights.")
+        elif unfilled and marked is None:
+            message = "d2t is all zeros, which is right only if the head drafts from the target's lowest ids."
+            yield Problem("vocabulary_map", "warning", message, _REBUILD)
         else:
+            # A head that drafts from the whole vocabulary may leave t2d empty.
             yield _check_offsets(offsets, marked if size < full or marked else None, full)
-
-
-def _unfilled(target: Model) -> Entry:
-    if is_blank(target):
-        return Unchecked("The values of the vocabulary map: they are blank, like the target's weights.")
-    message = "d2t is all zeros, which is right only if the head drafts from the target's lowest ids."
-    return Problem("vocabulary_map", "warning", message, _REBUILD)
 
 
 def _check_offsets(offsets: list[int], marked: list[int] | None, full: int) -> Entry:
