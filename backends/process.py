@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import IO
+from typing import IO, Any, Protocol
 
 LOG_LINES_KEPT = 400
 LOG_LINE_BYTES = 2000
@@ -29,21 +29,42 @@ def _own_group() -> int:
     return int(getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0))
 
 
+class _Process(Protocol):
+    pid: int
+    returncode: Any
+    stdin: Any
+    stdout: Any
+    stderr: Any
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
 class ProcessGroup:
     """A command and all that it starts. With `piped`, its stdin and stdout are the caller's to use."""
 
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], *, piped: bool, folder: str | None = None
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        piped: bool,
+        folder: str | None = None,
+        pass_fds: Sequence[int] = (),
+        started: _Process | None = None,
     ) -> None:
+        """`started` is the command, if it runs already as the leader of a group."""
         self._log: deque[bytes] = deque(maxlen=LOG_LINES_KEPT)
         self._ended = False
-        self.process = subprocess.Popen(
+        self.process: _Process = started or subprocess.Popen(
             command,
             env=env,
             cwd=folder,
             stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if piped else subprocess.STDOUT,
+            pass_fds=pass_fds,
             start_new_session=True,
             creationflags=_own_group(),
         )

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from specparity.backends import Setup
+from specparity.backends.worker.forks import shared_imports
 from specparity.cases.tiny.store import ModelStore
 from support.commands import python_of
 
@@ -20,7 +21,7 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(shared_folder):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, shared_imports():
         patch.setenv("SPECPARITY_CACHE_DIR", str(shared_folder / "cache"))
         # Tiny models gain nothing from threads, and tests run side by side.
         patch.setenv("OMP_NUM_THREADS", "1")

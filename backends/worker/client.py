@@ -15,6 +15,7 @@ from .. import wire
 from ..errors import EngineError, UsageError
 from ..process import ProcessGroup
 from ..values import Failure, FailureKind
+from .forks import fork_worker
 from .serve import REPLY_MARK
 
 LOADER = Path(__file__).with_name("loader.py")
@@ -46,8 +47,10 @@ class Worker:
 
     def __init__(self, python: str | None, env: Mapping[str, str], preload: str | None = None) -> None:
         self.python = find_python(python)
+        command, variables = [self.python, str(LOADER)], os.environ | dict(env)
         try:
-            self._group = ProcessGroup([self.python, str(LOADER)], os.environ | dict(env), piped=True)
+            forked = fork_worker(command, variables, preload) if preload else None
+            self._group = ProcessGroup(command, variables, piped=True, started=forked)
         except (OSError, ValueError) as error:
             raise UsageError(f"{self.python} does not run: {error}. Check --python and --env.") from error
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()

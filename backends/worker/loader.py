@@ -7,6 +7,7 @@ lie packages that would shadow the engine's own. So packages are mounted one by 
 import importlib
 import importlib.util
 import os
+import socket
 import sys
 import types
 from pathlib import Path
@@ -35,11 +36,19 @@ def mount_backends() -> None:
 def main() -> None:
     if sys.version_info < MINIMUM_PYTHON:
         sys.exit("specparity's worker needs Python 3.10 or later; this is " + sys.version.split()[0])
+    mount_backends()
+    if sys.argv[1:]:
+        requests, preload = socket.socket(fileno=int(sys.argv[1])), sys.argv[2]
+        del sys.argv[1:]
+        importlib.import_module("specparity.backends.worker.forking").serve_forks(requests, preload, work)
+    work()
+
+
+def work() -> None:
     # Engines print to stdout and may read stdin, so our messages move to descriptors of their own.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    mount_backends()
     importlib.import_module("specparity.backends.worker.serve").serve(requests, replies, mount)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from specparity.backends import Request, UsageError, wire
 from specparity.backends.errors import EngineError
+from specparity.backends.worker import forks
 from specparity.backends.worker.client import Worker
 from support.commands import python_of
 
@@ -33,12 +34,22 @@ class Served:
         threading.Thread(target=time.sleep, args=(600,)).start()
         return [os.getpid(), subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid]
 
+    def mark(self):
+        marked, sys.marked = hasattr(sys, "marked"), True
+        return [marked, getattr(sys, "preloaded_by", None)]
+
     def spin(self):
         return sum(range(10**13))
 
     def die(self):
         print("last words", flush=True)
         os._exit(7)
+
+def preload():
+    sys.preloaded_by = os.getpid()
+
+def broken_preload():
+    os.abort()
 """
 
 
@@ -48,10 +59,15 @@ def served(tmp_path):
     return tmp_path / "served.py"
 
 
+@pytest.fixture(params=[None, "os:getpid"], ids=["started", "forked"])
+def preload(request):
+    return request.param
+
+
 @pytest.fixture
-def worker(served, tmp_path):
+def worker(served, tmp_path, preload):
     venv.create(tmp_path / "bare")
-    worker = Worker(str(python_of(tmp_path / "bare")), {})
+    worker = Worker(str(python_of(tmp_path / "bare")), {}, preload)
     worker.create("served:Served", served, ())
     yield worker
     worker.close()
@@ -100,10 +116,13 @@ def test_a_death_comes_with_its_status_and_last_lines(worker):
     assert (caught.value.failure.kind, caught.value.failure.log) == ("crash", "last words")
 
 
-def test_a_worker_stuck_in_native_code_does_not_outlive_a_killed_harness(served):
+def test_a_worker_stuck_in_native_code_does_not_outlive_a_killed_harness(served, preload):
     script = f"""
         from specparity.backends.worker.client import Worker
-        worker = Worker(None, {{}})
+        from specparity.backends.worker.forks import shared_imports
+        sharing = shared_imports()
+        sharing.__enter__()
+        worker = Worker(None, {{}}, {preload!r})
         worker.create("served:Served", {str(served)!r}, ())
         print(*worker.call("leave_things_running", timeout=30), flush=True)
         worker.call("spin", timeout=600)
@@ -113,6 +132,29 @@ def test_a_worker_stuck_in_native_code_does_not_outlive_a_killed_harness(served)
         harness.kill()
     assert len(pids) == 2
     assert_they_end(pids)
+
+
+def marks(served, preload, **env):
+    worker = Worker(None, {"PYTHONPATH": str(served.parent), **env}, preload)
+    try:
+        worker.create("served:Served", served, ())
+        return worker.call("mark", timeout=30)
+    finally:
+        worker.close()
+
+
+@pytest.mark.skipif(not forks.may_fork({}), reason="workers are not forked here")
+def test_forked_workers_share_imports_and_nothing_else(served):
+    first, second = marks(served, "served:preload"), marks(served, "served:preload")
+    assert first == second
+    assert first[0] is False
+    assert psutil.pid_exists(first[1])
+    assert marks(served, "served:preload", OTHER="1")[1] not in (None, first[1])
+
+
+def test_a_worker_starts_by_itself_if_forking_is_off_or_fails(served):
+    assert marks(served, "served:preload", SPECPARITY_NO_FORK="1") == (False, None)
+    assert marks(served, "served:broken_preload") == (False, None)
 
 
 def test_a_missing_interpreter_is_a_usage_error():
