@@ -71,8 +71,7 @@ class LlamaCppBackend(Backend):
                 eos_ids=server.eos_ids,
                 special_ids=tuple(sorted({*model.special_ids, *server.eos_ids})),
             ),
-            # A prompt must leave room for one token.
-            context_length=server.context - 1,
+            context_length=server.context,
             has_chat_template=model.has_chat_template
             or any("chat_template" in k for k in self.setup.options),
             fingerprint=fingerprint.digest(
@@ -95,6 +94,8 @@ class LlamaCppBackend(Backend):
         speculation.checked_options(spec, self._program)
 
     def check_request(self, request: Request) -> None:
+        if len(request.prompt_ids) == self._server.context:
+            raise UsageError("The prompt fills the context, and llama.cpp needs room for one more token.")
         bodies.check_options(request, self._server.request_options)
 
     def pins(self, specs: Sequence[Spec]) -> Mapping[str, Any]:

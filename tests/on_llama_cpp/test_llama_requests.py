@@ -28,7 +28,7 @@ def fresh(plain):
 def test_the_model_is_described_as_the_server_runs_it(plain):
     model = plain.describe()
     assert (model.vocabulary.eos_ids, model.vocabulary.special_ids) == ((EOS,), (0, 1, 2, 3))
-    longest = Request(prompt_ids=(10,) * model.context_length, max_tokens=2)
+    longest = Request(prompt_ids=(10,) * (model.context_length - 1), max_tokens=2)
     assert [len(output.token_ids) for output in plain.generate([longest])] == [1]
 
 

@@ -57,6 +57,15 @@ def test_a_bundles_script_fails_until_the_fault_is_gone(wrapped, llama_server, t
     assert statuses == [1, 0, 2]
 
 
+def test_the_engines_bug_at_the_end_of_the_context_is_caught(llama_server):
+    """It counts a whole accepted draft against the context before it emits the draft's first token."""
+    case = {"id": "end", "prompt_ids": [10] * 240, "max_tokens": 64, "ignore_eos": True}
+    engine = {"parallel": 1, "ctx_size": 256}
+    (result,) = run(llama_server, engine, specs=["draft:error_rate=0"], cases=[case]).results
+    lengths = [len(output.token_ids) for output in (result.plain, result.speculative)]
+    assert (result.verdict, lengths) == ("truncated", [16, 12])
+
+
 def test_a_server_that_dies_at_the_start_is_a_crash_with_its_last_words(wrapped):
     (result,) = run(wrapped(SPECULATIVE, "echo /src/a.cpp:7: GGML_ASSERT failed; kill -TERM $$")).results
     assert result.verdict == "crash"
