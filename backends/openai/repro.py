@@ -1,5 +1,6 @@
 """The engine's part of a bundle's repro.py: HTTP with the standard library alone."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -169,11 +170,10 @@ def _body(request: Request) -> dict[str, Any]:
 
 
 def _connection(setup: Setup) -> dict[str, Any]:
-    from .transport import KEY_VARIABLES, Transport
+    from .transport import KEY_VARIABLES
 
-    plain, speculative = (
-        Transport(url or setup.spec_url or "", None, 1).root for url in (setup.plain_url, None)
-    )
+    urls = (setup.plain_url or setup.spec_url or "", setup.spec_url or "")
+    plain, speculative = (re.sub(r"(/v1)?(/chat)?(/completions)?/*$", "", url) for url in urls)
     return {"PLAIN_URL": plain, "SPEC_URL": speculative, "KEY_VARIABLES": KEY_VARIABLES}
 
 

@@ -92,6 +92,27 @@ def decode(engine, ids):
     return as_output(engine, ids)["text"]
 
 
+def counters(engine):
+    """`generate` reports none, so the first call starts to listen to its candidate generator."""
+    if "counts" in engine:
+        return engine["counts"]
+    counts, make = engine.setdefault("counts", [0, 0]), engine["model"]._get_candidate_generator
+
+    def make_counting(*args, **kwargs):
+        generator = make(*args, **kwargs)
+        update = generator.update_candidate_strategy
+
+        def count(input_ids, scores, matches, *args, **kwargs):
+            counts[:] = counts[0] + scores.shape[1] - 1, counts[1] + int(matches)
+            return update(input_ids, scores, matches, *args, **kwargs)
+
+        generator.update_candidate_strategy = count
+        return generator
+
+    engine["model"]._get_candidate_generator = make_counting
+    return counts
+
+
 def regrets(engine, request, ids):
     """Decode plainly, forcing `ids` and noting how far each is below the best."""
     import torch

@@ -40,6 +40,7 @@ def make_manifest(
         "setup": {name: value for name, value in asdict(packed.setup).items() if name != "python"},
         "spec": asdict(packed.spec),
         "strict": packed.strict,
+        "min_acceptance": acceptance_floor(finding),
         # A release without such an option has nothing to pin, or to turn off.
         "pinned": [name for name, value in options.items() if name in settings or value is False],
         "found_with": {
@@ -58,6 +59,11 @@ def make_manifest(
             if item.request.prompt_ids and item.case.prompt_ids is None
         },
     }
+
+
+def acceptance_floor(finding: Finding) -> float | None:
+    found = re.search(r"below the floor of ([\d.]+)%", finding.message) if not finding.results else None
+    return round(float(found[1]) / 100, 6) if found else None
 
 
 def _machine() -> dict[str, Any]:

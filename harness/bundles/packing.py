@@ -90,7 +90,8 @@ def _needed_waves(report: Report, finding: Finding, source: Reproduction) -> Ite
     for wave in source.waves:
         if kept := [sent for sent in wave if sent.case.id == failing or sent.case.id not in unusable]:
             yield kept
-        if any(sent.case.id == failing for sent in wave):
+        # A `differs` can rest on how many of all the cases show a symptom.
+        if any(sent.case.id == failing for sent in wave) and finding.kind != Verdict.DIFFERS:
             return
 
 

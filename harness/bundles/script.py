@@ -7,18 +7,19 @@ from typing import Any
 from specparity.backends.engine import REQUESTS_PER_TIMEOUT
 from specparity.backends.registry import find_backend
 from specparity.backends.values import stop_ids
+from specparity.bundles.manifest import acceptance_floor
 from specparity.bundles.privacy import Redactor
 from specparity.bundles.rendering import render
 from specparity.judging.noise import measure_noise
+from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result
 from specparity.reporting.reproduction import Reproduction
 
-#: The kinds that the template can decide, each with the optional function that its check uses.
+#: What the template can check, each with the optional function that it uses.
 _USES = {
     "wrong_token": "regrets",
-    "overrun": "decode",
-    "truncated": "decode",
-    "bad_response": "decode",
+    "acceptance": "counters",
+    **dict.fromkeys(("overrun", "truncated", "bad_response"), "decode"),
     **dict.fromkeys(("vocabulary", "near_tie", "differs", "crash", "hang")),
 }
 _OPTIONAL = {"regrets", "decode", "counters"}
@@ -30,44 +31,68 @@ _DEATH = re.compile(r"the engine's process (was killed|exited)")
 
 
 def make_script(
-    report: Report, finding: Finding, packed: Reproduction, redactor: Redactor
+    report: Report, finding: Finding, check: Check | None, packed: Reproduction, redactor: Redactor
 ) -> tuple[str, bool]:
     """The script, and whether it can decide the finding."""
     setup, result = packed.setup, next(iter(finding.results), None)
-    requests = [[sent.request for sent in wave] for wave in packed.waves]
-    source = find_backend(setup.backend).reproducer(setup, packed.model, packed.spec, requests)
-    check = "vocabulary" if result and result._cause == "vocabulary" else finding.kind
     values = {"kind": finding.kind, "message": redactor.prose(finding.message), "packed": packed}
-    if source is None or check not in _USES:
+    rule, helper = _rule(finding.kind, result)
+    # Only a `differs` has waves after its case's, and a script judges that one case.
+    waves = packed.waves[: _position(result, packed, redactor)[0] + 1] if result else packed.waves
+    requests = [[sent.request for sent in wave] for wave in waves]
+    source = find_backend(setup.backend).reproducer(setup, packed.model, packed.spec, requests)
+    engine, data, defined = _split(source or "", unused=_OPTIONAL - {helper})
+    if source is None or rule not in _USES or (helper == "counters" and helper not in defined):
         return render("undecided.py.jinja", **values), False
 
-    wanted = _USES[check]
-    if wanted == "decode" and result and result.case and not (result.case.stop or result._cause == "text"):
-        wanted = None
-    engine, data, defined = _split(source, unused=_OPTIONAL - {wanted})
     alone = setup.spec_url is not None and setup.plain_url is None
     noise = measure_noise(packed.engine.dtype if packed.engine else "", [])
+    interval = check and check.figures.get("interval")
     script = render(
         "repro.py.jinja",
         **values,
-        check=check,
+        **(_case_values(result, packed, redactor) if result else {}),
+        rule=rule,
         engine=engine,
         data=data,
-        uses=wanted if wanted in defined else None,
+        uses=helper if helper in defined else None,
         alone=alone,
         tolerance=noise.cap if alone else report.noise["tolerance"] if report.noise else noise.tolerance,
+        floor=acceptance_floor(finding),
+        highest_rate=interval[1] if interval else 0.0,
         requests_per_timeout=REQUESTS_PER_TIMEOUT,
-        **(_case_values(result, packed, redactor) if result else {}),
     )
     return script, True
 
 
+def _rule(kind: str, result: Result | None) -> tuple[str, str | None]:
+    """The template's check for a finding, and the adapter's optional function that it needs."""
+    if result is None or result.case is None:
+        return kind, _USES.get(kind)
+    if result._cause == "vocabulary":
+        kind = "vocabulary"
+    elif kind == "wrong_token" and result.case.temperature:
+        # Regret says nothing of a sample.
+        kind = "differs"
+    reads_text = result.case.stop or result._cause == "text"
+    return kind, None if _USES.get(kind) == "decode" and not reads_text else _USES.get(kind)
+
+
+def _position(result: Result, packed: Reproduction, redactor: Redactor) -> tuple[int, int]:
+    case_id = result.case and redactor.data(result.case.id)
+    return next(
+        (number, index)
+        for number, wave in enumerate(packed.waves)
+        for index, sent in enumerate(wave)
+        if sent.case.id == case_id
+    )
+
+
 def _case_values(result: Result, packed: Reproduction, redactor: Redactor) -> dict[str, Any]:
-    assert result.case is not None
-    index = [sent.case.id for sent in packed.waves[-1]].index(redactor.data(result.case.id))
-    request, context = packed.waves[-1][index].request, packed.model.context_length
+    wave, index = _position(result, packed, redactor)
+    request, context = packed.waves[wave][index].request, packed.model.context_length
     room = request.max_tokens if context is None else context - len(request.prompt_ids)
-    error = _ERROR.search(result.message)
+    error = _ERROR.search(redactor.prose(result.message))
     return {
         "index": index,
         "request": request,

@@ -16,7 +16,7 @@ from specparity.cases.case import Case
 _WORD = re.compile(r"[\w-]*")
 _POWERFUL = re.compile(
     r"trust|remote|unsafe|insecure|weights_only|safetensors|kernel|cls|class|plugin|processor|custom|module"
-    r"|loader|connector|exec|command|program|binary|server|path|dir|folder|file|url|host|addr|endpoint"
+    r"|loader|connector|truth|dump|save|exec|command|program|binary|server|path|dir|folder|file|url|host|addr|endpoint"
     r"|(^|_)(ip|port)$",
     re.IGNORECASE,
 )

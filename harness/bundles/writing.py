@@ -59,10 +59,9 @@ def _name(finding: Finding, source: Reproduction, redactor: Redactor) -> str:
     """The digest tells apart the findings, specs and setups that share a folder."""
     case_id, setup = finding.case.id if finding.case else "", source.setup
     words = f"{finding.kind} {source.spec.method or ''} {redactor.data(case_id)}"
-    causes = [result._cause for result in finding.results[:1]]
     settings = (setup.dtype, sorted(setup.options.items()), sorted(redactor.settings(setup.env).items()))
     where = (setup.backend, source.model.engine_version, source.model_name, *settings)
-    digest = fingerprint.digest(finding.kind, causes, finding.spec, case_id, where)
+    digest = fingerprint.digest(finding.kind, finding.cause, finding.spec, case_id, where)
     return f"{re.sub(r'[^a-z0-9_]+', '-', words.lower())[:_NAME_LENGTH].strip('-')}-{digest[:6]}"
 
 
@@ -74,7 +73,7 @@ def _write(
     manifest = make_manifest(finding, packed, packer.notes, redactor)
     checks = (check for summary in report.specs if summary.spec == finding.spec for check in summary.checks)
     check = next((check for check in checks if check.name == finding.kind), None)
-    script, decides = make_script(report, finding, packed, redactor)
+    script, decides = make_script(report, finding, check, packed, redactor)
     results = finding.results[:1]
     outputs = {
         "schema": SCHEMA,
