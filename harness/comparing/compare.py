@@ -7,7 +7,7 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.cases.selection import select_cases
-from specparity.cases.suites import suite_names
+from specparity.cases.suites import FITTED, suite_names
 from specparity.comparing.contest import Contest
 from specparity.comparing.findings import failure_notes, find
 from specparity.comparing.plan import Plan, default_temperatures
@@ -20,9 +20,8 @@ from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
-from specparity.running.drafter_health import MADE_UP_SUITES
 from specparity.running.progress import Progress
-from specparity.running.scenario import Job, make_job
+from specparity.running.scenario import Job
 from specparity.running.session import Session
 
 
@@ -68,8 +67,7 @@ def _open(
     config: RunConfig, plan: Plan, progress: Progress, stack: ExitStack
 ) -> tuple[Session, dict[str, Job]]:
     session = stack.enter_context(Session(config, progress))
-    engine = session.engines.any()
-    return session, {item.case.id: make_job(item, engine, config.max_tokens) for item in plan.all}
+    return session, {item.case.id: session.job(item) for item in plan.all}
 
 
 def _paired_labels(baseline: RunConfig, candidate: RunConfig) -> list[tuple[str, str]]:
@@ -79,9 +77,14 @@ def _paired_labels(baseline: RunConfig, candidate: RunConfig) -> list[tuple[str,
 
 
 def _plan(values: Mapping[str, Any]) -> Plan:
+    for name in FITTED.keys() & set(values["suite"]):
+        raise UsageError(
+            f"--suite {name} is made to find wrong tokens, and says little about acceptance. "
+            "Use --suite all, which here is the suites of natural text, or your own --cases."
+        )
     first = select_cases(values["suite"], values["cases"], values["only"])
     chosen = values["suite"] or values["cases"] or values["only"]
-    natural = [name for name in suite_names() if name not in MADE_UP_SUITES]
+    natural = [name for name in suite_names() if name not in FITTED]
     return Plan(
         first=first,
         all=first if chosen else select_cases(natural, ()),

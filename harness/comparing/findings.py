@@ -24,16 +24,14 @@ def find(rows: Sequence[Row], baseline: Side, candidate: Side) -> Iterator[Findi
         for row in rows
         if row.comparison.outcome is Outcome.FAIL
     ]
-    if lines and any(not row.temperature and row.comparison.outcome is Outcome.PASS for row in rows):
-        lines.append(_ONLY_WHEN_SAMPLING)
-    elif lines:
-        known = baseline.health.advice or ()
-        lines += [advice for advice in candidate.health.advice or () if advice not in known]
     health = candidate.judge_drafter()
     if health.outcome is Outcome.FAIL:
-        lines.append(health.message.splitlines()[0] if lines else health.message)
-    if lines:
-        yield _finding("acceptance", label, "\n".join(lines), None)
+        # One cause, one finding.
+        yield _finding("dead_drafter", label, "\n".join([*lines, health.message]), None)
+    elif lines:
+        yield _finding(
+            "acceptance_regression", label, "\n".join([*lines, *_causes(rows, baseline, candidate)]), None
+        )
     own = [ask for ask in candidate.failures if _is_candidates_fault(ask, baseline, candidate)]
     if own:
         failure = candidate.failures[own[0]]
@@ -52,6 +50,12 @@ def failure_notes(baseline: Side, candidate: Side) -> Iterator[tuple[Outcome, st
             which = asks[0].case_id + f" and {len(asks) - 1} more" * (len(asks) > 1)
             outcome = Outcome.SKIPPED if kind == "refused" else Outcome.INCONCLUSIVE
             yield outcome, f"Left out, {kind} on the {side.name} ({which}): {message}"
+
+
+def _causes(rows: Sequence[Row], baseline: Side, candidate: Side) -> list[str]:
+    if any(not row.temperature and row.comparison.outcome is Outcome.PASS for row in rows):
+        return [_ONLY_WHEN_SAMPLING]
+    return [line for line in candidate.health.advice or () if line not in (baseline.health.advice or ())]
 
 
 def _is_candidates_fault(ask: Ask, baseline: Side, candidate: Side) -> bool:

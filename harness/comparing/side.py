@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from specparity.backends import Counters, Failure, Generation
 from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
-from specparity.backends.registry import find_backend
 from specparity.comparing.plan import LONGER_MAX_TOKENS, Ask
 from specparity.judging.acceptance import Ruling
 from specparity.running.drafter_health import DrafterHealth
@@ -44,6 +44,7 @@ class Side:
         #: Of decoding, for each token that the requests allowed.
         self.pace = 0.0
         self._jobs = jobs
+        self.job = cache(self._job)
         self._progress = progress
         self._failed_start: EngineError | None = None
         self._counts_each = False
@@ -79,7 +80,7 @@ class Side:
     def judge_drafter(self) -> Ruling:
         return self.health.judge([([*map(self.job, unit)], found) for unit, found in self.counted.items()])
 
-    def job(self, ask: Ask) -> Job:
+    def _job(self, ask: Ask) -> Job:
         job = self._jobs[ask.case_id]
         request = replace(job.request, temperature=ask.temperature, stream=False)
         if ask.temperature:
@@ -97,7 +98,7 @@ class Side:
 
     def _waves(self, units: Sequence[Unit]) -> Iterator[Unit]:
         """Units one by one, until the engine shows that it counts each request and so can take more."""
-        alone = find_backend(self.session.config.setup.backend).independent_requests
+        alone = self.session.independent
         for index, unit in enumerate(units):
             if alone or self._counts_each:
                 rest, size = [ask for later in units[index:] for ask in later], 1 if alone else _WAVE

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from specparity.backends import Counters, Spec
+from specparity.cases.suites import FITTED
 from specparity.cases.tiny.store import MTP_PREFIX, is_tiny
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Ruling, is_poor, is_trained, judge_drafter, measure
@@ -12,8 +13,6 @@ from specparity.judging.verdicts import Outcome
 from specparity.running.engines import Engines
 from specparity.running.scenario import Job
 
-#: Their prompts are made to reach a length or a rule, and are like nothing that a drafter was trained on.
-MADE_UP_SUITES = ("boundaries", "stops", "batch", "processors", "long-context")
 # Test suites' random models take a few megabytes, and SmolLM2-135M at 4 bits takes 100.
 _TOY_BYTES = 30_000_000
 _NEXT_STEP = (
@@ -78,9 +77,10 @@ class DrafterHealth:
         return None if trained and own_head else trained
 
     def _is_natural(self, job: Job) -> bool:
+        """Made-up tokens, noise and constrained outputs are like nothing that a drafter was trained on."""
         request = job.request
         return (
-            job.source.suite not in MADE_UP_SUITES
+            job.source.suite not in FITTED
             and job.case.prompt_ids is None
             and request.temperature <= 1
             and request.options.keys() <= set(self._engines.model.neutral_options)

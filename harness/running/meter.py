@@ -1,7 +1,8 @@
 """Measures each spec's acceptance and speed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from specparity.backends import Generation, Spec
 from specparity.config import RunConfig
@@ -17,6 +18,8 @@ from specparity.running.waves import Played
 
 # What fits on the line. The JSON has them all.
 _POSITIONS_SHOWN = 8
+# With fewer drafted tokens the interval spans most of the scale, and the counts in the heading say it all.
+_FEWEST_SHOWN = 20
 
 
 class Meter:
@@ -61,28 +64,26 @@ class Meter:
             # Good acceptance says nothing of the outputs, so it must not make a spec pass.
             outcome=Outcome.SKIPPED if outcome is Outcome.PASS else outcome,
             message=("\n" if outcome is Outcome.FAIL else " ").join(dict.fromkeys(messages)),
-            lines=(_acceptance_line(acceptance), *_speed_line(speedup)) if acceptance.drafted else (),
-            figures=acceptance.to_dict()
-            | ({} if clusters else {"drafted": None, "accepted": None})
-            | {
-                "speedup": speedup and speedup.factor,
-                "speedup_interval": list(speedup.interval) if speedup and speedup.interval else None,
-                "speedup_includes_warm_up": speedup and speedup.includes_warm_up,
-            },
+            lines=tuple(_lines(acceptance, speedup)) if acceptance.drafted >= _FEWEST_SHOWN else (),
+            figures=_figures(acceptance, speedup),
         )
         return [check]
 
 
-def _acceptance_line(acceptance: Acceptance) -> str:
+def _lines(acceptance: Acceptance, speedup: Speedup | None) -> Iterator[str]:
     positions = " ".join(f"{share:.0%}" for share in (acceptance.per_position or ())[:_POSITIONS_SHOWN])
-    return f"acceptance {acceptance}" + f", by position {positions}" * bool(positions)
+    yield f"acceptance {acceptance}" + f", by position {positions}" * bool(positions)
+    if speedup:
+        rough = "rough: too few waves" + " to leave out the warm-up" * speedup.includes_warm_up
+        detail = "{:.2f} to {:.2f}".format(*speedup.interval) if speedup.interval else rough
+        yield f"speed-up over plain {speedup.factor:.2f}x ({detail})"
 
 
-def _speed_line(speedup: Speedup | None) -> list[str]:
-    if speedup is None:
-        return []
-    if speedup.interval:
-        detail = "{:.2f} to {:.2f}".format(*speedup.interval)
-    else:
-        detail = "rough: too few waves" + " to leave out the warm-up" * speedup.includes_warm_up
-    return [f"speed-up over plain {speedup.factor:.2f}x ({detail})"]
+def _figures(acceptance: Acceptance, speedup: Speedup | None) -> dict[str, Any]:
+    """The spec's own entry has the counts, and knows none from zero."""
+    return {
+        **{key: value for key, value in acceptance.to_dict().items() if key not in ("drafted", "accepted")},
+        "speedup": speedup and speedup.factor,
+        "speedup_interval": list(speedup.interval) if speedup and speedup.interval else None,
+        "speedup_includes_warm_up": speedup and speedup.includes_warm_up,
+    }
