@@ -35,6 +35,10 @@ class Backend(ABC):
     #: The methods that the adapter translates for its engine.
     methods: ClassVar[tuple[str, ...]]
     default_specs: ClassVar[tuple[str, ...]] = ("ngram",)
+    #: In place of the harness's default, for an engine that cannot load that.
+    default_model: ClassVar[str | None] = None
+    #: `module:Class` that builds tiny models and noisy copies, for an engine with a format of its own.
+    model_builder: ClassVar[str | None] = None
     #: Modules that the worker's interpreter must have.
     requires: ClassVar[tuple[str, ...]] = ()
     #: Prefixes of the environment variables that can change the engine's output.

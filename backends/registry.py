@@ -11,6 +11,9 @@ BUILT_IN = {
     "transformers": f"{__package__}.transformers.adapter:TransformersBackend",
     "vllm": f"{__package__}.vllm.adapter:VllmBackend",
     "openai": f"{__package__}.openai.adapter:OpenAIBackend",
+    "tensorrt-llm": f"{__package__}.tensorrt_llm.adapter:TensorRTLLMBackend",
+    "sglang": f"{__package__}.sglang.adapter:SGLangBackend",
+    "exllama": f"{__package__}.exllama.adapter:ExLlamaBackend",
     "llama-cpp": f"{__package__}.llama_cpp.adapter:LlamaCppBackend",
     "reference": f"{__package__}.reference.adapter:ReferenceBackend",
 }

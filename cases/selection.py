@@ -24,12 +24,33 @@ class Selected:
     id_in_file: str | None = None
 
 
+@dataclass(frozen=True)
+class Selection:
+    cases: Sequence[Selected]
+    #: The suites whose cases can only be made once the engine is known.
+    fitted: Sequence[str]
+    only: Sequence[str]
+
+    def complete(self, more: Sequence[Selected]) -> list[Selected]:
+        """With the cases of the fitted suites."""
+        selected = [*self.cases, *more]
+        _check_ids(selected, self.only)
+        return [item for item in selected if not self.only or item.case.id in self.only]
+
+
 def select_cases(
     suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequence[str] = ()
 ) -> list[Selected]:
+    return select(suite_names, sources, only).complete([])
+
+
+def select(suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequence[str] = ()) -> Selection:
     """A string or a path in `sources` is a file. With neither suites nor sources, the default suite."""
     names = suites.expand(list(suite_names) or ([] if sources else [suites.DEFAULT_SUITE]))
-    selected = [Selected(case, suite=name) for name in names for case in suites.load_suite(name)]
+    fitted = [name for name in names if name in suites.FITTED]
+    selected = [
+        Selected(case, suite=name) for name in names if name not in fitted for case in suites.load_suite(name)
+    ]
     for number, source in enumerate(sources, start=1):
         if isinstance(source, str | os.PathLike):
             file, taken = os.fspath(source), {item.case.id for item in selected}
@@ -42,7 +63,12 @@ def select_cases(
         else:
             case = source if isinstance(source, Case) else Case.from_dict(source)
             selected.append(Selected(replace(case, id=case.id or f"case-{number}")))
+    _check_ids(selected, [case_id for case_id in only if case_id.partition("/")[0] not in fitted])
+    wanted = {case_id.partition("/")[0] for case_id in only}
+    return Selection(selected, [name for name in fitted if not only or name in wanted], only)
 
+
+def _check_ids(selected: Sequence[Selected], only: Sequence[str]) -> None:
     by_id: dict[str, Case] = {}
     for case in (item.case for item in selected):
         if (first := by_id.setdefault(case.id, case)) is not case:
@@ -54,7 +80,6 @@ def select_cases(
                 f"--only {case_id}: no case has that id.{did_you_mean(case_id, by_id)} "
                 "Its --suite or --cases must be given too."
             )
-    return [item for item in selected if not only or item.case.id in only]
 
 
 def where(case: Case) -> str:

@@ -61,12 +61,15 @@ def make_config(
     uses_servers = backend == servers.BACKEND or (plain_url, spec_url, launch) != (None, None, None)
     if backend is None:
         backend = servers.BACKEND if uses_servers else DEFAULT_BACKEND
-    default_specs = find_backend(backend).default_specs
+    adapter = find_backend(backend)
+    default_specs = adapter.default_specs
     if model is not None and not os.fspath(model).strip():
         raise UsageError("--model is empty. Give a hub name, a folder or tiny:ARCH.")
     given = Setup(
         backend=backend,
-        model=expand_home(os.fspath(model or ("" if uses_servers else DEFAULT_MODEL))),
+        model=expand_home(
+            os.fspath(model or ("" if uses_servers else adapter.default_model or DEFAULT_MODEL))
+        ),
         dtype=_dtype(dtype),
         options=dict(engine or {}),
         env={key: str(value) for key, value in (env or {}).items()},

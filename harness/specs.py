@@ -1,12 +1,16 @@
 """Reads a spec, and KEY=VALUE settings, as users type them."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from specparity.backends import Spec, UsageError
+from specparity.backends.values import DEFAULT_K
 
+#: What engines call k.
+NATIVE_K = ("num_speculative_tokens", "max_draft_len", "num_assistant_tokens", "prompt_lookup_num_tokens")
 _FORMS = """A spec looks like ngram, draft:model=DIR,k=4 or {"method": "ngram", "k": 4}."""
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 _NEXT_KEY = re.compile(r",\s*(?=[\w.-]+\s*=)")
@@ -28,6 +32,26 @@ def parse_spec(label: str) -> Spec:
         return _spec(fields)
     except UsageError as error:
         raise UsageError(f"--spec {label}: {error}") from None
+
+
+def format_spec(spec: Spec) -> str:
+    """A label that `parse_spec` reads back, in the short form where that can hold it."""
+    fields = {key: value for key, value in (("model", spec.model), ("k", spec.k)) if value is not None}
+    fields |= spec.options
+    words = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in fields.items()
+    ]
+    short = f"{spec.method}:{','.join(words)}".removesuffix(":")
+    with contextlib.suppress(UsageError):
+        if parse_spec(short) == spec:
+            return short
+    return spec_label({"method": spec.method, **fields} if spec.method else fields)
+
+
+def draft_length(spec: Spec) -> int:
+    """k, under our name or an engine's."""
+    native = (spec.options.get(key) for key in NATIVE_K)
+    return spec.k or next((k for k in native if type(k) is int and k > 0), DEFAULT_K)
 
 
 def parse_value(text: str) -> Any:

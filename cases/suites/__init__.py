@@ -1,4 +1,4 @@
-"""The built-in suites: case files that ship with the package."""
+"""The built-in suites: case files that ship with the package, and modules that fit cases to a model."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,14 +6,25 @@ from pathlib import Path
 from specparity.backends.errors import UsageError, did_you_mean
 from specparity.cases.case import Case
 from specparity.cases.files import load_cases
+from specparity.cases.ground import Ground, Probe
+from specparity.cases.suites import batch, boundaries, long_context, processors, stops
 
 DEFAULT_SUITE = "smoke"
 ALL = "all"
 _FOLDER = Path(__file__).parent
 
+#: Each yields its cases, and a remark on whatever it could not reach.
+FITTED = {
+    "boundaries": boundaries.build,
+    "stops": stops.build,
+    "batch": batch.build,
+    "processors": processors.build,
+    "long-context": long_context.build,
+}
+
 
 def suite_names() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+    return [*sorted(path.stem for path in _FOLDER.glob("*.yaml")), *FITTED]
 
 
 def expand(names: list[str]) -> list[str]:
@@ -29,8 +40,23 @@ def expand(names: list[str]) -> list[str]:
 
 
 def load_suite(name: str) -> list[Case]:
-    cases = load_cases(_FOLDER / f"{name}.yaml")
-    return [replace(case, id=f"{name}/{case.id}", origin=f"suite {name}") for case in cases]
+    return [_named(name, case) for case in load_cases(_FOLDER / f"{name}.yaml")]
+
+
+def copy_heavy_cases() -> list[Case]:
+    """Text that brings long accepted runs, and then a rejection."""
+    return [case for name in (DEFAULT_SUITE, "quotation", "counting", "lists") for case in load_suite(name)]
+
+
+def fit_suite(name: str, ground: Ground, probe: Probe) -> tuple[list[Case], list[str]]:
+    """Its cases, and notes on what they leave untested."""
+    made = list(FITTED[name](ground, probe))
+    notes = [f"Suite {name}: {remark}." for remark in made if isinstance(remark, str)]
+    return [_named(name, case) for case in made if isinstance(case, Case)], notes
+
+
+def _named(suite: str, case: Case) -> Case:
+    return replace(case, id=f"{suite}/{case.id}", origin=f"suite {suite}")
 
 
 def without_chat(case: Case) -> Case:

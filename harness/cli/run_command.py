@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import UsageError
-from specparity.cases.selection import select_cases
+from specparity.cases.selection import select
 from specparity.cli.output import EXIT_USAGE, Output, as_json_text
 from specparity.cli.progress import TerminalProgress
 from specparity.config import config_from_options
@@ -22,7 +22,7 @@ _INTERRUPTED = "Interrupted: these are the results so far."
 
 def run_command(values: Mapping[str, Any], out: str | None, output: Output) -> int:
     config = config_from_options(values)
-    selected = select_cases(values["suite"], values["cases"], values["only"])
+    selection = select(values["suite"], values["cases"], values["only"])
     folder = None if out is None else _make_folder(out)
     # CI systems cancel with either signal, and a shell starts its background jobs with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -32,7 +32,7 @@ def run_command(values: Mapping[str, Any], out: str | None, output: Output) -> i
     problem: UsageError | None = None
     try:
         with TerminalProgress(output.stderr) as progress, Session(config, progress) as session:
-            run = session.prepare(dict.fromkeys(config.specs, selected))
+            run = session.prepare(dict.fromkeys(config.specs, session.cases(selection)))
             report = run.finish()
     except KeyboardInterrupt:
         nothing = Report(outcome=Outcome.INCONCLUSIVE, results=(), findings=(), notes=(_INTERRUPTED,))

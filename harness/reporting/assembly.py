@@ -141,6 +141,7 @@ def make_finding(results: Sequence[Result], command: str | None) -> Finding:
     named = seen - {Symptom.OTHER} or seen
     return Finding(
         kind=results[0].verdict.value,
+        cause=results[0]._cause,
         message=results[0].message,
         symptoms=tuple(symptom for symptom in Symptom if symptom in named),
         spec=results[0].spec,

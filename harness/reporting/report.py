@@ -39,6 +39,8 @@ class Result:
     speculative: Generation
     #: The engine's traceback or last log lines, after a crash or a hang.
     log: str = ""
+    #: Set where a report covers several models.
+    model: str | None = None
     #: Tells causes apart within one verdict: a rule's name, or an error without its numbers.
     _cause: str = field(default="", repr=False)
 
@@ -47,6 +49,7 @@ class Result:
         return {
             "case": self.case and self.case.id,
             "spec": self.spec,
+            "model": self.model,
             "verdict": self.verdict.value,
             "outcome": self.outcome.value,
             "message": self.message,
@@ -85,6 +88,10 @@ class Finding:
     case: Case | None
     #: Reruns it.
     command: str | None
+    #: With `kind`, what tells it from other findings. It holds no prompt, and stays the same across runs.
+    cause: str = ""
+    #: Set where a report covers several models.
+    model: str | None = None
     #: After shrinking: the settings without which the failure goes away.
     needs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -94,9 +101,11 @@ class Finding:
     def to_dict(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
+            "cause": self.cause,
             "symptoms": [symptom.value for symptom in self.symptoms],
             "message": self.message,
             "spec": self.spec,
+            "model": self.model,
             "case": self.case and self.case.to_dict(),
             "cases": [result.case.id for result in self.results if result.case],
             "command": self.command,
@@ -115,10 +124,13 @@ class SpecSummary:
     #: Why speculation is unproven, or what was left untested.
     notes: tuple[str, ...]
     checks: tuple[Check, ...] = ()
+    #: Set where a report covers several models.
+    model: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "spec": self.spec,
+            "model": self.model,
             "outcome": self.outcome.value,
             "drafted": self.drafted,
             "accepted": self.accepted,
@@ -140,6 +152,8 @@ class Report:
     #: `measured`, `tokens` and `tolerance`, if any outputs parted.
     noise: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
+    #: What `fuzz` or `shrink` spent and covered.
+    search: Mapping[str, Any] | None = None
 
     @property
     def exit_code(self) -> int:
@@ -152,6 +166,7 @@ class Report:
             "setup": dict(self.setup) or None,
             "noise": self.noise and dict(self.noise),
             "notes": list(self.notes),
+            "search": self.search and dict(self.search),
             "specs": [summary.to_dict() for summary in self.specs],
             "results": [result.to_dict() for result in self.results],
             "findings": [finding.to_dict() for finding in self.findings],

@@ -1,8 +1,11 @@
 """Builds the drafters that a spec asks for by description: a tiny model, a noisy copy or a head."""
 
+import contextlib
+import json
 from dataclasses import replace
+from pathlib import Path
 
-from specparity.backends import ModelInfo, Setup, Spec, UsageError
+from specparity.backends import ModelInfo, Setup, Spec, UsageError, boundaries
 from specparity.backends.registry import find_backend
 from specparity.backends.values import DEFAULT_K
 from specparity.cases.tiny.store import HEAD_METHODS, ModelStore
@@ -34,3 +37,19 @@ def resolve_drafter(spec: Spec, store: ModelStore, setup: Setup, info: ModelInfo
     return replace(
         spec, model=store.noisy_copy(setup.model, info.fingerprint or "", error_rate), options=options
     )
+
+
+def drafter_context(spec: Spec) -> int | None:
+    """As the spec or the drafter's config has it."""
+    if type(length := spec.options.get("max_model_len")) is int:
+        return length
+    if spec.model is None:
+        return None
+    with contextlib.suppress(Exception):
+        path = Path(spec.model, "config.json")
+        if not Path(spec.model).exists():
+            from huggingface_hub import hf_hub_download
+
+            path = Path(hf_hub_download(spec.model, "config.json"))
+        return boundaries.of_config(json.loads(path.read_bytes())).get("trained length")
+    return None

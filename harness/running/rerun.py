@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from specparity.cases.suites import FITTED, suite_names
 from specparity.config import RunConfig
 from specparity.options import DEFAULT_TIMEOUT
 from specparity.reporting.secrets import is_secret, without_secret_words
@@ -61,8 +62,9 @@ def _settings(config: RunConfig) -> Iterator[str]:
 
 def _case_arguments(scenario: Sequence[Job]) -> list[str]:
     source = scenario[0].source
-    if len(scenario) == 1 and source.suite:
-        return ["--suite", source.suite, "--only", source.case.id]
+    # A fitted suite's cases depend on the other specs of the run.
+    if len(scenario) == 1 and source.suite in set(suite_names()) - set(FITTED):
+        return ["--suite", str(source.suite), "--only", source.case.id]
     if (
         len(scenario) == 1
         and source.file

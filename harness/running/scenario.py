@@ -1,5 +1,6 @@
 """Turns cases into requests, and sorts them into what must run together."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -8,6 +9,7 @@ from specparity.backends import ModelInfo, Request, UsageError
 from specparity.backends.engine import Engine
 from specparity.cases import suites
 from specparity.cases.case import Case
+from specparity.cases.samples import with_prompt
 from specparity.cases.selection import Selected, where
 from specparity.options import DEFAULT_MAX_TOKENS
 
@@ -29,10 +31,13 @@ def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
     case = selected.case
     if selected.suite and not engine.model.has_chat_template:
         case = suites.without_chat(case)
-    if case.max_tokens is None:
-        case = replace(case, max_tokens=max(max_tokens or DEFAULT_MAX_TOKENS, case.min_tokens))
     try:
-        request = _request(case, _prompt_ids(case, engine))
+        prompt_ids = _prompt_ids(case, engine)
+        if selected.suite and selected.suite not in suites.FITTED:
+            case, prompt_ids = _fit_to_context(case, prompt_ids, engine.model, max_tokens)
+        if case.max_tokens is None:
+            case = replace(case, max_tokens=max(max_tokens or DEFAULT_MAX_TOKENS, case.min_tokens))
+        request = _request(case, prompt_ids)
         _check_ids(request, engine.model)
         engine.check_request(request)
     except UsageError as error:
@@ -41,10 +46,17 @@ def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
 
 
 def make_scenarios(jobs: Sequence[Job], *, independent: bool) -> list[Scenario]:
-    ordered = sorted(jobs, key=_wave)
     if independent:
-        return [((job,),) for job in ordered]
-    return [tuple(tuple(wave) for _, wave in groupby(ordered, key=_wave))]
+        return [((job,),) for job in sorted(jobs, key=_wave)]
+    # A fitted suite arranges its own waves, which other cases would disturb.
+    groups: dict[str | None, list[Job]] = defaultdict(list)
+    for job in jobs:
+        groups[job.source.suite if job.source.suite in suites.FITTED else None].append(job)
+    return [in_waves(group) for group in groups.values()]
+
+
+def in_waves(jobs: Sequence[Job]) -> Scenario:
+    return tuple(tuple(wave) for _, wave in groupby(sorted(jobs, key=_wave), key=_wave))
 
 
 def jobs_of(scenario: Scenario) -> list[Job]:
@@ -65,6 +77,21 @@ def _prompt_ids(case: Case, engine: Engine) -> tuple[int, ...]:
             "It has messages, but the model has no chat template. Give a prompt, or a chat model."
         )
     return engine.encode(case.messages, case.options)
+
+
+def _fit_to_context(
+    case: Case, prompt_ids: tuple[int, ...], model: ModelInfo, max_tokens: int | None
+) -> tuple[Case, tuple[int, ...]]:
+    """A built-in case is ours to cut down for a short context. A user's case or budget is not."""
+    budget, context = case.max_tokens or DEFAULT_MAX_TOKENS, model.context_length
+    if context is None or len(prompt_ids) + (max_tokens or budget) <= context:
+        return case, prompt_ids
+    if len(prompt_ids) > context // 2:
+        prompt_ids = prompt_ids[-max(context // 2, context - (max_tokens or budget), 1) :]
+        case = with_prompt(case, prompt_ids)
+    if max_tokens is None:
+        case = replace(case, max_tokens=max(min(budget, context - len(prompt_ids)), 1))
+    return case, prompt_ids
 
 
 def _request(case: Case, prompt_ids: tuple[int, ...]) -> Request:

@@ -1,58 +1,94 @@
 """Owns the engines of one config, so that any number of runs can share them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import TracebackType
 
 from specparity.backends import Spec, UsageError
 from specparity.backends.registry import find_backend
-from specparity.cases.selection import Selected
-from specparity.cases.tiny.store import ModelStore, is_tiny
+from specparity.backends.worker.forks import shared_imports
+from specparity.cases import suites
+from specparity.cases.selection import Selected, Selection
+from specparity.cases.tiny.store import is_tiny
 from specparity.config import RunConfig
-from specparity.running.cache import PlainCache, cache_root
+from specparity.running.cache import PlainCache
 from specparity.running.drafters import resolve_drafter
 from specparity.running.engines import Engines
+from specparity.running.own_models import model_store
 from specparity.running.progress import Progress
 from specparity.running.run import Run
-from specparity.running.scenario import make_job, make_scenarios
+from specparity.running.scenario import Job, Scenario, make_job, make_scenarios
+from specparity.running.survey import Survey
+from specparity.specs import parse_spec
 
 
 class Session:
     def __init__(self, config: RunConfig, progress: Progress | None = None) -> None:
         self.config = config
         self._progress = progress or Progress()
-        self._store = ModelStore(cache_root() / "models", config.setup)
+        self._store = model_store(config.setup)
         launches = config.setup.serve_arguments is not None
         target = config.setup.model or config.setup.spec_url
         self._progress.doing(f"Launching the plain server for {target}" if launches else f"Reading {target}")
-        self._engines = Engines(
-            replace(config.setup, model=self._store.resolve(config.setup.model)), self._progress
-        )
-        try:
-            self._specs = {label: self._resolve(label) for label in config.specs}
-            self._engines.pin(list(self._specs.values()))
-        except BaseException:
-            self.close()
-            raise
-        self._cache = PlainCache(self._engines.setup, self._engines.model, enabled=config.cache)
+        with ExitStack() as stack:
+            stack.enter_context(shared_imports())
+            setup = replace(config.setup, model=self._store.resolve(config.setup.model))
+            self.engines = stack.enter_context(closing(Engines(setup, self._progress)))
+            #: By label, with their drafters built.
+            self.specs = {label: self._resolve(label) for label in config.specs}
+            self.engines.pin(list(self.specs.values()))
+            self._cache = PlainCache(self.engines.setup, self.engines.model, enabled=config.cache)
+            self._resources = stack.pop_all()
+        self.independent = find_backend(setup.backend).independent_requests
+        self.survey = Survey(self.engines, self._cache, self.specs, tiny=is_tiny(config.setup.model))
 
-    def prepare(self, plan: Mapping[str, Sequence[Selected]]) -> Run:
+    def cases(self, selection: Selection) -> list[Selected]:
+        """The selection's cases. A fitted suite starts the plain engine, unless its answers are cached."""
+        fitted: list[Selected] = []
+        for name in selection.fitted:
+            self._progress.doing(f"Fitting the suite {name}")
+            cases, notes = suites.fit_suite(name, self.survey.ground(), self.survey)
+            fitted += [Selected(case, suite=name) for case in cases]
+            self.config = replace(self.config, notes=(*self.config.notes, *notes))
+        return selection.complete(fitted)
+
+    def prepare(self, plan: Mapping[str, Sequence[Selected]], *, pooled_checks: bool = True) -> Run:
         """A run of each spec, by label, on its cases. Every mistake in them is raised here."""
         cases = {item.case.id: item for selected in plan.values() for item in selected}
-        jobs = [make_job(item, self._engines.any(), self.config.max_tokens) for item in cases.values()]
-        independent = find_backend(self.config.setup.backend).independent_requests
+        wanted = {label: {item.case.id for item in selected} for label, selected in plan.items()}
+        scenarios = make_scenarios([self.job(item) for item in cases.values()], independent=self.independent)
+        return self.run(wanted, scenarios, pooled_checks=pooled_checks)
+
+    def job(self, selected: Selected) -> Job:
+        return make_job(selected, self.engines.any(), self.config.max_tokens)
+
+    def run(
+        self, wanted: Mapping[str, Collection[str]], scenarios: Sequence[Scenario], *, pooled_checks: bool
+    ) -> Run:
+        """`wanted` has, for each spec, the ids of the cases to judge."""
         return Run(
             config=self.config,
-            specs={label: self._specs[label] for label in plan},
-            wanted={label: {item.case.id for item in selected} for label, selected in plan.items()},
-            scenarios=make_scenarios(jobs, independent=independent),
-            engines=self._engines,
+            specs={label: self.specs[label] for label in wanted},
+            wanted=wanted,
+            scenarios=scenarios,
+            engines=self.engines,
             cache=self._cache,
             progress=self._progress,
+            pooled_checks=pooled_checks,
         )
 
+    def switch_spec(self, label: str) -> bool:
+        """Keep the plain engine for another spec. False if they differ in more; then close the session."""
+        if self.engines.setup.options != self.config.setup.options:
+            return False
+        self.config = replace(self.config, specs={label: parse_spec(label)})
+        self.specs.clear()
+        self.specs[label] = self._resolve(label)
+        return self.engines.any().pin([self.specs[label]]) is None
+
     def close(self) -> None:
-        self._engines.close()
+        self._resources.close()
 
     def __enter__(self) -> "Session":
         return self
@@ -62,12 +98,12 @@ class Session:
 
     def _resolve(self, label: str) -> Spec:
         self._progress.doing(f"Preparing {label}")
-        setup, tiny = self._engines.setup, is_tiny(self.config.setup.model)
+        setup, tiny = self.engines.setup, is_tiny(self.config.setup.model)
         try:
             spec = resolve_drafter(
-                self.config.specs[label], self._store, setup, self._engines.model, tiny=tiny
+                self.config.specs[label], self._store, setup, self.engines.model, tiny=tiny
             )
-            self._engines.any().check_spec(spec)
+            self.engines.any().check_spec(spec)
         except UsageError as error:
             raise UsageError(f"--spec {label}: {error}") from error
         return spec

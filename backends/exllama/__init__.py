@@ -1,0 +1,1 @@
+"""ExLlamaV2 in process, and ExLlamaV3 through TabbyAPI."""

@@ -1,0 +1,125 @@
+"""Learns what the fitted suites and the search must know of a setup, by asking its plain side."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from specparity.backends import EngineInfo, Generation, Spec, UsageError
+from specparity.backends.engine import Engine
+from specparity.backends.registry import find_backend
+from specparity.cases import suites
+from specparity.cases.case import Case
+from specparity.cases.ground import CONTEXT, LONGEST_SEQUENCE, Ground
+from specparity.cases.samples import Sample, with_prompt
+from specparity.cases.selection import Selected
+from specparity.running.cache import PlainCache
+from specparity.running.drafters import drafter_context
+from specparity.running.engines import Engines
+from specparity.running.scenario import Job, make_job, make_scenarios
+from specparity.running.waves import play
+from specparity.specs import draft_length
+
+_SAMPLES = 6
+_SAMPLE_TOKENS = 32
+# A toy with no context has no late boundary either, and its recurrence is computed slowly.
+_LONGEST_FOR_A_TOY = 1024
+# Low, so that an estimated prompt fits.
+_CHARACTERS_IN_A_TOKEN = 2
+# Each offset is a dozen cases, and no reported fault has needed a later one.
+_LARGEST_K = 12
+
+
+class Survey:
+    def __init__(self, engines: Engines, cache: PlainCache, specs: Mapping[str, Spec], *, tiny: bool) -> None:
+        self._engines = engines
+        self._cache = cache
+        self._specs = specs
+        self._tiny = tiny
+        self._backend = find_backend(engines.setup.backend)
+
+    def ground(self) -> Ground:
+        model, engine = self._engines.model, self._engine_info()
+        boundaries = {**model.boundaries, **engine.boundaries}
+        for length in filter(None, map(drafter_context, self._specs.values())):
+            boundaries["drafter's context"] = length
+        if model.context_length:
+            boundaries = {name: n for name, n in boundaries.items() if n < model.context_length}
+            boundaries[CONTEXT] = model.context_length
+        return Ground(
+            longest=self._longest(),
+            boundaries=boundaries,
+            cache_tokens=engine.cache_tokens,
+            k=min(max(map(draft_length, self._specs.values())), _LARGEST_K),
+            eos_ids=model.vocabulary.eos_ids,
+            material=tuple(ids for _, ids in self._texts if ids),
+            samples=self._samples,
+            search=self._backend.search,
+            batches=not self._backend.independent_requests,
+        )
+
+    def length(self, case: Case) -> int:
+        return (
+            len(self._encode(case)) or len(suites.without_chat(case).prompt or "") // _CHARACTERS_IN_A_TOKEN
+        )
+
+    def works(self, cases: Sequence[Case]) -> list[bool]:
+        return [sample is not None for sample in self._decode(cases)]
+
+    @cached_property
+    def _texts(self) -> list[tuple[Case, tuple[int, ...]]]:
+        return [(case, self._encode(case)) for case in suites.copy_heavy_cases()]
+
+    @cached_property
+    def _samples(self) -> tuple[Sample, ...]:
+        budget = max(min(_SAMPLE_TOKENS, self._longest() // 2), 1)
+        room = max(self._longest() - budget, 1)
+        spread = self._texts[:: max(len(self._texts) // _SAMPLES, 1)][:_SAMPLES]
+        cases = [case if len(ids) <= room else with_prompt(case, ids[-room:]) for case, ids in spread]
+        samples = self._decode([replace(case, id="", origin="", max_tokens=budget) for case in cases])
+        return tuple(sample for sample in samples if sample and sample.pieces)
+
+    def _longest(self) -> int:
+        unlimited = _LONGEST_FOR_A_TOY if self._tiny else LONGEST_SEQUENCE
+        return min(self._engines.model.context_length or unlimited, LONGEST_SEQUENCE)
+
+    def _encode(self, case: Case) -> tuple[int, ...]:
+        case = case if self._engines.model.has_chat_template else suites.without_chat(case)
+        return self._engines.any().encode(case.messages or case.prompt or "")
+
+    def _engine_info(self) -> EngineInfo:
+        info: EngineInfo | None = self._engines.info or self._cache.get("engine")
+        if info is None:
+            info = self._engine().info
+            assert info is not None
+        self._cache.put(info, "engine")
+        return info
+
+    def _engine(self) -> Engine:
+        if self._engines.setup.spec_url and not self._engines.setup.plain_url:
+            label, spec = next(iter(self._specs.items()))
+            return self._engines.speculative(spec, label)
+        return self._engines.plain()
+
+    def _decode(self, cases: Sequence[Case]) -> list[Sample | None]:
+        jobs = dict(self._jobs(cases))
+        outputs: dict[Job, object] = {}
+        for scenario in make_scenarios(list(jobs.values()), independent=self._backend.independent_requests):
+            (wave,) = scenario
+            key = ("outputs", [[job.request for job in wave]])
+            answers = self._cache.get(*key) or next(play(scenario, self._engine)).outputs
+            if all(isinstance(answer, Generation) for answer in answers):
+                self._cache.put(answers, *key)
+            outputs |= zip(wave, answers, strict=True)
+        samples = {
+            index: Sample.of(job.case, job.request.prompt_ids, output)
+            for index, job in jobs.items()
+            if isinstance(output := outputs[job], Generation)
+        }
+        return [samples.get(index) for index in range(len(cases))]
+
+    def _jobs(self, cases: Iterable[Case]) -> Iterator[tuple[int, Job]]:
+        for index, case in enumerate(cases):
+            try:
+                yield index, make_job(Selected(case, suite="survey"), self._engines.any(), None)
+            except UsageError:
+                continue
