@@ -1,0 +1,29 @@
+"""Saves a report in every format."""
+
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+from specparity.backends import UsageError
+
+
+def write_documents(document: dict[str, Any], folder: Path) -> None:
+    """`document` is what `--json` prints. Each file appears whole or not at all."""
+    _save(folder / "report.json", json.dumps(document, default=str) + "\n")
+
+
+def _save(path: Path, text: str) -> None:
+    # Not a temporary file, which only its owner could read: CI publishes reports as another user.
+    staged = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            staged.write_bytes(text.encode())
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space, or give another --out."
+        ) from error
