@@ -99,6 +99,7 @@ def _outputs(result: Result, redactor: Redactor) -> Any:
     document: dict[str, Any] = result.to_dict() | {"message": redactor.prose(result.message)}
     for name, output in (("plain", result.plain), ("speculative", result.speculative)):
         # The pieces are left out: a secret that is spread over them would not be seen.
+        del document[name]["pieces"]
         streamed = output.streamed and asdict(replace(output.streamed, pieces=None))
         document[name] |= {"completion_tokens": output.completion_tokens, "streamed": streamed}
     return redactor.data({key: value for key, value in document.items() if key not in ("spec", "log")})

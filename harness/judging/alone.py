@@ -51,7 +51,12 @@ def _by_teacher(
         )
     if position is not None:
         judgement = oracle.wrong_token(position, token_ids[position], scores[position], position, noise.cap)
-        return replace(judgement, first_divergence=position, symptoms=_symptoms(output, position, judgement))
+        return replace(
+            judgement,
+            first_divergence=position,
+            symptoms=_symptoms(output, position, judgement),
+            regrets=oracle.known_regrets(scores),
+        )
     worst = max(scores, key=lambda score: score.regret)
     if not noise.explains(worst):
         return no_baseline(

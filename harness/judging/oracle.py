@@ -42,7 +42,8 @@ def judge_tokens(
     for position in range(divergence, len(scores)):
         score = scores[position]
         if not noise.explains(score):
-            return wrong_token(position, speculative_ids[position], score, divergence, noise.allowed(score))
+            wrong = wrong_token(position, speculative_ids[position], score, divergence, noise.allowed(score))
+            return replace(wrong, regrets=known_regrets(scores))
         if not score.exact:
             return unscored("the token is not among those that the plain engine lists")
     worst = max(scores[divergence:], key=lambda score: score.regret)
@@ -53,6 +54,8 @@ def judge_tokens(
         f"{worst.regret:.3g}, and rounding explains {noise.allowed(worst):.3g}.",
         regret=worst.regret,
         top_choices=scores[divergence].top,
+        regrets=known_regrets(scores),
+        tolerance=noise.allowed(worst),
     )
     if len(scores) >= len(speculative_ids):
         return tie
@@ -86,7 +89,12 @@ def wrong_token(
         first_wrong=position,
         regret=score.regret if possible and score.exact else None,
         top_choices=score.top,
+        tolerance=allowed,
     )
+
+
+def known_regrets(scores: Scores) -> tuple[float | None, ...]:
+    return tuple(score.regret if score.exact and math.isfinite(score.regret) else None for score in scores)
 
 
 def _trusted_teacher(trial: Trial, evidence: Evidence, noise: Noise) -> Scores:

@@ -50,6 +50,10 @@ class Judgement:
     regret: float | None = None
     #: The plain engine's best choices at `first_wrong` if there is one, else at the first divergence.
     top_choices: tuple[Choice, ...] = ()
+    #: Of each speculative token, as far as they were scored. None where it is infinite or not known exactly.
+    regrets: tuple[float | None, ...] = ()
+    #: What rounding explains, at the token that `regret` is of.
+    tolerance: float | None = None
 
 
 def as_greedy(request: Request) -> Request:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich.text import Text
 
@@ -14,12 +15,14 @@ from specparity.reporting.report import Result
 _CONTEXT = 72
 _LABEL_WIDTH = 13
 _LOG_LINES = 8
+_PROMPT_IDS = 12
+_SHORTEST_RUN = 4
 
 
 def render_result(result: Result, command: str | None = None) -> Text:
     rows = [Text(f"  {one_line(result.message)}")]
     if result.case is not None:
-        rows.append(labelled("prompt", _tail(_prompt(result.case))))
+        rows.append(labelled("prompt", prompt_ending(result.case)))
     if result.first_divergence is not None:
         rows += _divergence(result, result.first_divergence)
     elif result.plain != Generation():
@@ -73,10 +76,20 @@ def _marked(units: Sequence[str], index: int, colour: str) -> Text:
     return Text.assemble((f"[[{one_line(units[index])}]]", f"bold {colour}"), rest)
 
 
-def _prompt(case: Case) -> str:
+def prompt_ending(case: Case) -> str:
     if case.messages is not None:
-        return f"{case.messages[-1]['role']}: {case.messages[-1].get('content')}"
-    return case.prompt if case.prompt is not None else f"ids {list(case.prompt_ids or ())}"
+        return _tail(f"{case.messages[-1]['role']}: {case.messages[-1].get('content')}")
+    return _ids_ending(case.prompt_ids or ()) if case.prompt is None else _tail(case.prompt)
+
+
+def _ids_ending(token_ids: Sequence[int]) -> str:
+    """The length leads, since that is mostly why such a prompt fails. No id is cut in half."""
+    words: list[str] = []
+    for token_id, run in groupby(token_ids):
+        count = len(list(run))
+        words += [f"#{token_id}x{count}"] if count >= _SHORTEST_RUN else [f"#{token_id}"] * count
+    shown = " ".join(["..."] * (len(words) > _PROMPT_IDS) + words[-_PROMPT_IDS:])
+    return f"{len(token_ids):,} token{'s' * (len(token_ids) != 1)}: {shown}"
 
 
 def _head(text: str) -> str:

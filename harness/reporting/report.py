@@ -34,6 +34,10 @@ class Result:
     regret: float | None
     #: The plain engine's best choices at `first_wrong`, or else at the first divergence.
     top_choices: tuple[Choice, ...]
+    #: Of each speculative token, as far as they were scored. None where it is infinite or not known exactly.
+    regrets: tuple[float | None, ...] = ()
+    #: What rounding explains, at the token that `regret` is of.
+    tolerance: float | None = None
     #: Empty for a side that gave no output.
     plain: Generation
     speculative: Generation
@@ -46,6 +50,9 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         counters = self.speculative.counters
+        # Most results pass with nothing to show, and would make a report several times its size.
+        by_token = self.verdict not in (Verdict.IDENTICAL, Verdict.CONSISTENT)
+        regrets = [regret and float(f"{regret:.4g}") for regret in self.regrets if by_token]
         return {
             "case": self.case and self.case.id,
             "spec": self.spec,
@@ -57,21 +64,30 @@ class Result:
             "first_divergence": self.first_divergence,
             "first_wrong": self.first_wrong,
             "regret": self.regret,
+            "tolerance": self.tolerance,
             "top_choices": [
                 {"token_id": choice.token_id, "text": choice.piece, "logprob": choice.logprob}
                 for choice in self.top_choices
                 if math.isfinite(choice.logprob)
             ],
-            "plain": _output_dict(self.plain),
-            "speculative": _output_dict(self.speculative)
-            | {"drafted": counters and counters.drafted, "accepted": counters and counters.accepted},
+            "plain": _output_dict(self.plain, by_token),
+            "speculative": {
+                **_output_dict(self.speculative, by_token),
+                "regrets": regrets or None,
+                "drafted": counters and counters.drafted,
+                "accepted": counters and counters.accepted,
+            },
             "log": self.log or None,
         }
 
 
-def _output_dict(output: Generation) -> dict[str, Any]:
-    token_ids = None if output.token_ids is None else list(output.token_ids)
-    return {"token_ids": token_ids, "text": output.text, "finish_reason": output.finish_reason}
+def _output_dict(output: Generation, by_token: bool) -> dict[str, Any]:
+    return {
+        "token_ids": None if output.token_ids is None else list(output.token_ids),
+        "text": output.text,
+        "pieces": list(output.pieces) if by_token and output.pieces is not None else None,
+        "finish_reason": output.finish_reason,
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
