@@ -6,11 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.reporting.documents.junit import render_junit
+from specparity.reporting.documents.markdown import render_markdown
+from specparity.reporting.documents.overview import Overview
+from specparity.reporting.documents.page import render_page
 
 
 def write_documents(document: dict[str, Any], folder: Path) -> None:
     """`document` is what `--json` prints. Each file appears whole or not at all."""
-    _save(folder / "report.json", json.dumps(document, default=str) + "\n")
+    # An engine's settings may hold an infinity, which no strict reader of JSON takes.
+    document = json.loads(json.dumps(document, default=str), parse_constant=lambda _: None)
+    _save(folder / "report.json", json.dumps(document) + "\n")
+    overview = Overview(document)
+    _save(folder / "junit.xml", render_junit(overview))
+    _save(folder / "report.md", render_markdown(overview))
+    _save(folder / "report.html", render_page(overview))
 
 
 def _save(path: Path, text: str) -> None:

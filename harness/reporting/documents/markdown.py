@@ -1,0 +1,103 @@
+"""Markdown for a pull request: the worst first, and never too long to post."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from specparity.reporting.documents.excerpts import excerpt
+from specparity.reporting.documents.overview import WORST_FIRST, Entry, Found, Overview, clipped, counted
+from specparity.reporting.escaping import code_block, code_span, markdown_prose, one_line
+
+_MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "skipped": "➖"}
+# In bytes. A GitHub comment holds 65,536 characters; the matrix, the findings and five lists come to less.
+_MATRIX_BUDGET = 10_000
+_FINDINGS_BUDGET = 28_000
+_LIST_BUDGET = 3_000
+# In characters, after control characters are spelt out. Each item then fits its budget.
+_LONGEST_NAME = 120
+_LONGEST_LINE = 400
+_MOST_LINES = 20
+_LONGEST_COMMAND = 2_000
+_TABLE_HEAD = "| | Where | Spec | Results | Accepted |\n|---|---|---|---|---|"
+
+
+def render_markdown(overview: Overview) -> str:
+    blocks = [
+        f"## {_MARKS[overview.outcome]} specparity: {overview.outcome}",
+        _prose(overview.summary),
+        overview.subject and _name(overview.subject),
+    ]
+    blocks += _section("", [f"- {_prose(note)}" for note in overview.document.get("notes", ())])
+    entries = sorted(overview.entries, key=lambda entry: WORST_FIRST.index(entry.outcome))
+    if entries:
+        rows, left_out = _fitting(map(_row, entries), len(entries), _MATRIX_BUDGET)
+        blocks += ["\n".join([_TABLE_HEAD, *rows]), left_out]
+    if overview.findings:
+        shown, left_out = _fitting(map(_finding, overview.findings), len(overview.findings), _FINDINGS_BUDGET)
+        blocks += ["### Findings", *shown, left_out]
+    for heading, items in overview.lists():
+        blocks += _section(f"### {heading}", [_item(*item) for item in items])
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _section(heading: str, items: Sequence[str]) -> list[str]:
+    shown, left_out = _fitting(items, len(items), _LIST_BUDGET)
+    return [heading, "\n".join(shown), left_out] if items else []
+
+
+def _fitting(items: Iterable[str], count: int, budget: int) -> tuple[list[str], str]:
+    """The first items, and a line on the rest."""
+    shown = []
+    for item in items:
+        budget -= len(item.encode()) + 2
+        if budget < 0:
+            break
+        shown.append(item)
+    return shown, f"_{count - len(shown):,} more in report.html._" if len(shown) < count else ""
+
+
+def _row(entry: Entry) -> str:
+    rate = "" if entry.rate is None else f"{entry.rate:.1%}"
+    if entry.baseline_rate is not None:
+        rate += f" (was {entry.baseline_rate:.1%})"
+    outcome = f"{_MARKS[entry.outcome]} {entry.outcome}"
+    cells = [outcome, _name(entry.cell.name), _name(entry.name), _prose(entry.tally), rate]
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _finding(found: Found) -> str:
+    title = " ".join(filter(None, (found.status, found.finding["kind"])))
+    count = f", {counted(len(found.results), 'case')}" if found.results else ""
+    lead = f"**{_prose(title)}** in {_name(found.entry.title)}{count}"
+    if found.excuse:
+        return f"{lead}. {_prose(found.finding['message'])} {_prose(found.excuse)}"
+    return "\n\n".join([lead, *_details(found)])
+
+
+def _details(found: Found) -> Iterator[str]:
+    lines = excerpt(found).split("\n")[:_MOST_LINES]
+    if found.results:
+        yield _prose(lines.pop(0))
+    if lines:
+        yield code_block("\n".join(_line(line, _LONGEST_LINE) for line in lines))
+    if notes := found.finding.get("notes"):
+        yield _prose(" ".join(notes))
+    if bundle := found.finding["bundle"]:
+        yield f"Bundle: {code_span(_line(bundle, _LONGEST_LINE))}"
+    if command := found.finding["command"]:
+        fits = len(one_line(command)) <= _LONGEST_COMMAND
+        yield code_block(command) if fits else "_The command that reruns it is in report.html._"
+
+
+def _item(name: str, text: str) -> str:
+    return f"- {_name(name)}: {_prose(text)}"
+
+
+def _name(text: str) -> str:
+    return code_span(_line(text, _LONGEST_NAME))
+
+
+def _prose(text: str) -> str:
+    return markdown_prose(_line(text.replace("\n", " "), _LONGEST_LINE))
+
+
+def _line(text: str, most: int) -> str:
+    return clipped(one_line(text[: most + 1]), most)

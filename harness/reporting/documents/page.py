@@ -1,0 +1,96 @@
+"""One HTML page that needs nothing beside it. Its script draws only the tokens and the table of results."""
+
+import base64
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from importlib.resources import files
+from itertools import accumulate
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from specparity.cases.case import Case
+from specparity.reporting.comparison import prompt_ending
+from specparity.reporting.documents.chart import acceptance_chart
+from specparity.reporting.documents.overview import WORST_FIRST, Entry, Json, Overview, counted
+from specparity.reporting.documents.page_data import PageData
+from specparity.reporting.escaping import many_lines
+
+# More would not fit side by side, so each row then lists its own specs.
+_MOST_COLUMNS = 6
+_LONGEST_PROMPT = 400
+
+
+def render_page(overview: Overview) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, finalize=_inert
+    )
+    environment.filters |= {
+        "as_json": lambda value: json.dumps(value, ensure_ascii=False),
+        "chart": acceptance_chart,
+        "counted": counted,
+        "fact": _fact,
+        "percent": lambda share: f"{share:.1%}",
+        "prompt": _prompt,
+        "shares": _shares,
+    }
+    style, script = _asset("page.css"), _asset("outputs.js") + _asset("page.js")
+    data = PageData(overview)
+    columns = list(dict.fromkeys(entry.name for entry in overview.entries))
+    rows: dict[object, list[tuple[int, Entry]]] = {cell: [] for cell in overview.cells}
+    for number, entry in enumerate(overview.entries):
+        rows[entry.cell].append((number, entry))
+    return environment.from_string(_asset("page.html.jinja")).render(
+        overview=overview,
+        document=overview.document,
+        columns=columns if len(columns) <= _MOST_COLUMNS and len(rows) > 1 else [],
+        rows=rows,
+        place_of=data.place_of,
+        policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
+        style=Markup(style),
+        script=Markup(script),
+        # With no "<" in it, nothing can end the element that holds it.
+        data=Markup(json.dumps(data.to_dict(), separators=(",", ":")).replace("<", "\\u003c")),
+    )
+
+
+def _asset(name: str) -> str:
+    return files("specparity.reporting.documents").joinpath(name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _inert(value: object) -> object:
+    """Escaping takes care of markup; this, of control characters and half characters."""
+    return many_lines(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _fact(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "; ".join(f"{key}: {_fact(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_fact, value))
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _prompt(case: Json) -> str:
+    if "prompt_ids" in case:
+        return prompt_ending(Case.from_dict(case))
+    messages = (f"{message['role']}: {message.get('content')}" for message in case.get("messages", ()))
+    text = case.get("prompt") or "\n".join(messages)
+    return "..." * (len(text) > _LONGEST_PROMPT) + text[-_LONGEST_PROMPT:]
+
+
+def _shares(results: list[Json]) -> list[tuple[str, float]]:
+    """Each outcome with the percentage at which it ends on a bar. One failure in a thousand still shows."""
+    counts = Counter(result["outcome"] for result in results)
+    widths = {name: max(counts[name] / len(results), 0.03) for name in WORST_FIRST if counts[name]}
+    ends = zip(widths, accumulate(widths.values()), strict=True)
+    return [(name, round(100 * end / sum(widths.values()), 1)) for name, end in ends]

@@ -1,0 +1,97 @@
+"""The results as the page's script reads them: each text already safe to show, and each token stored once."""
+
+import re
+from typing import Any
+
+from specparity.judging.divergence import first_divergence
+from specparity.reporting.documents.overview import WORST_FIRST, Json, Overview, clipped
+from specparity.reporting.escaping import many_lines, one_line
+
+_WORDS = re.compile(r" ?[^\s]{1,24}|\s")
+# Of an output that passed. report.json has all of it.
+_LONGEST_TEXT = 300
+_SIDES = ("plain", "speculative")
+
+
+class PageData:
+    def __init__(self, overview: Overview) -> None:
+        self._tokens: dict[tuple[int | None, str | None], int] = {}
+        self._titles = [one_line(entry.title) for entry in overview.entries]
+        self._statuses = {id(result): found.status for found in overview.findings for result in found.results}
+        numbered = [(n, result) for n, entry in enumerate(overview.entries) for result in entry.results]
+        numbered.sort(key=lambda item: self._urgency(item[1]))
+        self._places = {id(result): place for place, (_, result) in enumerate(numbered)}
+        self._rows = [self._row(*item) for item in numbered]
+
+    def place_of(self, result: Json) -> int:
+        return self._places[id(result)]
+
+    def to_dict(self) -> dict[str, Any]:
+        tokens = [(token_id, piece and one_line(piece)) for token_id, piece in self._tokens]
+        return {"entries": self._titles, "tokens": tokens, "results": self._rows}
+
+    def _urgency(self, result: Json) -> tuple[int, bool, bool]:
+        excused = self._statuses.get(id(result)) in ("known", "waived")
+        return WORST_FIRST.index(result["outcome"]), excused, result["verdict"] == "identical"
+
+    def _row(self, entry: int, result: Json) -> dict[str, Any]:
+        speculative = result["speculative"]
+        row = {
+            "entry": entry,
+            "name": one_line(result["case"] or "outputs"),
+            "outcome": result["outcome"],
+            "verdict": result["verdict"],
+            "status": self._statuses.get(id(result)),
+            "message": many_lines(result["message"]),
+            "symptoms": ", ".join(result["symptoms"]),
+            "parts": result["first_divergence"],
+            "regret": result["regret"],
+            "drafted": speculative["drafted"],
+            "accepted": speculative["accepted"],
+            "log": many_lines(result["log"] or ""),
+        }
+        if result["verdict"] in ("identical", "consistent"):
+            row["text"] = many_lines(clipped(speculative["text"] or "", _LONGEST_TEXT))
+        else:
+            row["outputs"] = self._outputs(result)
+        return {key: value for key, value in row.items() if value not in (None, "")}
+
+    def _outputs(self, result: Json) -> dict[str, Any] | None:
+        sides = {name: result[name] for name in _SIDES if _has_output(result[name])}
+        if not sides:
+            return None
+        endings = {name: one_line(side["finish_reason"] or "") for name, side in sides.items()}
+        texts = {name: side["text"] for name, side in sides.items()}
+        same_ids = result["first_divergence"] is None
+        only_text_differs = same_ids and None not in texts.values() and len(set(texts.values())) > 1
+        if only_text_differs or any(side["token_ids"] is None for side in sides.values()):
+            return {"endings": endings, **self._by_word(texts)}
+        return {
+            "endings": endings,
+            **{name: self._by_token(side) for name, side in sides.items()},
+            "unit": "token",
+            "parts": result["first_divergence"],
+            "wrong": result["first_wrong"],
+            "regrets": result["speculative"].get("regrets"),
+            "tolerance": result.get("tolerance"),
+            "choices": [(self._token(c["token_id"], c["text"]), c["logprob"]) for c in result["top_choices"]],
+        }
+
+    def _by_token(self, side: Json) -> list[int]:
+        pieces = side.get("pieces") or [None] * len(side["token_ids"])
+        return [self._token(*token) for token in zip(side["token_ids"], pieces, strict=False)]
+
+    def _by_word(self, texts: dict[str, str | None]) -> dict[str, Any]:
+        words = {
+            name: [self._token(None, word) for word in _WORDS.findall(text or "")]
+            for name, text in texts.items()
+        }
+        parts = first_divergence(*words.values()) if len(words) == len(_SIDES) else None
+        return {**words, "unit": "word", "parts": parts}
+
+    def _token(self, token_id: int | None, piece: str | None) -> int:
+        return self._tokens.setdefault((token_id, piece), len(self._tokens))
+
+
+def _has_output(side: Json) -> bool:
+    return side["token_ids"] is not None or side["text"] is not None
