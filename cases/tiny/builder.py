@@ -5,7 +5,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from specparity.backends import fingerprint
 from specparity.backends.checkpoint import Checkpoint
+
+from .names import parse_name
+from .sources import read_config
 
 
 class Builder:
@@ -15,10 +19,13 @@ class Builder:
     def identity(self, model: str, options: Mapping[str, Any]) -> str:
         return Checkpoint(model, options).fingerprint()
 
-    def tiny_model(self, folder: str, architecture: str) -> None:
+    def config_identity(self, name: str, options: Mapping[str, Any]) -> str:
+        return fingerprint.digest(read_config(parse_name(name).source, options))
+
+    def tiny_model(self, folder: str, name: str, options: Mapping[str, Any]) -> None:
         from .random_model import write_tiny_model
 
-        write_tiny_model(Path(folder), architecture)
+        write_tiny_model(Path(folder), name, options)
 
     def noisy_copy(self, folder: str, model: str, error_rate: float, options: Mapping[str, Any]) -> None:
         from .noisy_copy import write_noisy_copy

@@ -4,15 +4,16 @@ A perfect drafter never tests rollback, and a useless one never tests acceptance
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, LogitsProcessorList
 
-from specparity.backends import UsageError
-from specparity.backends.checkpoint import Checkpoint
+from specparity.backends import UsageError, boundaries
+from specparity.backends.checkpoint import Checkpoint, as_ids
 
 from .weights import unit_noise
 
@@ -53,37 +54,56 @@ def write_noisy_copy(folder: Path, name: str, error_rate: float, options: Mappin
 
 
 def _calibrate(model: Any, checkpoint: Checkpoint, error_rate: float) -> None:
-    samples = [_greedy_sample(model, checkpoint.encode(prompt)) for prompt in _PROMPTS]
+    ids, written = _greedy_samples(model, [checkpoint.encode(prompt) for prompt in _PROMPTS])
+
+    def choices() -> Any:
+        return model(input_ids=ids[:, :-1], use_cache=False).logits.argmax(dim=-1)[written[:, 1:]]
+
+    own = choices()
     set_noise = _noise_dial(model)
     low, high = _NOISE_RANGE
     for _ in range(_BISECTIONS):
         middle = math.sqrt(low * high)
         set_noise(middle)
-        errors = torch.cat([_choices(model, ids, len(own)) != own for ids, own in samples])
-        low, high = (middle, high) if errors.float().mean() < error_rate else (low, middle)
+        low, high = (middle, high) if (choices() != own).float().mean() < error_rate else (low, middle)
     set_noise(math.sqrt(low * high))
 
 
-def _greedy_sample(model: Any, prompt_ids: list[int]) -> tuple[Any, Any]:
-    """A sequence that the target writes, and its choices along the output."""
-    context = getattr(model.config, "max_position_embeddings", None) or math.inf
-    prompt = torch.tensor([prompt_ids[: int(min(len(prompt_ids), context / 2))]])
-    length = int(min(_TOKENS, context - prompt.shape[1]))
+def _greedy_samples(model: Any, prompts: list[list[int]]) -> tuple[Any, Any]:
+    """Sequences that the target writes, and a mask of its own tokens in them.
+
+    They are one batch with no padding, which not every architecture ignores: a longer prompt's last
+    tokens are forced while the other rows have begun to write.
+    """
+    context = boundaries.context_of(model.config.get_text_config().to_dict()) or sys.maxsize
+    prompts = [prompt[: max(context // 2, 1)] for prompt in prompts]
+    shortest, longest = min(map(len, prompts)), max(map(len, prompts))
+
+    def force_prompts(ids: Any, scores: Any) -> Any:
+        for row, prompt in enumerate(prompts):
+            if ids.shape[1] < len(prompt):
+                scores[row, prompt[ids.shape[1]]] = math.inf
+        return scores
+
+    start = torch.tensor([prompt[:shortest] for prompt in prompts])
     ids = model.generate(
-        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=length, do_sample=False
+        start,
+        attention_mask=torch.ones_like(start),
+        max_new_tokens=max(min(longest + _TOKENS, context) - shortest, 1),
+        do_sample=False,
+        logits_processor=LogitsProcessorList([force_prompts]),
     )
-    return ids, _choices(model, ids, ids.shape[1] - prompt.shape[1])
-
-
-def _choices(model: Any, ids: Any, count: int) -> Any:
-    return model(input_ids=ids[:, :-1], use_cache=False).logits[0, -count:].argmax(dim=-1)
+    offsets = torch.arange(ids.shape[1]) - torch.tensor([[len(prompt)] for prompt in prompts])
+    ends = torch.isin(ids, torch.tensor(as_ids(model.generation_config.eos_token_id))) & (offsets >= 0)
+    after_the_end = ends.cumsum(dim=1) > ends.long()
+    return ids, (offsets >= 0) & (offsets < _TOKENS) & ~after_the_end
 
 
 def _noise_dial(model: Any) -> Callable[[float], None]:
     matrices = [
         (weight, weight.clone(), (unit_noise(name, tuple(weight.shape), SEED) * weight.std()).float())
         for name, weight in model.named_parameters()
-        if weight.dim() > 1
+        if weight.dim() > 1 and weight.numel() > 1
     ]
 
     def set_noise(scale: float) -> None:

@@ -1,6 +1,7 @@
 """Builds models in a worker, once, and keeps them as ordinary folders that any engine can load."""
 
 import hashlib
+import inspect
 import os
 import shutil
 import tempfile
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from specparity.backends import Setup, UsageError, fingerprint, preloading
 from specparity.backends.checkpoint import HUB_OPTIONS
-from specparity.backends.engine import last_lines, missing_engine
+from specparity.backends.engine import adapter_location, last_lines, missing_engine
 from specparity.backends.errors import EngineError
+from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import MissingModulesError, Worker
 
 PREFIX = "tiny:"
@@ -18,10 +20,12 @@ HEAD_METHODS = ("eagle", "eagle3", "medusa")
 # Copying and calibrating the largest model that we copy, on a slow CPU.
 BUILD_SECONDS = 1800.0
 _SOURCE = Path(__file__).parent
+# What an adapter's `model_builder` builds in place of ours.
+_OWN_METHODS = ("tiny_model", "noisy_copy")
 
 
 class UnavailableModelError(UsageError):
-    """The engine's release of transformers lacks this toy's architecture, or cannot build it."""
+    """The engine, or its release of transformers, lacks this toy's architecture, or cannot build it."""
 
 
 def is_tiny(model: str) -> bool:
@@ -34,12 +38,19 @@ class ModelStore:
     def __init__(self, root: Path, setup: Setup) -> None:
         self._root = root
         self._setup = setup
+        self._backend = find_backend(setup.backend)
+        self._own_builder = self._backend.model_builder
 
     def resolve(self, model: str) -> str:
-        """The folder of `tiny:ARCH` or `mtp:MODEL`. Any other name stands for itself."""
+        """The folder of `tiny:NAME` or `mtp:MODEL`. Any other name stands for itself."""
         if model.startswith(MTP_PREFIX):
             return self._mtp_copy(model.removeprefix(MTP_PREFIX))
-        return self._build("tiny_model", model.removeprefix(PREFIX)) if is_tiny(model) else model
+        if not is_tiny(model):
+            return model
+        name = model.removeprefix(PREFIX)
+        if self._own_builder:
+            return self._build("tiny_model", name)
+        return self._build("tiny_model", name, self._loading_options(), identify="config_identity")
 
     def noisy_copy(self, model: str, identity: str, error_rate: float) -> str:
         """A drafter that picks another token than `model` at about `error_rate` of the positions.
@@ -63,22 +74,22 @@ class ModelStore:
             raise UsageError(f"{MTP_PREFIX} needs a model after it, as in {MTP_PREFIX}{PREFIX}llama.")
         # A shell expands no ~ after a prefix, and Path would drop a leading ./ that marks a folder.
         target = self.resolve(os.path.expanduser(model))  # noqa: PTH111
-        return self._build("mtp_copy", target, self._loading_options(), identity=None)
+        return self._build("mtp_copy", target, self._loading_options(), identify="identity")
 
     def _loading_options(self) -> dict[str, object]:
         """Only those that choose the weights, so that the engine's other options share one build."""
         options = self._setup.options
         return {name: options[name] for name in (*HUB_OPTIONS, "trust_remote_code") if name in options}
 
-    def _build(self, method: str, *arguments: object, identity: str | None = "") -> str:
-        """With None for `identity`, the worker finds it from the first two arguments: a model and options."""
-        worker = Worker(self._setup.python, self._setup.env, preloading.TRANSFORMERS)
+    def _build(self, method: str, *arguments: object, identity: str = "", identify: str = "") -> str:
+        """`identify` is the builder's method that finds `identity` from a model and options."""
+        own = self._own_builder if method in _OWN_METHODS else None
+        worker = Worker(self._setup.python, self._setup.env, None if own else preloading.TRANSFORMERS)
         try:
-            worker.create("specparity_tiny.builder:Builder", _SOURCE, ("transformers", "torch"))
-            release = worker.call("release", timeout=BUILD_SECONDS)
-            if identity is None:
-                identity = worker.call("identity", *arguments[:2], timeout=BUILD_SECONDS)
-            key = fingerprint.digest(method, arguments, identity, release, _source_digest())
+            builder = self._start_own(worker, own) if own else self._start(worker)
+            if identify:
+                identity = worker.call(identify, *arguments[:2], timeout=BUILD_SECONDS)
+            key = fingerprint.digest(method, arguments, identity, builder)
             folder = self._root / f"{method}-{key[:16]}"
             if not folder.is_dir():
                 self._build_into(folder, worker, method, arguments)
@@ -97,6 +108,15 @@ class ModelStore:
         finally:
             worker.close()
 
+    def _start(self, worker: Worker) -> str:
+        """Returns what tells this builder's work from another's."""
+        worker.create("specparity_tiny.builder:Builder", _SOURCE, ("transformers", "torch"))
+        return fingerprint.digest(worker.call("release", timeout=BUILD_SECONDS), _source_digest(_SOURCE))
+
+    def _start_own(self, worker: Worker, builder: str) -> str:
+        worker.create(builder, adapter_location(self._backend), ())
+        return fingerprint.digest(builder, _source_digest(Path(inspect.getfile(self._backend)).parent))
+
     def _build_into(self, folder: Path, worker: Worker, method: str, arguments: tuple[object, ...]) -> None:
         """By way of a rename, so that another run never sees half a model."""
         self._root.mkdir(parents=True, exist_ok=True)
@@ -104,6 +124,10 @@ class ModelStore:
         try:
             worker.call(method, str(staging), *arguments, timeout=BUILD_SECONDS)
             staging.rename(folder)
+        except UsageError as error:
+            if method == "tiny_model":
+                raise UnavailableModelError(str(error)) from error
+            raise
         except OSError:
             if not folder.is_dir():
                 raise
@@ -111,5 +135,5 @@ class ModelStore:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _source_digest() -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCE.glob("*.py")))).hexdigest()
+def _source_digest(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()

@@ -7,8 +7,12 @@ from typing import Any
 import numpy
 import torch
 
-_EMBEDDINGS = ("embed_tokens.weight", "embeddings.weight", "wte.weight", "wpe.weight")
-_SHARPENED = ("lm_head.weight", "q_proj.weight")
+_EMBEDDINGS = ("embed_tokens.weight", "embeddings.weight", "wte.weight", "wpe.weight", "embed_in.weight")
+_SHARPENED = ("lm_head.weight", "q_proj.weight", "q_b_proj.weight", "query.weight")
+# Queries, keys and values in one matrix. Their scores grow by the square of its gain.
+_FUSED = ("qkv_proj.weight", "query_key_value.weight", "Wqkv.weight")
+# These undo the sharpening of the matrix before them.
+_QUERY_NORMS = ("q_norm.weight", "q_layernorm.weight", "query_layernorm.weight")
 
 
 def unit_noise(name: str, shape: tuple[int, ...], seed: int) -> Any:
@@ -26,11 +30,14 @@ def distribution(name: str, shape: tuple[int, ...]) -> tuple[float, float]:
     if name.endswith("A_log"):
         # A recurrent state that decays slowly enough to matter.
         return -2.0, 0.5
+    if name.endswith(_QUERY_NORMS):
+        return 2.0, 0.1
     if len(shape) <= 1:
         return (0.0 if name.endswith("bias") else 1.0), 0.1
     if name.endswith(_EMBEDDINGS):
         return 0.0, 0.5
-    return 0.0, (3.0 if name.endswith(_SHARPENED) else 1.0) / math.sqrt(shape[-1])
+    gain = 3.0 if name.endswith(_SHARPENED) else math.sqrt(3) if name.endswith(_FUSED) else 1.0
+    return 0.0, gain / math.sqrt(shape[-1])
 
 
 def randomise(model: Any, seed: int) -> None:
