@@ -61,6 +61,8 @@ class Engine:
         )
         self._created = self.closed = False
         self.info: EngineInfo | None = None
+        #: Generated or scored so far.
+        self.requests = 0
         try:
             target = f"{backend.__module__}:{backend.__qualname__}"
             self._worker.create(target, adapter_location(backend), backend.requires, setup)
@@ -97,6 +99,7 @@ class Engine:
         return info
 
     def generate(self, requests: Sequence[Request]) -> list[Generation | Failure]:
+        self.requests += len(requests)
         limit = self._timeout * math.ceil(len(requests) / REQUESTS_PER_TIMEOUT)
         try:
             return list(self._call("generate", requests, timeout=limit))
@@ -141,6 +144,7 @@ class Engine:
 
     def _scores(self, method: str, request: Request, token_ids: Sequence[int]) -> tuple[Any, ...] | None:
         """Raises EngineError, so that the caller can say why it has no scores."""
+        self.requests += 1
         scores: tuple[Any, ...] | None = self._call(method, request, token_ids, timeout=self._timeout)
         return scores
 

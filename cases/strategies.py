@@ -1,7 +1,7 @@
 """Hypothesis strategies for prompts, requests, scenarios and configs. These names are public.
 
-Each takes a Ground, which tells it the model's lengths and what it has said; under pytest that is
-`parity.ground`. Without one they make short text prompts.
+Each takes a Ground, which tells it the model's lengths and what it has said. `fuzz` passes one to the
+function that it is given as its strategy. Without one they make short text prompts.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from specparity.cases.ground import CONTEXT, Ground
 from specparity.cases.samples import ENDINGS, Sample
 from specparity.cases.suites.batch import filling_the_cache
 
-__all__ = ["Config", "configs", "prompts", "requests", "scenarios"]
+__all__ = ["Config", "Ground", "configs", "prompts", "requests", "scenarios"]
 
 # Three drafts of the default length, and room for a stop. Most faults show within one.
 _OUTPUT = 32
@@ -95,9 +95,9 @@ def _rarely(draw: st.DrawFn) -> bool:
 
 
 def _sampling() -> st.SearchStrategy[dict[str, Any]]:
-    limits = {"top_k": st.sampled_from([5, 1, 50]), "top_p": st.sampled_from([0.9, 0.3])}
-    always = {"temperature": st.sampled_from([1.0, 0.3]), "seed": st.integers(0, 9)}
-    return st.fixed_dictionaries(always, optional=limits)
+    always = st.fixed_dictionaries({"temperature": st.sampled_from([1.0, 0.3]), "seed": st.integers(0, 9)})
+    limits = st.sampled_from([{}, {"top_p": 0.9}, {"top_p": 0.3}, {"top_k": 5, "top_p": 0.9}])
+    return st.builds(dict.__or__, always, limits)
 
 
 @cache

@@ -32,6 +32,8 @@ class RunConfig:
     launch: str | None
     #: By label, in the order given.
     specs: Mapping[str, Spec]
+    #: False if they are only the backend's default, so that a search may pick its own.
+    specs_chosen: bool = True
     notes: tuple[str, ...]
     max_tokens: int | None
     min_acceptance: float | None
@@ -85,6 +87,7 @@ def make_config(
         given=given,
         launch=launch,
         specs={label: parse_spec(label) for label in (served.labels if served else labels or default_specs)},
+        specs_chosen=bool(labels or served),
         notes=served.notes if served else (),
         max_tokens=positive("--max-tokens", max_tokens, int),
         min_acceptance=fraction("--min-acceptance", min_acceptance),

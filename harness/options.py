@@ -6,6 +6,8 @@ DEFAULT_BACKEND = "transformers"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_MAX_TOKENS = 64
 DEFAULT_TIMEOUT = 300.0
+DEFAULT_FUZZ_BUDGET = 120.0
+DEFAULT_SHRINK_BUDGET = 600.0
 
 
 class Option(NamedTuple):
@@ -21,7 +23,7 @@ class Option(NamedTuple):
 
 
 ENGINE_OPTIONS = (
-    Option("--backend", "NAME", f"The engine: {DEFAULT_BACKEND} (the default), vllm, or openai for servers."),
+    Option("--backend", "NAME", f"The engine; `specparity backends` lists them. Default: {DEFAULT_BACKEND}."),
     Option("--model", "NAME_OR_DIR", f"A hub name, a folder or tiny:ARCH. Default: {DEFAULT_MODEL}."),
     Option(
         "--spec",
@@ -42,17 +44,26 @@ CASE_OPTIONS = (
     Option(
         "--suite",
         "NAME",
-        "Built-in cases: smoke (the default), counting, lists, code, quotation, json, scripts, chat or all.",
+        "Built-in cases: smoke (the default), counting, lists, code, quotation, json, scripts, chat, "
+        "sampling, boundaries, stops, batch, processors, long-context or all.",
         repeatable=True,
     ),
     Option("--cases", "FILE", "Your cases: JSON Lines, JSON, YAML, CSV or text.", repeatable=True),
     Option("--only", "ID", "Run only the case with this id.", repeatable=True),
     Option("--max-tokens", "N", f"For cases that set no max_tokens. Default: {DEFAULT_MAX_TOKENS}."),
 )
+STRICT = Option("--strict", None, "Fail on near-ties too.")
 RUN_OPTIONS = (
     *ENGINE_OPTIONS,
     *CASE_OPTIONS,
     Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
-    Option("--strict", None, "Fail on near-ties too."),
+    STRICT,
     Option("--no-cache", None, "Neither read nor write the cache of plain results."),
+)
+FUZZ_OPTIONS = (
+    Option(
+        "--budget", "SECONDS", f"For the whole search, with its starts. Default: {DEFAULT_FUZZ_BUDGET:g}."
+    ),
+    Option("--seed", "N", "Draw the same cases again. Default: a new one, which is printed."),
+    Option("--database", "DIR", "Keep failing examples there, to try them first. Default: beside the cache."),
 )

@@ -11,6 +11,8 @@ from specparity.cases.suites import batch, boundaries, long_context, processors,
 
 DEFAULT_SUITE = "smoke"
 ALL = "all"
+#: Stands as the suite of the cases that a search makes up.
+SEARCHED = "fuzz"
 _FOLDER = Path(__file__).parent
 
 #: Each yields its cases, and a remark on whatever it could not reach.

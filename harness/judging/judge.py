@@ -10,7 +10,13 @@ from specparity.judging.alone import judge_alone
 from specparity.judging.divergence import first_divergence
 from specparity.judging.noise import Noise, decodes_from_raw_logits, measure_noise
 from specparity.judging.responses import judge_same_tokens, response_fault
-from specparity.judging.rules import SYMPTOM_OF, Breach, find_breach, vocabulary_for_symptoms
+from specparity.judging.rules import (
+    SYMPTOM_OF,
+    Breach,
+    find_breach,
+    may_end_in_stop_string,
+    vocabulary_for_symptoms,
+)
 from specparity.judging.symptoms import find_symptoms
 from specparity.judging.texts import judge_texts
 from specparity.judging.trial import Evidence, Judgement, Trial, no_baseline
@@ -131,11 +137,12 @@ def _judge_prefix(trial: Trial, plain: Generation, length: int) -> Judgement:
     plain_breach = find_breach(trial.request, plain, trial.model)
     if plain_breach and plain_breach.verdict is Verdict.OVERRUN and length < plain_length:
         return no_baseline(f"The plain side breaks a rule. {plain_breach.message}")
+    at_string = length > plain_length and may_end_in_stop_string(trial.request, plain)
     return Judgement(
         verdict=Verdict.OVERRUN if length > plain_length else Verdict.TRUNCATED,
         outcome=Outcome.FAIL,
         message=f"It ends after {length} tokens, where the plain side ends after {plain_length}.",
-        cause="length",
+        cause="stop_string" if at_string else "length",
     )
 
 

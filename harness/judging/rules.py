@@ -124,7 +124,7 @@ def _truncation(request: Request, output: Generation, model: ModelInfo) -> Breac
     fills_context = (
         model.context_length is not None and len(request.prompt_ids) + length >= model.context_length
     )
-    if length >= request.max_tokens or fills_context or _may_end_in_stop_string(request, output):
+    if length >= request.max_tokens or fills_context or may_end_in_stop_string(request, output):
         return None
     if not (token_ids and token_ids[-1] in stop_ids(request, model.vocabulary)) and not _said_to_stop(
         request, output, model
@@ -153,7 +153,7 @@ def _said_to_stop(request: Request, output: Generation, model: ModelInfo) -> boo
     return bool(request.options) or not shown
 
 
-def _may_end_in_stop_string(request: Request, output: Generation) -> bool:
+def may_end_in_stop_string(request: Request, output: Generation) -> bool:
     if output.pieces is None:
         return bool(request.stop)
     text = "".join(output.pieces)

@@ -85,8 +85,8 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
         results=results,
         findings=(*_findings(judged, trace), *_failed_checks(specs, trace)),
         specs=specs,
-        setup=_describe_setup(facts),
-        noise=None if facts.noise is None else _describe_noise(facts.noise),
+        setup=describe_setup(facts),
+        noise=None if facts.noise is None else describe_noise(facts.noise),
         notes=(*facts.notes, *notes),
     )
 
@@ -151,11 +151,11 @@ def make_finding(results: Sequence[Result], command: str | None) -> Finding:
     )
 
 
-def _describe_noise(noise: Noise) -> dict[str, Any]:
+def describe_noise(noise: Noise) -> dict[str, Any]:
     return {"measured": noise.measured, "tokens": noise.tokens, "tolerance": noise.tolerance}
 
 
-def _describe_setup(facts: RunFacts) -> dict[str, Any]:
+def describe_setup(facts: RunFacts) -> dict[str, Any]:
     engine = facts.engine
     return {
         "backend": facts.setup.backend,

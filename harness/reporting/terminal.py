@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -9,6 +10,7 @@ from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
+from specparity.reporting.searches import describe_search
 
 STYLES = {Outcome.PASS: "green", Outcome.FAIL: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.SKIPPED: "dim"}
 # A screenful. The JSON has everything.
@@ -18,13 +20,25 @@ _MOST_NAMES = 5
 
 def render_report(report: Report) -> Text:
     blocks = [_heading(report)] if report.setup else []
-    for summary in report.specs:
-        results = [result for result in report.results if result.spec == summary.spec]
-        lines = [_spec_heading(summary), *_rows(results), *_reasons(results), *_notes(summary)]
-        blocks.append(Text("\n").join(lines))
+    specs = [Text("\n").join(_spec_lines(report, summary)) for summary in report.specs]
+    blocks += [Text("\n").join(specs)] if specs and _is_brief(report) else specs
     blocks += [render_finding(finding) for finding in report.findings]
     blocks.append(Text("\n").join(_closing_lines(report)))
     return Text("\n\n").join(blocks)
+
+
+def _is_brief(report: Report) -> bool:
+    """A search and a sweep have too many cases for a row each."""
+    return bool(report.search) or any(summary.model for summary in report.specs)
+
+
+def _spec_lines(report: Report, summary: SpecSummary) -> list[Text]:
+    if report.search:
+        return [_spec_heading(summary), *_notes(summary)]
+    results = [r for r in report.results if (r.spec, r.model) == (summary.spec, summary.model)]
+    if summary.model:
+        return [_spec_heading(summary), *_reasons(results), *_notes(replace(summary, checks=()))]
+    return [_spec_heading(summary), *_rows(results), *_reasons(results), *_notes(summary)]
 
 
 def render_summary(report: Report) -> Text:
@@ -54,7 +68,8 @@ def _spec_heading(summary: SpecSummary) -> Text:
         rate = (summary.accepted or 0) / summary.drafted
         counts = f", {summary.accepted} of {summary.drafted} drafted tokens accepted ({rate:.0%})"
     outcome = (summary.outcome.value, STYLES[summary.outcome])
-    return Text.assemble((one_line(summary.spec), "bold"), ": ", outcome, counts)
+    name = f"{summary.model} with {summary.spec}" if summary.model else summary.spec
+    return Text.assemble((one_line(name), "bold"), ": ", outcome, counts)
 
 
 def _notes(summary: SpecSummary) -> list[Text]:
@@ -101,7 +116,8 @@ def _reasons(results: Sequence[Result]) -> Iterator[Text]:
 def render_finding(finding: Finding) -> Text:
     where = f" in {_name(finding.results[0])}" if finding.results and finding.case else ""
     spec = f" with {one_line(finding.spec)}" if finding.spec else ""
-    lines = [Text(f"{finding.kind}{where}{spec}", "bold red")]
+    model = f" on {one_line(finding.model)}" if finding.model else ""
+    lines = [Text(f"{finding.kind}{where}{spec}{model}", "bold red")]
     if finding.results:
         lines.append(render_result(finding.results[0]))
     else:
@@ -122,7 +138,8 @@ def _closing_lines(report: Report) -> Iterator[Text]:
             "dim",
         )
     yield from (Text(one_line(note), "yellow") for note in report.notes)
-    verdicts = Counter(result.verdict for result in report.results)
+    yield from (Text(one_line(line)) for line in (describe_search(report.search) if report.search else ()))
+    verdicts = Counter(report.search["verdicts"] if report.search else (r.verdict for r in report.results))
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
     findings = f"; {_count(len(report.findings), 'finding')}" if report.findings and report.specs else ""
     outcome = (report.outcome.upper(), f"bold {STYLES[report.outcome]}")
@@ -134,8 +151,9 @@ def _name(result: Result) -> str:
 
 
 def _names(results: Sequence[Result]) -> str:
-    more = f" and {len(results) - _MOST_NAMES} more" if len(results) > _MOST_NAMES else ""
-    return ", ".join(map(_name, results[:_MOST_NAMES])) + more
+    names = list(dict.fromkeys(map(_name, results)))
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _count(number: int, noun: str) -> str:

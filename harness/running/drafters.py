@@ -17,7 +17,8 @@ DEFAULT_ERROR_RATE = 0.3
 
 def resolve_drafter(spec: Spec, store: ModelStore, setup: Setup, info: ModelInfo, *, tiny: bool) -> Spec:
     # A spec with the engine's own options may say in them where its head is.
-    headless = spec.method in HEAD_METHODS and spec.model is None and not spec.options
+    names_a_place = any(isinstance(value, str | dict) for value in spec.options.values())
+    headless = spec.method in HEAD_METHODS and spec.model is None and not names_a_place
     if headless and spec.method in find_backend(setup.backend).methods:
         return replace(
             spec, model=store.head(setup.model, info.fingerprint or "", spec.method, spec.k or DEFAULT_K)

@@ -1,6 +1,7 @@
 """Keeps a setup's engines: both sides loaded when they fit, one at a time when they do not."""
 
 import os
+import time
 from collections.abc import Sequence
 
 from specparity.backends import EngineInfo, Setup, Spec, UsageError
@@ -22,7 +23,17 @@ class Engines:
         self.model = self._unstarted.model
         #: What the engines really use, once one has started.
         self.info: EngineInfo | None = None
-        self.starts = 0
+        self._started: list[Engine] = []
+        #: Spent in starts, all together.
+        self.start_seconds = 0.0
+
+    @property
+    def starts(self) -> int:
+        return len(self._started)
+
+    @property
+    def requests(self) -> int:
+        return sum(engine.requests for engine in self._started)
 
     def pin(self, specs: Sequence[Spec]) -> None:
         """Before any start: make the setup one that differs between the sides in speculation alone."""
@@ -88,12 +99,15 @@ class Engines:
         if self._unstarted is None or self._unstarted.closed:
             self._unstarted = Engine(self.setup, self.model)
         engine = self._unstarted
-        self.starts += 1
+        self._started.append(engine)
+        began = time.monotonic()
         try:
             info = engine.start(spec)
         except BaseException:
             engine.close()
             raise
+        finally:
+            self.start_seconds += time.monotonic() - began
         self._unstarted = None
         self.info = self.info or info
         return engine

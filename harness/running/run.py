@@ -9,6 +9,7 @@ from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
 from specparity.config import RunConfig
 from specparity.judging.judge import judge, judge_by_rules, needs_pool, needs_scores
+from specparity.judging.noise import Noise
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from specparity.judging.trial import Judgement, Trial
 from specparity.judging.verdicts import Verdict
@@ -49,8 +50,12 @@ class Run:
         cache: PlainCache,
         progress: Progress,
         pooled_checks: bool = True,
+        noise: Noise | None = None,
     ) -> None:
-        """A search turns `pooled_checks` off: it judges case by case, on prompts that are not natural."""
+        """A search turns `pooled_checks` off, since it judges case by case, on prompts that are not natural.
+
+        It may also know the `noise` from its earlier runs.
+        """
         self._pooled_checks = pooled_checks
         self._config = config
         self._specs = specs
@@ -64,6 +69,7 @@ class Run:
         self._baseline = (
             SelfTeacher(engines) if alone else Baseline(scenarios, engines, cache, progress, self.meter)
         )
+        self._baseline.noise = noise or self._baseline.noise
         self._jobs = {job.case.id: job for scenario in scenarios for job in jobs_of(scenario)}
         self._failed_starts: dict[str, EngineError] = {}
         self._unjudged: dict[tuple[str, str], _Entry] = {}
@@ -71,6 +77,10 @@ class Run:
         self._sampling: dict[str, Sampling] = {}
         self._judged: dict[tuple[str, str], Judged] = {}
         self.counters: dict[str, Counters | None] = dict.fromkeys(specs)
+
+    @property
+    def noise(self) -> Noise | None:
+        return self._baseline.noise
 
     def results(self) -> Iterator[Result]:
         """Each result as soon as it is final. No work is done ahead of the caller's asking."""
@@ -105,7 +115,11 @@ class Run:
             self._record(entry, judge_by_rules(entry.trial, "the run ended first"))
         self._judge_unscored()
         keys = [(label, case_id) for label in self._specs for case_id in self._jobs]
-        facts = RunFacts(
+        judged = [self._judged[key] for key in keys if key in self._judged]
+        return assemble_report(judged, self.facts(cut_short), self.tracing.trace)
+
+    def facts(self, cut_short: str | None = None) -> RunFacts:
+        return RunFacts(
             setup=self._config.setup,
             model=self._engines.model,
             engine=self._engines.info,
@@ -117,8 +131,6 @@ class Run:
             cut_short=cut_short,
             notes=self._config.notes,
         )
-        judged = [self._judged[key] for key in keys if key in self._judged]
-        return assemble_report(judged, facts, self.tracing.trace)
 
     def checks(self, label: str) -> list[Check]:
         """Of the results so far."""

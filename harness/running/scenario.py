@@ -33,7 +33,7 @@ def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
         case = suites.without_chat(case)
     try:
         prompt_ids = _prompt_ids(case, engine)
-        if selected.suite and selected.suite not in suites.FITTED:
+        if selected.suite and selected.suite not in (*suites.FITTED, suites.SEARCHED):
             case, prompt_ids = _fit_to_context(case, prompt_ids, engine.model, max_tokens)
         if case.max_tokens is None:
             case = replace(case, max_tokens=max(max_tokens or DEFAULT_MAX_TOKENS, case.min_tokens))

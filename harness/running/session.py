@@ -10,12 +10,13 @@ from specparity.backends.registry import find_backend
 from specparity.backends.worker.forks import shared_imports
 from specparity.cases import suites
 from specparity.cases.selection import Selected, Selection
-from specparity.cases.tiny.store import is_tiny
+from specparity.cases.tiny.store import ModelStore, is_tiny
+from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
-from specparity.running.cache import PlainCache
+from specparity.judging.noise import Noise
+from specparity.running.cache import PlainCache, cache_root
 from specparity.running.drafters import resolve_drafter
 from specparity.running.engines import Engines
-from specparity.running.own_models import model_store
 from specparity.running.progress import Progress
 from specparity.running.run import Run
 from specparity.running.scenario import Job, Scenario, make_job, make_scenarios
@@ -25,9 +26,13 @@ from specparity.specs import parse_spec
 
 class Session:
     def __init__(self, config: RunConfig, progress: Progress | None = None) -> None:
+        if config.setup.model == ALL:
+            raise UsageError(
+                f"{ALL} is for the commands run, fuzz and gate. Name one toy, such as tiny:llama."
+            )
         self.config = config
         self._progress = progress or Progress()
-        self._store = model_store(config.setup)
+        self._store = ModelStore(cache_root() / "models", config.setup)
         launches = config.setup.serve_arguments is not None
         target = config.setup.model or config.setup.spec_url
         self._progress.doing(f"Launching the plain server for {target}" if launches else f"Reading {target}")
@@ -64,7 +69,12 @@ class Session:
         return make_job(selected, self.engines.any(), self.config.max_tokens)
 
     def run(
-        self, wanted: Mapping[str, Collection[str]], scenarios: Sequence[Scenario], *, pooled_checks: bool
+        self,
+        wanted: Mapping[str, Collection[str]],
+        scenarios: Sequence[Scenario],
+        *,
+        pooled_checks: bool,
+        noise: Noise | None = None,
     ) -> Run:
         """`wanted` has, for each spec, the ids of the cases to judge."""
         return Run(
@@ -76,6 +86,7 @@ class Session:
             cache=self._cache,
             progress=self._progress,
             pooled_checks=pooled_checks,
+            noise=noise,
         )
 
     def switch_spec(self, label: str) -> bool:

@@ -37,17 +37,21 @@ class Survey:
         self._tiny = tiny
         self._backend = find_backend(engines.setup.backend)
 
-    def ground(self) -> Ground:
-        model, engine = self._engines.model, self._engine_info()
-        boundaries = {**model.boundaries, **engine.boundaries}
+    def boundaries(self) -> dict[str, int]:
+        model = self._engines.model
+        boundaries = {**model.boundaries, **self._engine_info().boundaries}
         for length in filter(None, map(drafter_context, self._specs.values())):
             boundaries["drafter's context"] = length
         if model.context_length:
             boundaries = {name: n for name, n in boundaries.items() if n < model.context_length}
             boundaries[CONTEXT] = model.context_length
+        return boundaries
+
+    def ground(self) -> Ground:
+        model, engine = self._engines.model, self._engine_info()
         return Ground(
             longest=self._longest(),
-            boundaries=boundaries,
+            boundaries=self.boundaries(),
             cache_tokens=engine.cache_tokens,
             k=min(max(map(draft_length, self._specs.values())), _LARGEST_K),
             eos_ids=model.vocabulary.eos_ids,

@@ -1,0 +1,111 @@
+"""Does a task once for each toy of `tiny:all`, and makes one report of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from specparity.backends import UsageError
+from specparity.backends.worker.forks import shared_imports
+from specparity.cases.selection import Selection
+from specparity.cases.tiny.sweep import expand
+from specparity.config import RunConfig
+from specparity.judging.outcomes import combine
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.assembly import ALL_REFUSED
+from specparity.reporting.report import Finding, Report
+from specparity.reporting.searches import merge_searches
+from specparity.running.progress import Progress
+from specparity.running.task import RunTask, Task
+
+#: It is given a model's config, and how many models are left with that one.
+MakeTask = Callable[[RunConfig, int], Task]
+
+
+def running(config: RunConfig, selection: Selection, progress: Progress) -> Task:
+    return for_each_model(config, lambda config, _: RunTask(config, selection, progress), progress)
+
+
+def for_each_model(config: RunConfig, make: MakeTask, progress: Progress) -> Task:
+    return make(config, 1) if len(expand(config.setup.model)) == 1 else Sweep(config, make, progress)
+
+
+class Sweep:
+    def __init__(self, config: RunConfig, make: MakeTask, progress: Progress) -> None:
+        self._config, self._make, self._progress = config, make, progress
+        self._reports: dict[str, Report] = {}
+        self._skipped: dict[str, UsageError] = {}
+        self._current: tuple[str, Task] | None = None
+
+    def finish(self) -> Report:
+        config, models = self._config, expand(self._config.setup.model)
+        with shared_imports():
+            for done, model in enumerate(models):
+                self._progress.doing(f"Model {done + 1} of {len(models)}: {model}")
+                setup, given = replace(config.setup, model=model), replace(config.given, model=model)
+                task = self._make(replace(config, setup=setup, given=given), len(models) - done)
+                self._current = model, task
+                try:
+                    self._reports[model] = task.finish()
+                except UsageError as error:
+                    # No engine loads every architecture. What was found before the error is kept.
+                    self._skipped[model] = error
+                    if (so_far := task.report(cut_short="An error ended its run early.")).results:
+                        self._reports[model] = so_far
+                self._current = None
+        if not self._reports:
+            raise next(iter(self._skipped.values()))
+        return self._merged([])
+
+    def report(self, *, cut_short: str) -> Report:
+        if self._current:
+            self._reports[self._current[0]] = self._current[1].report(cut_short=cut_short)
+        return self._merged([cut_short])
+
+    def _merged(self, doubts: list[str]) -> Report:
+        reports = {model: _labelled(report, model) for model, report in self._reports.items()}
+        outcomes = [report.outcome for report in reports.values() if ALL_REFUSED not in report.notes]
+        if doubts or not outcomes:
+            outcomes.append(Outcome.INCONCLUSIVE)
+        notes = [f"{model}: {note}" for model, report in reports.items() for note in report.notes]
+        notes += [
+            f"{model} was skipped: {str(error).splitlines()[0]}" for model, error in self._skipped.items()
+        ]
+        setup = next((dict(report.setup) for report in reports.values() if report.setup), None)
+        searches = [report.search for report in reports.values() if report.search]
+        return Report(
+            outcome=combine(outcomes),
+            results=tuple(result for report in reports.values() for result in report.results),
+            findings=tuple(_one_for_each_cause(reports)),
+            specs=tuple(summary for report in reports.values() for summary in report.specs),
+            setup={**setup, "model": self._config.setup.model, "settings": {}} if setup else {},
+            notes=(*notes, *doubts),
+            search=merge_searches(searches) if searches else None,
+        )
+
+
+def _labelled(report: Report, model: str) -> Report:
+    return replace(
+        report,
+        results=tuple(replace(result, model=model) for result in report.results),
+        specs=tuple(replace(summary, model=model) for summary in report.specs),
+        findings=tuple(
+            replace(finding, model=model, results=tuple(replace(r, model=model) for r in finding.results))
+            for finding in report.findings
+        ),
+    )
+
+
+def _one_for_each_cause(reports: Mapping[str, Report]) -> Iterator[Finding]:
+    """Findings that name no cause may each be their own architecture's, so they stay apart."""
+    groups: dict[object, list[Finding]] = {}
+    for report in reports.values():
+        for finding in report.findings:
+            groups.setdefault((finding.kind, finding.cause) if finding.cause else id(finding), []).append(
+                finding
+            )
+    for first, *others in groups.values():
+        models = dict.fromkeys(other.model or "" for other in others if other.model != first.model)
+        yield replace(
+            first,
+            results=(*first.results, *(result for other in others for result in other.results)),
+            notes=(*first.notes, *([f"Also on {', '.join(models)}."] if models else [])),
+        )

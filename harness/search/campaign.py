@@ -1,0 +1,103 @@
+"""What fuzz and shrink have in common: engines, a clock, the causes so far, and the report."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from specparity.config import RunConfig
+from specparity.judging.outcomes import combine
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.assembly import ALL_REFUSED, describe_noise
+from specparity.reporting.report import Report
+from specparity.running.progress import Progress
+from specparity.search.bench import Bench, Seen, Variant
+from specparity.search.coverage import Coverage
+from specparity.search.ledger import Ledger
+from specparity.search.shrinker import Shrinker
+from specparity.search.tally import Tally
+
+
+class Campaign(ABC):
+    seed: int | None = None
+
+    def __init__(
+        self, config: RunConfig, budget: float, progress: Progress, *, suite: str | None, kept: Variant
+    ) -> None:
+        """`suite` is as for a Bench, and `kept` as for a Shrinker."""
+        self.config = config
+        self.budget = budget
+        self.progress = progress
+        self.bench = Bench(config, progress, suite)
+        self.ledger = Ledger(kept)
+        self.coverage = Coverage()
+        self.tallies: list[Tally] = []
+        self.notes = list(config.notes)
+        self._kept = kept
+        self._began = time.monotonic()
+
+    @abstractmethod
+    def work(self) -> None: ...
+
+    def seconds_left(self) -> float:
+        return self._began + self.budget - time.monotonic()
+
+    def shrink(self, failures: Iterable[Seen], boundaries: Mapping[str, int], most_seconds: float) -> None:
+        """Each failure that no known cause explains, for at most that long."""
+        waiting = sorted(failures, key=lambda seen: (len(seen.case.options), *seen.size[1:]))
+        try:
+            while waiting:
+                seen = waiting.pop(0)
+                if (cause := self.ledger.enter(seen, boundaries)) is None or self.seconds_left() <= 0:
+                    continue
+                self.progress.doing(f"Shrinking {seen.result.verdict} in {seen.case.id}")
+                deadline = time.monotonic() + min(most_seconds, self.seconds_left())
+                shrinker = Shrinker(
+                    self.bench, seen, deadline=deadline, boundaries=boundaries, kept=self._kept
+                )
+                try:
+                    shrinker.shrink()
+                finally:
+                    self.ledger.settle(cause, shrinker.so_far())
+        finally:
+            # An interruption loses no failure.
+            for seen in waiting:
+                self.ledger.enter(seen, boundaries)
+
+    def finish(self) -> Report:
+        with self.bench:
+            self.work()
+        return self.report()
+
+    def report(self, *, cut_short: str | None = None) -> Report:
+        findings = tuple(self.ledger.findings())
+        specs = tuple(tally.summary() for tally in self.tallies)
+        outcome, notes = combine([summary.outcome for summary in specs]), [*self.notes]
+        verdicts = sum((tally.verdicts for tally in self.tallies), Counter[str]())
+        if cut_short:
+            notes.append(cut_short)
+        elif outcome is Outcome.SKIPPED:
+            notes.append(ALL_REFUSED if set(verdicts) == {"refused"} else "No spec was shown to speculate.")
+        if outcome is not Outcome.FAIL and (cut_short or outcome is Outcome.SKIPPED):
+            outcome = Outcome.INCONCLUSIVE
+        smallest = [finding.results[0] for finding in findings]
+        taken = {(result.spec, result.case and result.case.id) for result in smallest}
+        listed = (result for tally in self.tallies for result in tally.listed)
+        return Report(
+            outcome=outcome,
+            results=(*smallest, *(r for r in listed if (r.spec, r.case and r.case.id) not in taken)),
+            findings=findings,
+            specs=specs,
+            setup=self.bench.described_setup(),
+            noise=self.bench.noise and describe_noise(self.bench.noise),
+            notes=tuple(notes),
+            search={
+                "seed": self.seed,
+                "seconds": round(time.monotonic() - self._began, 1),
+                "requests": self.bench.requests,
+                "engine_starts": self.bench.starts,
+                "cases": verdicts.total(),
+                "verdicts": {str(verdict): count for verdict, count in verdicts.items()},
+                "covered": self.coverage.to_dict(),
+            },
+        )

@@ -1,0 +1,57 @@
+"""Keeps the smallest case of each finding, for later searches to try first."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hypothesis.database import DirectoryBasedExampleDatabase
+
+from specparity.backends import Setup, UsageError
+from specparity.cases.case import Case
+from specparity.specs import parse_spec
+
+SCHEMA = 1
+
+
+class Example(NamedTuple):
+    #: The finding's kind and cause. A newer example of it replaces this one.
+    finding: str
+    spec: str
+    switches: Mapping[str, Any]
+    cases: list[Case]
+
+
+class Examples:
+    def __init__(self, folder: Path, setup: Setup) -> None:
+        self._database = DirectoryBasedExampleDatabase(folder)
+        # Token ids mean nothing to another model, but they hold across an engine's releases.
+        self._key = json.dumps([setup.backend, setup.model or setup.spec_url]).encode()
+
+    def load(self) -> list[Example]:
+        return sorted((example for _, example in self._entries()), key=lambda example: example.finding)
+
+    def save(self, example: Example) -> None:
+        """A folder that cannot be written costs the search nothing."""
+        document = {
+            "schema": SCHEMA,
+            **example._asdict(),
+            "cases": [case.to_dict() for case in example.cases],
+        }
+        with contextlib.suppress(OSError):
+            for value, older in list(self._entries()):
+                if older.finding == example.finding:
+                    self._database.delete(self._key, value)
+            self._database.save(self._key, json.dumps(document).encode())
+
+    def _entries(self) -> Iterator[tuple[bytes, Example]]:
+        """What is damaged, or from a later release, is left where it is."""
+        with contextlib.suppress(OSError):
+            for value in self._database.fetch(self._key):
+                with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, UsageError):
+                    document = json.loads(value)
+                    if document["schema"] == SCHEMA and parse_spec(document["spec"]):
+                        cases = [Case.from_dict(case) for case in document["cases"]]
+                        switches = dict(document["switches"])
+                        yield value, Example(str(document["finding"]), document["spec"], switches, cases)
