@@ -1,0 +1,69 @@
+"""Tells a finding from others across releases, and whether one of the baseline's is gone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from specparity.gating.baseline import PastSpec
+from specparity.gating.cells import Cell, Step
+from specparity.gating.matrix import digest
+from specparity.gating.records import Json, Record
+from specparity.judging.verdicts import Outcome
+from specparity.specs import parse_spec
+
+_IDENTITY_LENGTH = 12
+
+
+def identity(cell: Cell, step: Step, finding: Json) -> str:
+    """It holds no prompt, and neither the engine's name nor its version or interpreter."""
+    spec = asdict(parse_spec(step.spec)) if step.name == step.spec else step.name
+    where = cell.coordinates._replace(engine=None)
+    return digest(where, spec, finding["kind"], finding["cause"])[:_IDENTITY_LENGTH]
+
+
+def why_unchecked(finding: Json, past: PastSpec, entry: Json, record: Record | None) -> str | None:
+    """None if what showed the finding ran again and passed. `entry` is the spec's in the new report."""
+    if record is None or record.report is None or not record.is_final:
+        return "Its cases did not run."
+    if not entry["accepted"]:
+        return "No draft was accepted, so speculation was not tested."
+    if not finding["cases"]:
+        return _why_check_unsure(finding, past, entry, record)
+    results = {result["case"]: result for result in record.report["results"]}
+    if missing := [case for case in finding["cases"] if case not in results]:
+        return (
+            f"Its case {missing[0]} is not in the gate. Add it, or put the finding's bundle among `bundles`."
+        )
+    case = finding["case"]
+    if case and record.cases.get(case.get("id")) != digest(case):
+        return f"Its case {case.get('id')} has changed."
+    if (
+        case
+        and "max_tokens" not in case
+        and past.entry.get("max_tokens", entry["max_tokens"]) != entry["max_tokens"]
+    ):
+        return "The gate's max_tokens has changed."
+    return _why_not_passed(finding["kind"], finding["cases"], results)
+
+
+def passed_before(cases: Sequence[str], past: PastSpec) -> list[str]:
+    return [case for case in cases if past.results.get(case, {}).get("outcome") == Outcome.PASS]
+
+
+def _why_not_passed(kind: str, cases: Sequence[str], results: Mapping[str, Json]) -> str | None:
+    for case in cases:
+        # A near-tie fails only under `strict`, and is not gone when that is turned off.
+        if results[case]["outcome"] != Outcome.PASS or results[case]["verdict"] == kind:
+            return f"Its case {case} is now {results[case]['verdict']}."
+    return None
+
+
+def _why_check_unsure(finding: Json, past: PastSpec, entry: Json, record: Record) -> str | None:
+    kind = finding["kind"]
+    if kind != "acceptance":
+        return None if record.checks.get(kind) == Outcome.PASS else f"The {kind} check did not pass."
+    if record.checks.get(kind) not in (Outcome.PASS, Outcome.SKIPPED):
+        return "The acceptance check did not pass."
+    floor = past.entry.get("min_acceptance")
+    if "floor" in finding["message"] and (entry["min_acceptance"] or -1) < (floor or 0):
+        return "Its floor was lowered or removed."
+    return None if past.results.keys() <= record.cases.keys() else "Not all of its cases are in the gate."

@@ -1,0 +1,70 @@
+"""Runs jobs as tasks of a Ray cluster. Ray decides where and when."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+
+from specparity.backends import UsageError
+from specparity.backends.errors import summarise
+from specparity.gating.cells import Cell
+from specparity.gating.devices import gpus_of
+from specparity.gating.steps import Done, Job, WorkerLostError, run_steps
+from specparity.running.progress import Progress
+
+# Each task that is under way holds a thread here.
+_MOST_TASKS = 256
+
+
+def _task(job: Job) -> Iterator[Done]:
+    yield from run_steps(job, Progress())
+
+
+class RayRunner:
+    def __init__(self, address: str, jobs: int | None, cells: Sequence[Cell]) -> None:
+        try:
+            import ray
+        except ImportError:
+            raise UsageError("--ray needs Ray. Install specparity with its `ray` extra.") from None
+        if address.startswith(("ray://", "http://", "https://")):
+            raise UsageError(
+                f"--ray {address}: give `auto` or the head's HOST:PORT, from a machine of the cluster. "
+                "From outside it, use `ray job submit -- specparity gate ... --ray auto`."
+            )
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise UsageError(
+                f"--ray {address}: {summarise(error)} Start a cluster with `ray start`."
+            ) from error
+        self.width = jobs or _MOST_TASKS
+        self._ray = ray
+        # A retry by Ray would repeat the steps that are already in the journal.
+        self._remote = ray.remote(max_retries=0)(_task)
+        self._has_gpus = bool(ray.cluster_resources().get("GPU"))
+        self._warn_of_misfits(cells)
+
+    def run(self, job: Job) -> Iterator[Done | str]:
+        cell = job.cell
+        task = self._remote.options(
+            name=cell.id,
+            num_cpus=cell.cpus,
+            num_gpus=gpus_of(cell, available=self._has_gpus),
+            resources=dict(cell.resources),
+        )
+        try:
+            for reference in task.remote(job):
+                yield self._ray.get(reference)
+        except self._ray.exceptions.RayError as error:
+            raise WorkerLostError(summarise(getattr(error, "cause", None) or error)) from None
+
+    def close(self) -> None:
+        self._ray.shutdown()
+
+    def _warn_of_misfits(self, cells: Sequence[Cell]) -> None:
+        """No error, since an autoscaler may bring such a node."""
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        for cell in cells:
+            needs = {"CPU": cell.cpus, "GPU": gpus_of(cell, available=self._has_gpus), **cell.resources}
+            if not any(all(node.get(name, 0) >= needs[name] for name in needs) for node in nodes):
+                asked = ", ".join(f"{amount:g} {name}" for name, amount in needs.items() if amount)
+                warnings.warn(f"No node has {asked}, so {cell.id} waits until one joins.", stacklevel=1)
