@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from specparity.api import diff, run
+    from specparity.api import diff, fuzz, run, shrink
     from specparity.backends import UsageError
     from specparity.cases.case import Case
     from specparity.judging.verdicts import Outcome, Symptom, Verdict
@@ -24,11 +24,13 @@ __all__ = [
     "UsageError",
     "Verdict",
     "diff",
+    "fuzz",
     "run",
+    "shrink",
 ]
 
 _HOMES = {
-    "api": ("diff", "run"),
+    "api": ("diff", "fuzz", "run", "shrink"),
     "backends": ("UsageError",),
     "cases.case": ("Case",),
     "judging.verdicts": ("Outcome", "Symptom", "Verdict"),

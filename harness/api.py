@@ -2,67 +2,99 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from specparity.backends import Generation, UsageError
-from specparity.cases.selection import CaseSource, select_cases
-from specparity.config import make_config
+from specparity.cases.selection import CaseSource, Selection, select
+from specparity.config import RunConfig, make_config, positive
 from specparity.diffing.compare import diff_files, diff_outputs
 from specparity.diffing.saved_output import read_output
+from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.reporting.report import Report
-from specparity.running.session import Session
+from specparity.running.progress import Progress
+from specparity.running.sweep import running
+from specparity.running.task import Task
+from specparity.saving import make_folder, with_bundles, write_reports
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from specparity.search.explorer import Strategy
 
 _Item = TypeVar("_Item")
+_Path = str | os.PathLike[str]
+
+
+class _Options(TypedDict, total=False):
+    """What `run`, `fuzz` and `shrink` all take, as the commands do."""
+
+    backend: str | None
+    model: _Path | None
+    specs: Sequence[str | Mapping[str, Any]]
+    dtype: str | None
+    python: _Path | None
+    engine: Mapping[str, Any] | None
+    env: Mapping[str, str] | None
+    timeout: float | None
+    plain_url: str | None
+    spec_url: str | None
+    launch: _Path | None
+    strict: bool
+    cache: bool
 
 
 def run(
     *,
-    backend: str | None = None,
-    model: str | os.PathLike[str] | None = None,
-    specs: Sequence[str | Mapping[str, Any]] = (),
     suites: Sequence[str] = (),
     cases: Sequence[CaseSource] | None = None,
-    dtype: str | None = None,
-    python: str | os.PathLike[str] | None = None,
-    engine: Mapping[str, Any] | None = None,
-    env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
-    plain_url: str | None = None,
-    spec_url: str | None = None,
-    launch: str | os.PathLike[str] | None = None,
     max_tokens: int | None = None,
     min_acceptance: float | None = None,
-    strict: bool = False,
-    cache: bool = True,
+    out: _Path | None = None,
+    **options: "Unpack[_Options]",
 ) -> Report:
     """Compare speculative with plain decoding, as `specparity run` does, with the same defaults.
 
-    `cases` holds Case objects, case-file lines as dicts, and paths of case files. Faults are in the
-    report; bad input raises UsageError.
+    `cases` holds Case objects, case-file lines as dicts, and paths of case files. Reports and bundles are
+    written only if `out` is given. Faults are in the report; bad input raises UsageError.
     """
-    config = make_config(
-        backend=backend,
-        model=model,
-        specs=_listed(specs),
-        dtype=dtype,
-        python=python,
-        engine=engine,
-        env=env,
-        timeout=timeout,
-        plain_url=plain_url,
-        spec_url=spec_url,
-        launch=launch,
-        max_tokens=max_tokens,
-        min_acceptance=min_acceptance,
-        strict=strict,
-        cache=cache,
-    )
-    sources = [] if cases is None else _listed(cases)
-    if cases is not None and not sources and not suites:
-        raise UsageError("`cases` is empty. Give at least one, or leave it out for the default suite.")
-    selected = select_cases(_listed(suites), sources)
-    with Session(config) as session:
-        return session.prepare(dict.fromkeys(config.specs, selected)).finish()
+    config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance)
+    return _finish(running(config, _selection(suites, cases), Progress()), out)
+
+
+def fuzz(
+    *,
+    budget: float | None = None,
+    seed: int | None = None,
+    strategy: "Strategy | None" = None,
+    database: _Path | None = None,
+    out: _Path | None = None,
+    **options: "Unpack[_Options]",
+) -> Report:
+    """Search for failing requests and shrink them, as `specparity fuzz` does.
+
+    `strategy` is a Hypothesis strategy of cases, or of lists of cases that run as one scenario; or a
+    function that makes one from a Ground, as those of `specparity.cases.strategies` do.
+    """
+    from specparity.search.fuzzing import fuzzing_from_options
+
+    values = {"budget": budget, "seed": seed, "database": database}
+    return _finish(fuzzing_from_options(_config(options), values, Progress(), strategy), out)
+
+
+def shrink(
+    *,
+    cases: Sequence[CaseSource],
+    budget: float | None = None,
+    max_tokens: int | None = None,
+    out: _Path | None = None,
+    **options: "Unpack[_Options]",
+) -> Report:
+    """Make failing cases small, as `specparity shrink` does. `cases` is as for `run`."""
+    from specparity.search.shrinking import Shrinking
+
+    seconds = positive("--budget", budget, float) or DEFAULT_SHRINK_BUDGET
+    config = _config(options, max_tokens=max_tokens)
+    return _finish(Shrinking(config, _selection((), cases), seconds, Progress()), out)
 
 
 def diff(
@@ -76,6 +108,29 @@ def diff(
     if isinstance(plain, os.PathLike) and isinstance(speculative, os.PathLike):
         return diff_files(plain, speculative, name)
     return diff_outputs(_output(plain), _output(speculative), name)
+
+
+def _config(options: _Options, **more: Any) -> RunConfig:
+    if unknown := sorted(options.keys() - _Options.__optional_keys__):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    arguments: dict[str, Any] = {**options, "specs": _listed(options.get("specs", ())), **more}
+    return make_config(**arguments)
+
+
+def _selection(suites: Sequence[str], cases: Sequence[CaseSource] | None) -> Selection:
+    sources = [] if cases is None else _listed(cases)
+    if cases is not None and not sources and not suites:
+        raise UsageError("`cases` is empty. Give at least one, or leave it out for the default suite.")
+    return select(_listed(suites), sources)
+
+
+def _finish(task: Task, out: _Path | None) -> Report:
+    folder = make_folder(out)
+    report = task.finish()
+    if folder is not None:
+        report = with_bundles(report, folder)
+        write_reports(report, folder)
+    return report
 
 
 def _output(value: str | Sequence[int] | os.PathLike[str]) -> Generation:

@@ -67,3 +67,9 @@ FUZZ_OPTIONS = (
     Option("--seed", "N", "Draw the same cases again. Default: a new one, which is printed."),
     Option("--database", "DIR", "Keep failing examples there, to try them first. Default: beside the cache."),
 )
+PYTEST_OPTIONS = (
+    *RUN_OPTIONS,
+    Option("--fuzz", None, "Search for failing requests, in place of the default suite."),
+    *FUZZ_OPTIONS,
+    Option("--out", "DIR", "Write the reports and the bundles there."),
+)

@@ -18,14 +18,17 @@ from typing import Any
 
 import pytest
 
-from specparity.options import RUN_OPTIONS
+from specparity.options import PYTEST_OPTIONS
 
 PLUGIN = "specparity.pytest_plugin"
 LONG_PREFIX = "--specparity-"
 _ADDOPTS = "PYTEST_ADDOPTS"
 _OPT_IN_FILES = ("conftest.py", "pyproject.toml", "pytest.toml", "pytest.ini", "tox.ini", "setup.cfg")
 _FLAGS_WITH_VALUES = {
-    flag for option in RUN_OPTIONS if option.metavar for flag in (option.flag, LONG_PREFIX + option.flag[2:])
+    flag
+    for option in PYTEST_OPTIONS
+    if option.metavar
+    for flag in (option.flag, LONG_PREFIX + option.flag[2:])
 }
 
 #: Present while the first conftests load. What is put there is called once they have, with the arguments.

@@ -32,3 +32,11 @@ def with_bundles(report: Report, out: Path | None) -> Report:
     # A run's own command is the better way back: it asks nothing, and takes further options.
     pairs = zip(bundled.findings, report.findings, strict=True)
     return replace(bundled, findings=tuple(replace(new, command=old.command) for new, old in pairs))
+
+
+def write_reports(report: Report, out: Path | None) -> None:
+    if out is not None:
+        # It brings the templates, which most runs do without.
+        from specparity.reporting.documents import write_documents
+
+        write_documents(report.to_dict(), out)

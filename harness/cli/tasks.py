@@ -9,7 +9,7 @@ from specparity.cli.progress import TerminalProgress
 from specparity.judging.verdicts import Outcome
 from specparity.running.progress import Progress
 from specparity.running.task import Task
-from specparity.saving import make_folder, with_bundles
+from specparity.saving import make_folder, with_bundles, write_reports
 
 
 def carry_out(make_task: Callable[[Progress], Task], out: str | None, output: Output) -> int:
@@ -32,10 +32,7 @@ def carry_out(make_task: Callable[[Progress], Task], out: str | None, output: Ou
 
     report = with_bundles(report, folder)
     status = output.show(report)
-    if folder is not None:
-        from specparity.reporting.documents import write_documents
-
-        write_documents(report.to_dict(), folder)
+    write_reports(report, folder)
     if problem is None:
         return status
     output.error(str(problem))

@@ -8,16 +8,16 @@ from typing import Any
 
 import pytest
 
-from specparity.options import RUN_OPTIONS, Option
+from specparity.options import PYTEST_OPTIONS, Option
 from specparity.pytest_startup import AFTER_CONFTESTS, LONG_PREFIX
 
 # These say how to run, not what, so they do not ask for the suite by themselves.
-_MODIFIERS = ("timeout", "max_tokens", "min_acceptance", "strict", "no_cache")
+_MODIFIERS = ("timeout", "max_tokens", "min_acceptance", "strict", "no_cache", "seed", "database", "out")
 
 
 def add_options(parser: pytest.Parser, config: object) -> None:
     group = parser.getgroup("specparity", "speculative decoding parity")
-    for option in RUN_OPTIONS:
+    for option in PYTEST_OPTIONS:
         group.addoption(LONG_PREFIX + option.flag[2:], help=option.help, **_attributes(option))
     if isinstance(config, pytest.Config) and AFTER_CONFTESTS in config.stash:
         config.stash[AFTER_CONFTESTS].append(partial(_add_short_names, parser))
@@ -28,7 +28,7 @@ def add_options(parser: pytest.Parser, config: object) -> None:
 def _add_short_names(parser: pytest.Parser, args: Sequence[str] = ("--help",)) -> None:
     """Only those in use, since a conftest that is loaded later may want any of the others."""
     taken, used = _taken_names(parser), _flags_in(args)
-    for option in RUN_OPTIONS:
+    for option in PYTEST_OPTIONS:
         if option.flag not in taken and used & {option.flag, "--help", "-h"}:
             same_as = f"The same as {LONG_PREFIX}{option.flag[2:]}."
             with contextlib.suppress(ValueError, argparse.ArgumentError):
@@ -57,7 +57,7 @@ def _attributes(option: Option) -> dict[str, Any]:
 
 
 def option_values(config: pytest.Config) -> dict[str, Any]:
-    values = {option.name: config.getoption(f"specparity_{option.name}") for option in RUN_OPTIONS}
+    values = {option.name: config.getoption(f"specparity_{option.name}") for option in PYTEST_OPTIONS}
     # pytest-timeout and pytest own these two names. Typed, they mean us too; in settings they do not.
     typed = _flags_in(config.invocation_params.args)
     if values["timeout"] is None and "--timeout" in typed and config.pluginmanager.hasplugin("timeout"):
@@ -67,5 +67,5 @@ def option_values(config: pytest.Config) -> dict[str, Any]:
 
 
 def suite_requested(config: pytest.Config) -> bool:
-    """Whether the command line names an engine, a model, a spec or cases."""
+    """Whether the command line names an engine, a model, a spec, cases or a search."""
     return any(value for name, value in option_values(config).items() if name not in _MODIFIERS)

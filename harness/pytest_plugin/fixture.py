@@ -1,5 +1,8 @@
 """What the `parity` fixture gives a test."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 import pytest
 
 from specparity.backends import UsageError
@@ -9,6 +12,10 @@ from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.state import PluginState
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Report
+from specparity.saving import with_bundles
+
+if TYPE_CHECKING:
+    from specparity.search.explorer import Strategy
 
 
 class Parity:
@@ -22,13 +29,33 @@ class Parity:
         Each is a prompt, a Case, a case-file line as a dict, or the Path of a case file.
         """
         __tracebackhide__ = True
-        try:
+
+        def run() -> Report:
             sources = [Case(prompt=item) if isinstance(item, str) else item for item in (case, *more)]
             report = self._state.session().prepare({self.spec: select_cases((), sources)}).finish()
-        except UsageError as error:
-            problem = many_lines(str(error))
-        else:
-            if report.outcome is Outcome.PASS:
-                return report
-            problem = f"{report.outcome}\n{report}"
-        pytest.fail(f"specparity: {problem}", pytrace=False)
+            return with_bundles(report, self._state.out)
+
+        return _passed(run)
+
+    def fuzz(
+        self, strategy: "Strategy | None" = None, *, budget: float | None = None, seed: int | None = None
+    ) -> Report:
+        """Search as `specparity fuzz` does, and fail the test unless the outcome is a pass.
+
+        `strategy` is as for `specparity.fuzz`. A --budget or --seed on the command line outranks these.
+        """
+        __tracebackhide__ = True
+        return _passed(lambda: self._state.fuzz(self.spec, strategy, budget=budget, seed=seed))
+
+
+def _passed(work: Callable[[], Report]) -> Report:
+    __tracebackhide__ = True
+    try:
+        report = work()
+    except UsageError as error:
+        problem = many_lines(str(error))
+    else:
+        if report.outcome is Outcome.PASS:
+            return report
+        problem = f"{report.outcome}\n{report}"
+    pytest.fail(f"specparity: {problem}", pytrace=False)

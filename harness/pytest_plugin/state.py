@@ -1,21 +1,27 @@
 """What all parity tests of a pytest session share: the config, the engines and the suite's run."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NoReturn
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
 from specparity.backends import UsageError
-from specparity.cases.selection import Selected, select_cases
+from specparity.cases.selection import Selected, Selection, select
 from specparity.config import config_from_options
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.arguments import option_values, suite_requested
+from specparity.reporting.checks import Check
 from specparity.reporting.escaping import many_lines
-from specparity.reporting.report import Result
+from specparity.reporting.report import Report, Result
 from specparity.reporting.terminal import render_summary
-from specparity.running.run import Run
+from specparity.running.progress import Progress
 from specparity.running.session import Session
+from specparity.saving import make_folder, with_bundles, write_reports
+
+if TYPE_CHECKING:
+    from specparity.search.explorer import Strategy
 
 EXIT_USAGE = 2
 
@@ -27,20 +33,54 @@ def stop_pytest(error: UsageError) -> NoReturn:
 
 class PluginState:
     def __init__(self, pytest_config: pytest.Config) -> None:
-        values = option_values(pytest_config)
-        self.cases: list[Selected] = []
+        self._values = values = option_values(pytest_config)
+        self.fuzzes = bool(values["fuzz"] or values["budget"])
+        self._selection: Selection | None = None
         try:
             self.config = config_from_options(values)
-            if suite_requested(pytest_config):
-                self.cases = select_cases(values["suite"] or (), values["cases"] or (), values["only"] or ())
+            self.out = make_folder(values["out"])
+            if values["suite"] or values["cases"] or (suite_requested(pytest_config) and not self.fuzzes):
+                self._selection = select(values["suite"] or (), values["cases"] or (), values["only"] or ())
         except UsageError as error:
             stop_pytest(error)
         self._session: Session | None = None
         self._suite: SuiteRun | None = None
+        self._searches: list[Report] = []
+
+    def cases(self) -> list[Selected]:
+        """A fitted suite needs the plain engine, so that starts while the tests are collected."""
+        if self._selection is None:
+            return []
+        try:
+            return (
+                self.session().cases(self._selection)
+                if self._selection.fitted
+                else self._selection.complete([])
+            )
+        except UsageError as error:
+            stop_pytest(error)
 
     def session(self) -> Session:
         self._session = self._session or Session(self.config)
         return self._session
+
+    def fuzz(
+        self, spec: str | None = None, strategy: "Strategy | None" = None, **given: float | None
+    ) -> Report:
+        """With every spec unless one is named. The options that were typed outrank those `given`."""
+        from specparity.search.fuzzing import fuzzing_from_options
+
+        # The search starts engines of its own, and there may be room for no others.
+        self.close()
+        config = self.config
+        if spec is not None:
+            config = replace(config, specs={spec: config.specs[spec]}, specs_chosen=True)
+        values = self._values | {name: value for name, value in given.items() if self._values[name] is None}
+        report = with_bundles(fuzzing_from_options(config, values, Progress(), strategy).finish(), self.out)
+        if spec is None:
+            write_reports(report, self.out and (self.out / "fuzz" if self._selection else self.out))
+        self._searches.append(report)
+        return report
 
     def suite_run(self, tests: Iterable[tuple[str, Selected]]) -> "SuiteRun":
         """`tests` are the specs and cases that pytest has selected. Only the first call reads them."""
@@ -48,23 +88,34 @@ class PluginState:
             plan: dict[str, list[Selected]] = defaultdict(list)
             for spec, case in tests:
                 plan[spec].append(case)
-            self._suite = SuiteRun(self.session().prepare(plan))
+            self._suite = SuiteRun(self.session(), plan)
         return self._suite
 
     def summary(self) -> str:
-        return render_summary(self._suite.run.report()).plain if self._suite else ""
+        """The suite's findings are whole only now, so this is where their bundles are written."""
+        lines = [str(report) for report in self._searches if report.outcome is Outcome.PASS]
+        if self._suite:
+            report = with_bundles(self._suite.run.report(), self.out)
+            lines.insert(0, render_summary(report).plain)
+            try:
+                write_reports(report, self.out)
+            except UsageError as error:
+                lines.append(many_lines(str(error)))
+        return "\n\n".join(lines)
 
     def close(self) -> None:
         if self._session:
             self._session.close()
+        self._session = None
 
 
 class SuiteRun:
     """Advances the run only as far as the current test needs, so that -x saves the rest."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, session: Session, plan: Mapping[str, Sequence[Selected]]) -> None:
+        self.run = run = session.prepare(plan)
         self._pending: Iterator[Result] = run.results()
+        self._tests_left = Counter(spec for spec, cases in plan.items() for _ in cases)
         self._results: dict[tuple[str | None, str], Result] = {}
 
     def result(self, spec: str, case_id: str) -> Result | None:
@@ -77,6 +128,15 @@ class SuiteRun:
         """Equal outputs mean nothing until some case has shown that the spec speculates."""
         while not ((counters := self.run.counters[spec]) and counters.accepted) and self._advance():
             pass
+
+    def count_off(self, spec: str) -> list[Check]:
+        """Each test calls this once. The spec's last one gets the checks of the whole spec that failed."""
+        self._tests_left[spec] -= 1
+        if self._tests_left[spec]:
+            return []
+        return [
+            check for check in self.run.checks(spec) if check.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE)
+        ]
 
     def anything_ran(self) -> bool:
         while all(result.outcome is Outcome.SKIPPED for result in self._results.values()):
