@@ -28,7 +28,7 @@ class _Test(NamedTuple):
 
 
 def render_junit(overview: Overview) -> str:
-    suites = [(entry.title, list(_tests(entry, overview))) for entry in overview.entries]
+    suites = [(entry.path, list(_tests(entry, overview))) for entry in overview.entries]
     outcomes = {test.outcome for _, tests in suites for test in tests}
     if overview.outcome == "inconclusive" or overview.outcome not in outcomes:
         message = " ".join([overview.summary, *overview.document.get("notes", ())])

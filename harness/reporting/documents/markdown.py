@@ -12,11 +12,11 @@ _MATRIX_BUDGET = 10_000
 _FINDINGS_BUDGET = 28_000
 _LIST_BUDGET = 3_000
 # In characters, after control characters are spelt out. Each item then fits its budget.
-_LONGEST_NAME = 120
+_LONGEST_NAME = 200
 _LONGEST_LINE = 400
 _MOST_LINES = 20
 _LONGEST_COMMAND = 2_000
-_TABLE_HEAD = "| | Where | Spec | Results | Accepted |\n|---|---|---|---|---|"
+_TABLE_HEAD = "| Outcome | Where | Results | Accepted |\n|---|---|---|---|"
 
 
 def render_markdown(overview: Overview) -> str:
@@ -28,10 +28,12 @@ def render_markdown(overview: Overview) -> str:
     blocks += _section("", [f"- {_prose(note)}" for note in overview.document.get("notes", ())])
     entries = sorted(overview.entries, key=lambda entry: WORST_FIRST.index(entry.outcome))
     if entries:
-        rows, left_out = _fitting(map(_row, entries), len(entries), _MATRIX_BUDGET)
+        rows = [_row(entry, overview.title(entry)) for entry in entries]
+        rows, left_out = _fitting(rows, len(entries), _MATRIX_BUDGET)
         blocks += ["\n".join([_TABLE_HEAD, *rows]), left_out]
     if overview.findings:
-        shown, left_out = _fitting(map(_finding, overview.findings), len(overview.findings), _FINDINGS_BUDGET)
+        findings = (_finding(found, overview.title(found.entry)) for found in overview.findings)
+        shown, left_out = _fitting(findings, len(overview.findings), _FINDINGS_BUDGET)
         blocks += ["### Findings", *shown, left_out]
     for heading, items in overview.lists():
         blocks += _section(f"### {heading}", [_item(*item) for item in items])
@@ -54,19 +56,20 @@ def _fitting(items: Iterable[str], count: int, budget: int) -> tuple[list[str], 
     return shown, f"_{count - len(shown):,} more in report.html._" if len(shown) < count else ""
 
 
-def _row(entry: Entry) -> str:
+def _row(entry: Entry, where: str) -> str:
     rate = "" if entry.rate is None else f"{entry.rate:.1%}"
     if entry.baseline_rate is not None:
         rate += f" (was {entry.baseline_rate:.1%})"
     outcome = f"{_MARKS[entry.outcome]} {entry.outcome}"
-    cells = [outcome, _name(entry.cell.name), _name(entry.name), _prose(entry.tally), rate]
+    cells = [outcome, _name(where), _prose(entry.tally), rate]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def _finding(found: Found) -> str:
+def _finding(found: Found, where: str) -> str:
     title = " ".join(filter(None, (found.status, found.finding["kind"])))
-    count = f", {counted(len(found.results), 'case')}" if found.results else ""
-    lead = f"**{_prose(title)}** in {_name(found.entry.title)}{count}"
+    cases = found.finding["cases"]
+    count = f", {counted(len(cases), 'case')}" if cases else ""
+    lead = f"**{_prose(title)}** in {_name(where)}{count}"
     if found.excuse:
         return f"{lead}. {_prose(found.finding['message'])} {_prose(found.excuse)}"
     return "\n\n".join([lead, *_details(found)])

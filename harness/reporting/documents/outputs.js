@@ -13,7 +13,8 @@ const SHADES = [
   ["tie", "regret within the noise"],
   ["regret-1", "regret under 1 nat"],
   ["regret-2", "regret of 1 to 4 nats"],
-  ["regret-3", "regret over 4 nats, or never chosen"],
+  ["regret-3", "regret over 4 nats"],
+  ["rejected", "beyond the noise, with no finite or exact score"],
 ];
 
 function element(tag, className, ...children) {
@@ -29,7 +30,8 @@ function figure(number) {
 
 function spelling(token) {
   const [id, piece] = report.tokens[token];
-  return piece == null ? `#${id}` : piece || "…";
+  // A token that holds only the start of a character has no text of its own.
+  return piece || `#${id}`;
 }
 
 function sameToken(a, b) {
@@ -67,7 +69,7 @@ function align(plain, speculative) {
 
 function shade(outputs, index) {
   const regret = outputs.regrets?.[index];
-  if (index === outputs.wrong && regret == null) return "regret-3";
+  if (index === outputs.wrong && regret == null) return "rejected";
   if (!regret || regret < 0) return null;
   const beyond = outputs.wrong != null && (index === outputs.wrong || (index > outputs.wrong && regret > outputs.tolerance));
   return beyond ? `regret-${1 + (regret >= 1) + (regret >= 4)}` : "tie";
@@ -76,7 +78,8 @@ function shade(outputs, index) {
 function tokenBox(outputs, side, index, same) {
   const tokens = outputs[side];
   if (index === null || index > tokens.length) return element("span", "token gap");
-  if (index === tokens.length) return element("span", "token ending", ` ${outputs.endings[side] || "end"} `);
+  const reason = outputs.endings[side];
+  if (index === tokens.length) return element("span", "token ending", reason ? `ends: ${reason}` : "ends");
   const shaded = side === "speculative" && shade(outputs, index);
   const box = element("span", `token ${side} ${shaded || (same ? "same" : "differs")}`, spelling(tokens[index]));
   const id = report.tokens[tokens[index]][0];
@@ -123,6 +126,9 @@ function drawTokens(outputs, whole) {
   line.append(element("div", "gutter", Array.from(line.children, () => element("div", "", sides.join("\n")))));
   const legend = SHADES.filter(([name]) => line.querySelector(`.${name}`))
     .map(([name, meaning]) => element("span", "", element("i", `key ${name}`), meaning));
+  if (outputs.regrets?.length < outputs.speculative?.length) {
+    legend.push(element("span", "", `no scores from token ${outputs.regrets.length} on`));
+  }
   if (outputs.unit === "word") legend.push(element("span", "", "the text, word by word"));
   return element("div", "aligned", line, element("div", "legend", legend));
 }

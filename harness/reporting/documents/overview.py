@@ -41,7 +41,7 @@ class Entry:
         return self.spec.get("name") or self.spec.get("spec") or "outputs"
 
     @property
-    def title(self) -> str:
+    def path(self) -> str:
         return f"{self.cell.name} / {self.name}"
 
     @cached_property
@@ -156,10 +156,14 @@ class Overview:
             return f"{findings} in {counted(requests, 'request')}."
         return f"{findings}; {verdict_counts(self.document['results']) or 'no results'}."
 
+    def title(self, entry: Entry) -> str:
+        """A run on one model need not repeat its name."""
+        return entry.path if self.gate or len(self._cells) > 1 else entry.name
+
     def lists(self) -> Iterator[tuple[str, list[tuple[str, str]]]]:
         """The lists beside the findings: a heading, then what each item is and what to know of it."""
         entries = sorted(self.entries, key=lambda entry: WORST_FIRST.index(entry.outcome))
-        doubts = [(entry.title, doubt) for entry in entries for doubt in entry.doubts]
+        doubts = [(self.title(entry), doubt) for entry in entries for doubt in entry.doubts]
         lists = {
             "Gaps and notes": doubts + [(cell.name, note) for cell in self.cells for note in cell.notes],
             "Fixed since the baseline": [(_lead(item), item["message"]) for item in self._listed("fixed")],

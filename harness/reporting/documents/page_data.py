@@ -16,7 +16,7 @@ _SIDES = ("plain", "speculative")
 class PageData:
     def __init__(self, overview: Overview) -> None:
         self._tokens: dict[tuple[int | None, str | None], int] = {}
-        self._titles = [one_line(entry.title) for entry in overview.entries]
+        self._titles = [one_line(overview.title(entry)) for entry in overview.entries]
         self._statuses = {id(result): found.status for found in overview.findings for result in found.results}
         numbered = [(n, result) for n, entry in enumerate(overview.entries) for result in entry.results]
         numbered.sort(key=lambda item: self._urgency(item[1]))
