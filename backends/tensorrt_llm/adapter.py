@@ -1,0 +1,240 @@
+"""The tensorrt-llm backend, on the `LLM` API and its PyTorch runtime."""
+
+import os
+import traceback
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .. import boundaries, fingerprint
+from ..checkpoint import Checkpoint, as_ids
+from ..errors import EngineError, RefusedError, UsageError, summarise
+from ..protocol import Backend
+from ..surface import argument_names
+from ..transformers import scoring
+from ..values import (
+    LISTED_TOKENS,
+    Distribution,
+    EngineInfo,
+    Failure,
+    Generation,
+    Message,
+    ModelInfo,
+    Request,
+    Spec,
+    TokenScore,
+)
+from ..vllm.logprobs import scorable
+from ..vllm.settings import reason
+from . import counters, endings, limits, repro, settings, speculation
+from .api import REQUIRED, SURFACE
+from .sampling import NEUTRAL_OPTIONS, sampling_params
+from .search import SEARCH
+
+
+@SURFACE.guard
+class TensorRTLLMBackend(Backend):
+    methods = speculation.METHODS
+    requires = ("tensorrt_llm",)
+    variable_prefixes = ("TRTLLM_", "TLLM_", "FORCE_DETERMINISTIC", "FLASHINFER_")
+    search = SEARCH
+    reproducer = staticmethod(repro.reproducer)
+    _llm: Any = None
+
+    def describe(self) -> ModelInfo:
+        os.environ.update(settings.VARIABLES | os.environ)
+        SURFACE.require(*REQUIRED)
+        import tensorrt_llm
+
+        options = self.setup.options
+        settings.check_options(options)
+        self._checkpoint = checkpoint = Checkpoint(self.setup.model, options, options.get("tokenizer"))
+        # As JSON, since the engine runs architectures that its transformers does not know.
+        config = checkpoint.read_json("config.json")
+        self._config = config = config | (config.get("text_config") or {})
+        self._context = settings.context_length(options, config)
+        self._arguments = settings.engine_arguments(self.setup, self._context)
+        settings.with_cache_config(self._arguments)
+        eos_ids = as_ids(checkpoint.tokenizer.eos_token_id)
+        eos_ids += as_ids(checkpoint.read_json("generation_config.json").get("eos_token_id"))
+        self._vocabulary = checkpoint.vocabulary(config.get("vocab_size"), list(dict.fromkeys(eos_ids)))
+        self._dtype = settings.dtype_in_use(self.setup.dtype, config)
+        return ModelInfo(
+            engine_version=tensorrt_llm.__version__,
+            vocabulary=self._vocabulary,
+            context_length=self._context,
+            has_chat_template=bool(checkpoint.tokenizer.chat_template),
+            fingerprint=fingerprint.digest(
+                fingerprint.of_packages("tensorrt_llm"), fingerprint.of_hardware(), checkpoint.fingerprint()
+            ),
+            neutral_options=NEUTRAL_OPTIONS,
+            boundaries=boundaries.of_config(config),
+        )
+
+    def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
+        return self._checkpoint.encode(prompt)
+
+    def check_spec(self, spec: Spec) -> None:
+        speculation.check(spec)
+        if drafter := speculation.translate(spec).drafter:
+            Checkpoint(drafter, {})
+
+    def check_request(self, request: Request) -> None:
+        sampling_params(request, self._vocabulary)
+        if len(request.prompt_ids) >= self._context:
+            raise UsageError(
+                f"The prompt is too long: it leaves no room in max_seq_len={self._context}, "
+                "which --engine sets."
+            )
+
+    def pins(self, specs: Sequence[Spec]) -> Mapping[str, Any]:
+        for spec in () if self._arguments["disable_overlap_scheduler"] else specs:
+            try:
+                mode = speculation.make_config(speculation.translate(spec)).spec_dec_mode
+            except RefusedError:
+                continue
+            if not mode.support_overlap_scheduler():
+                return {"disable_overlap_scheduler": True}
+        return {}
+
+    def start(self, spec: Spec | None) -> EngineInfo:
+        import tensorrt_llm
+
+        arguments = settings.with_cache_config(self._arguments)
+        self._decoding = None
+        if spec is not None:
+            translated = speculation.translate(spec)
+            limits.refuse_spec(spec, translated, self._config)
+            self._decoding = speculation.make_config(translated)
+            arguments["speculative_config"] = speculation.make_config(speculation.downloaded(translated))
+        try:
+            self._llm = tensorrt_llm.LLM(**arguments)
+        except (ValueError, RuntimeError, AssertionError) as error:
+            raise _start_error(error, speculative=spec is not None) from error
+        return EngineInfo(
+            dtype=self._dtype,
+            device="cuda",
+            settings={key: value for key, value in self._arguments.items() if key not in ("model", "dtype")},
+            boundaries=settings.boundaries(self._llm),
+        )
+
+    def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
+        # All are submitted before any is awaited, so that they run together.
+        submitted = [self._submit(request) for request in requests]
+        return [
+            result if isinstance(result, Failure) else self._await(request, result)
+            for request, result in zip(requests, submitted, strict=True)
+        ]
+
+    def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        return self._scores(self._teacher_forced(request, token_ids), request, token_ids)
+
+    def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
+        listed = []
+        for row, token_id in zip(self._teacher_forced(request, token_ids), token_ids, strict=False):
+            own, ids, logprobs = scoring._best(row, token_id, LISTED_TOKENS)
+            listed.append(
+                Distribution(logprob=own, token_ids=ids, logprobs=logprobs, resolution=self._resolution(row))
+            )
+        return listed
+
+    def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        # The engine returns its logits as they were before the processors.
+        if request.temperature or request.min_tokens or request.options.keys() - set(NEUTRAL_OPTIONS):
+            return None
+        plain = replace(request, max_tokens=max(len(token_ids), 1), stop=(), options={})
+        output = self._run_alone(plain, return_generation_logits=True).outputs[0]
+        own, rows = list(output.token_ids), output.generation_logits
+        # Rows that are missing or out of step would convict a sound token.
+        if rows is None or len(rows) < len(own):
+            return None
+        if any(row[token_id] < row.max() for row, token_id in zip(rows, own, strict=False)):
+            return None
+        pairs = enumerate(zip(own, token_ids, strict=False))
+        agreed = next((index for index, (chosen, given) in pairs if chosen != given), len(own))
+        return self._scores(rows[: min(agreed + 1, len(own))], request, token_ids)
+
+    def stop(self) -> None:
+        # Its workers are MPI processes, which may be outside our process group.
+        if self._llm is not None:
+            self._llm.shutdown()
+
+    def _submit(self, request: Request) -> Any:
+        from tensorrt_llm.llmapi import RequestError
+
+        if self._decoding is not None:
+            mixed = getattr(self._llm.args, "enable_mixed_sampler", True)
+            if limit := limits.silent_limit(request, self._decoding, samples_per_request=mixed):
+                return Failure(kind="refused", message=limit)
+        params = sampling_params(request, self._vocabulary)
+        try:
+            return self._llm.generate_async(list(request.prompt_ids), params, streaming=request.stream)
+        except (ValueError, RequestError) as error:
+            return _as_refusal(error)
+
+    def _await(self, request: Request, result: Any) -> Generation | Failure:
+        from tensorrt_llm.llmapi import RequestError
+
+        token_ids: list[int] = []
+        text = ""
+        try:
+            for part in result if request.stream else ():
+                token_ids += part.outputs[0].token_ids_diff
+                text += part.outputs[0].text_diff
+            output = result.result().outputs[0]
+        except RequestError as error:
+            return _as_refusal(error)
+        whole = endings.read_output(request, output, self._checkpoint, self._vocabulary)
+        if request.stream:
+            whole = endings.with_stream(whole, token_ids, text, output)
+        return replace(whole, counters=self._decoding and counters.of_result(result, self._decoding))
+
+    def _run_alone(self, request: Request, **more: Any) -> Any:
+        """For the plain side only: asked for logits, some speculative engines die."""
+        reuses = self._arguments["kv_cache_config"]["enable_block_reuse"]
+        salts = reuses and "cache_salt" in argument_names(self._llm.generate_async)
+        params = sampling_params(request, self._vocabulary, detokenize=False, **more)
+        keywords = {"cache_salt": uuid.uuid4().hex} if salts else {}
+        return self._llm.generate_async(list(request.prompt_ids), params, **keywords).result()
+
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> Any:
+        """From the logits, since `prompt_logprobs` came with 1.2, and at first listed only the best tokens."""
+        fed = scorable(request.prompt_ids, token_ids[:-1], self._context - 1, self._vocabulary.size)
+        sequence = (*request.prompt_ids, *fed)
+        whole = Request(prompt_ids=sequence, max_tokens=1)
+        rows = self._run_alone(whole, return_context_logits=True).context_logits
+        if rows is None or len(rows) != len(sequence):
+            raise RefusedError(
+                f"TensorRT-LLM gave {0 if rows is None else len(rows)} rows of logits for {len(sequence)} "
+                "tokens, as it does when it reuses cache blocks"
+            )
+        return rows[len(request.prompt_ids) - 1 :]
+
+    def _scores(self, rows: Any, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
+        sequence = [*request.prompt_ids, *token_ids]
+        return [
+            scoring._score(self._checkpoint, row, sequence, position, self._resolution(row))
+            for position, row in enumerate(rows[: len(token_ids)], start=len(request.prompt_ids))
+        ]
+
+    def _resolution(self, row: Any) -> float:
+        import torch
+
+        return scoring._resolution(row, getattr(torch, self._dtype))
+
+
+def _as_refusal(error: Exception) -> Failure:
+    if not limits.declines(str(error)):
+        raise error
+    return Failure(kind="refused", message=f"TensorRT-LLM declines the request: {reason(error)}")
+
+
+def _start_error(error: BaseException, *, speculative: bool) -> Exception:
+    """What fails in an MPI worker arrives as the cause of an error that says nothing."""
+    log = "".join(traceback.format_exception(error))
+    while isinstance(error, RuntimeError) and isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    if speculative and isinstance(error, Exception) and limits.declines(summarise(error)):
+        return RefusedError(f"TensorRT-LLM declines the spec: {reason(error)}")
+    return EngineError(Failure(kind="crash", message=summarise(error), log=log))

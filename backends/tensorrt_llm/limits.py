@@ -1,0 +1,61 @@
+"""What TensorRT-LLM does not do with speculation. Some releases say so, and others go on in silence."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import RefusedError
+from ..values import Request, Spec
+from .speculation import Speculation
+
+_FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
+_RELAXED = "use_relaxed_acceptance_for_thinking"
+# With these, a one-model engine that has no check of its own either ignores the option or dies of it.
+_BEYOND_ONE_MODEL = {
+    **dict.fromkeys(("bad", "bad_token_ids", "embedding_bias", "no_repeat_ngram_size")),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "min_p"), 0),
+    **dict.fromkeys(("logprobs", "prompt_logprobs", "return_context_logits", "return_generation_logits"), 0),
+    "repetition_penalty": 1,
+}
+# Narrow, because a fault in a forward pass reaches each request as the same RequestError.
+_DECLINES = re.compile(
+    r"not supported (with|in)|(does not|only) supports?\b|should not exceed|disable speculative decoding"
+    r"|NotImplementedError|validation errors? for"
+)
+
+
+def declines(message: str) -> bool:
+    return bool(_DECLINES.search(message))
+
+
+def refuse_spec(spec: Spec, speculation: Speculation, config: Mapping[str, Any]) -> None:
+    """`config` is the target's."""
+    if spec.method == "eagle":
+        raise RefusedError("TensorRT-LLM runs EAGLE-3 heads only. For one of those, use eagle3.")
+    has_mtp = any(value and ("nextn" in key or "mtp" in key) for key, value in config.items())
+    if speculation.kinds == ("mtp",) and not has_mtp and speculation.drafter is None:
+        raise RefusedError("The model's config names no MTP layers.")
+    for name, on in ((_RELAXED, speculation.fields.get(_RELAXED)), (_FORCED, os.environ.get(_FORCED))):
+        if on and on != "0":
+            raise RefusedError(f"{name} changes the output by design, so there is no parity to check.")
+
+
+def silent_limit(request: Request, decoding: Any, *, samples_per_request: bool) -> str | None:
+    """Why the speculative side would not do as asked, where the release would not say so itself."""
+    if request.temperature and not samples_per_request:
+        return "This release samples by request only with --engine enable_mixed_sampler=true."
+    fields = type(decoding).model_fields
+    # The setting came with the engine's own checks.
+    if "enable_penalty" in fields or not decoding.spec_dec_mode.without_logits():
+        return None
+    unheeded = ["min_tokens"] * bool(request.min_tokens)
+    unheeded += [key for key, off in _BEYOND_ONE_MODEL.items() if request.options.get(key) not in (None, off)]
+    if unheeded:
+        return f"This release has no {unheeded[0]} where the drafter runs inside the target's engine."
+    switch = fields.get("allow_advanced_sampling")
+    retired = switch and (switch.json_schema_extra or {}).get("status") == "deprecated"
+    if request.temperature and not (retired or (switch and decoding.allow_advanced_sampling)):
+        advice = " Add allow_advanced_sampling=true to the spec." if switch else ""
+        return f"This method decodes greedily here, whatever the temperature.{advice}"
+    return None

@@ -1,0 +1,60 @@
+"""Turns a request into TensorRT-LLM's `SamplingParams`."""
+
+from typing import Any
+
+from ..errors import UsageError, did_you_mean
+from ..surface import argument_names
+from ..values import Request, Vocabulary
+
+#: These shape the response and not the logits.
+NEUTRAL_OPTIONS = ("logprobs", "return_perf_metrics", "skip_special_tokens", "spaces_between_special_tokens")
+_CASE_KEYS = (
+    "max_tokens", "min_tokens", "temperature", "top_k", "top_p", "seed", "stop", "stop_token_ids", "ignore_eos",
+)  # fmt: skip
+_OURS = ("n", "best_of", "use_beam_search", "end_id", "include_stop_str_in_output", "detokenize")
+
+
+def sampling_fields(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
+    """As JSON-like data. The first of the vocabulary's EOS ids is the tokenizer's, which the engine knows."""
+    # Until 1.2, a request without top_p is greedy or ignores its temperature.
+    sampled = {"top_k": max(request.top_k or 0, 0) or None, "top_p": request.top_p or 1.0}
+    optional = {
+        **(sampled | {"seed": request.seed} if request.temperature else {"top_k": 1}),
+        "min_tokens": request.min_tokens or None,
+        "stop": list(request.stop) or None,
+        "stop_token_ids": [*request.stop_token_ids, *(() if request.ignore_eos else vocabulary.eos_ids[1:])]
+        or None,
+    }
+    # Without an end_id the engine adds the generation config's EOS ids as stops, even under ignore_eos.
+    # With one it leaves strings untokenised.
+    if request.ignore_eos and vocabulary.eos_ids and not request.stop and "bad" not in request.options:
+        optional["end_id"] = vocabulary.eos_ids[0]
+    return {
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "ignore_eos": request.ignore_eos,
+        # Otherwise a stop is cut from the token ids too.
+        "include_stop_str_in_output": True,
+        **{key: value for key, value in optional.items() if value is not None},
+        **request.options,
+    }
+
+
+def sampling_params(request: Request, vocabulary: Vocabulary, **more: Any) -> Any:
+    """A new one each time, since the engine changes it."""
+    from tensorrt_llm import SamplingParams, llmapi
+
+    known = argument_names(SamplingParams)
+    for key in request.options:
+        if key in _CASE_KEYS or key in _OURS:
+            why = "It is a key of the case itself" if key in _CASE_KEYS else "specparity sets it"
+            raise UsageError(f"{key!r} cannot be among the options. {why}.")
+        if key not in known:
+            raise UsageError(f"SamplingParams has no option {key!r}.{did_you_mean(key, known)}")
+    fields = sampling_fields(request, vocabulary) | more
+    try:
+        if isinstance(fields.get("guided_decoding"), dict):
+            fields["guided_decoding"] = llmapi.GuidedDecodingParams(**fields["guided_decoding"])
+        return SamplingParams(**fields)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"TensorRT-LLM rejects the request: {error}") from error

@@ -1,0 +1,115 @@
+"""Turns a spec into one of TensorRT-LLM's decoding configs."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method
+from ..surface import argument_names
+from ..values import DEFAULT_K, Spec
+from ..vllm.settings import reason
+from .api import SURFACE
+
+METHODS = ("ngram", "draft", "eagle3", "mtp")
+SUFFIX = "DecodingConfig"
+#: Two names for one setting. The second is the older.
+DRAFTER_KEYS = ("speculative_model", "speculative_model_dir")
+#: MTP's k was the second of these until the 1.3 candidates, which take both.
+K_KEYS = ("max_draft_len", "num_nextn_predict_layers")
+# The classes that may serve, best first. Before there was an Eagle3, Eagle meant the same.
+_KINDS = {"draft": ("drafttarget",), "eagle3": ("eagle3", "eagle")}
+_CLASS_NAMES = {"ngram": "NGram", "drafttarget": "DraftTarget", "eagle3": "Eagle3", "mtp": "MTP"}
+_NEED_A_DRAFTER = ("drafttarget", "eagle3", "eagle")
+# By default requests draft from each other's text, and the first releases match on no tokens at all.
+_NGRAM_DEFAULTS = {"max_matching_ngram_size": 3, "is_public_pool": False}
+
+
+class Speculation(NamedTuple):
+    """A spec in the engine's words, whichever the release."""
+
+    #: Class names without SUFFIX, in lower case.
+    kinds: tuple[str, ...]
+    fields: dict[str, Any]
+    drafter: str | None
+    #: None leaves it to `fields` or to the engine.
+    k: int | None
+
+
+def translate(spec: Spec) -> Speculation:
+    """A config that has `decoding_type` is the user's own, and gets no defaults of ours."""
+    pasted = spec.options.get("speculative_config")
+    fields = dict(pasted if isinstance(pasted, dict) and len(spec.options) == 1 else spec.options)
+    native = fields.pop("decoding_type", None)
+    if (native is None) == (spec.method is None):
+        raise UsageError(f"Give either a method ({', '.join(METHODS)}) or TensorRT-LLM's decoding_type.")
+    word = str(native or spec.method).lower().replace("_", "")
+    kinds = _KINDS.get(word, (word,))
+    drafters = [name for name in (spec.model, *(fields.pop(key, None) for key in DRAFTER_KEYS)) if name]
+    if len(drafters) > 1:
+        raise UsageError("model and speculative_model are the same setting. Keep one.")
+    if not drafters and kinds[0] in _NEED_A_DRAFTER:
+        raise UsageError(
+            f"{native or spec.method} needs a drafter: add model=NAME_OR_DIR, "
+            "or use draft:error_rate=0.3 for a noisy copy of the target."
+        )
+    own_k = [fields.pop(key) for key in K_KEYS[:: -1 if word == "mtp" else 1] if key in fields]
+    if own_k and spec.k is not None:
+        raise UsageError("k and max_draft_len are the same setting. Keep one.")
+    if native is None and word == "ngram":
+        fields = _NGRAM_DEFAULTS | fields
+    k = own_k[0] if own_k else spec.k or (None if native else DEFAULT_K)
+    return Speculation(kinds, fields, str(drafters[0]) if drafters else None, k)
+
+
+def check(spec: Spec) -> None:
+    if spec.method is not None:
+        reject_misspelt_method(spec.method.lower(), (*METHODS, "eagle", "draft_target", *_classes()))
+    speculation = translate(spec)
+    if speculation.kinds[0] in _CLASS_NAMES or _classes().keys() & speculation.kinds:
+        make_config(speculation)
+
+
+def make_config(speculation: Speculation) -> Any:
+    """A new one each time: the engine changes it, and it caches what is read from it."""
+    kind = _find_class(speculation.kinds)
+    known = argument_names(kind)
+    for key in speculation.fields.keys() - known:
+        raise UsageError(f"{kind.__name__} has no setting {key!r} in this release.{did_you_mean(key, known)}")
+    fields = dict(speculation.fields)
+    for keys, value, count in ((DRAFTER_KEYS, speculation.drafter, 1), (K_KEYS, speculation.k, 2)):
+        if value is not None:
+            if not known.intersection(keys):
+                raise SURFACE.moved(f"its {kind.__name__} has no {keys[0]}")
+            fields |= dict.fromkeys([key for key in keys if key in known][:count], value)
+    try:
+        return kind(**fields)
+    except ValueError as error:
+        raise UsageError(f"{kind.__name__} rejects the spec: {reason(error)}.") from error
+
+
+def downloaded(speculation: Speculation) -> Speculation:
+    """The first releases take a drafter's folder only."""
+    if speculation.drafter is None or Path(speculation.drafter).is_dir():
+        return speculation
+    from huggingface_hub import snapshot_download
+
+    try:
+        return speculation._replace(drafter=snapshot_download(speculation.drafter))
+    except Exception as error:
+        raise UsageError(f"The drafter {speculation.drafter} cannot be downloaded: {error}") from error
+
+
+def _classes() -> dict[str, Any]:
+    from tensorrt_llm import llmapi
+
+    names = [name for name in dir(llmapi) if name.endswith(SUFFIX)]
+    return {name.removesuffix(SUFFIX).lower(): getattr(llmapi, name) for name in names}
+
+
+def _find_class(kinds: tuple[str, ...]) -> Any:
+    classes = _classes()
+    for kind in kinds:
+        if kind in classes:
+            return classes[kind]
+    if kinds[0] in _CLASS_NAMES:
+        raise SURFACE.moved(f"it has no tensorrt_llm.llmapi.{_CLASS_NAMES[kinds[0]]}{SUFFIX}")
+    raise RefusedError(f"This TensorRT-LLM has no method {kinds[0]!r}; it has {', '.join(classes)}.")
