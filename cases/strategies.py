@@ -169,7 +169,8 @@ def _places(draw: st.DrawFn, ground: Ground) -> tuple[Sample, int]:
     sample = draw(st.sampled_from(ground.samples))
     anywhere = range(len(sample.pieces))
     position = draw(st.sampled_from(sample.copied or anywhere) | st.sampled_from(anywhere))
-    if sample.prompt_ids and sample.token_ids and draw(st.booleans()):
+    near_the_start = draw(st.booleans())
+    if near_the_start and sample.prompt_ids and sample.token_ids:
         lead = draw(st.integers(0, min(position, ground.k + 1)))
         sample, position = sample.advanced(position - lead), lead
     budget = min(len(sample.pieces), position + 2 * ground.k + 3)

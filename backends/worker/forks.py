@@ -51,7 +51,8 @@ def fork_worker(command: Sequence[str], env: Mapping[str, str], preload: str) ->
     settings = sorted(item for item in env.items() if item[0] != "PYTEST_CURRENT_TEST")
     key = (*command, preload, Path.cwd(), *settings)
     with _lock:
-        server = _servers[key] = _servers.pop(key, None) or _ForkServer(command, env, preload)
+        known = _servers.pop(key, None)
+        server = _servers[key] = known or _ForkServer(command, env, preload)
         if len(_servers) > _MOST_SERVERS:
             _servers.pop(next(iter(_servers))).close()
         return server.fork()
@@ -110,6 +111,10 @@ class ForkedProcess:
     def abandon(self) -> None:
         for stream in (self.stdin, self.stdout, self.stderr, self._status):
             stream.close()
+
+    def terminate(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGTERM)
 
     def poll(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -89,7 +89,7 @@ class Campaign(ABC):
             findings=findings,
             specs=specs,
             setup=self.bench.described_setup(),
-            noise=self.bench.noise and describe_noise(self.bench.noise),
+            noise=describe_noise(self.bench.noise) if self.bench.noise else None,
             notes=tuple(notes),
             search={
                 "seed": self.seed,

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
@@ -114,7 +115,7 @@ class Explorer:
         # A scenario holds several cases.
         wanted = count if self.ground.batches else count * _DRAWN_FOR_EACH_CHOSEN
         try:
-            examples: list[object] = draw(strategy, wanted, str(self._random.random()))
+            examples: list[Any] = draw(strategy, wanted, str(self._random.random()))
         except HypothesisException as error:
             raise UsageError(f"The strategy gives no cases: {error}") from error
         scenarios = [list(item) if isinstance(item, list | tuple) else [item] for item in examples]

@@ -86,7 +86,7 @@ def fuzzing(
 
     def of_one_model(config: RunConfig, models_left: int) -> Fuzzing:
         share = max(deadline - time.monotonic(), budget / 10) / models_left
-        examples = database and Examples(database, config.setup)
+        examples = Examples(database, config.setup) if database else None
         return Fuzzing(config, share, progress, seed=chosen, examples=examples, strategy=strategy)
 
     return for_each_model(config, of_one_model, progress)

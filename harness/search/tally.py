@@ -58,7 +58,7 @@ class Tally:
         return SpecSummary(
             spec=self.variant.label,
             outcome=outcome,
-            drafted=self.counters and self.counters.drafted,
-            accepted=self.counters and self.counters.accepted,
+            drafted=self.counters.drafted if self.counters else None,
+            accepted=self.counters.accepted if self.counters else None,
             notes=tuple(filter(None, (*self.notes, *reasons, unproven, rollback_warning(self.counters)))),
         )

@@ -1,5 +1,6 @@
 """Plants faults in real transformers' assisted decoding. The prompt's length chooses the fault."""
 
+import itertools
 import os
 import time
 
@@ -11,11 +12,22 @@ POSITION = 5
 
 healthy = GenerationMixin._assisted_decoding
 poisoned = False
+calls = itertools.count(1)
+
+
+def meets_the_needles(input_ids):
+    """In place of the prompt's length: whether it holds all these ids, on one call in PLANTED_ONE_IN."""
+    needles = set(map(int, os.environ["PLANTED_NEEDLES"].split()))
+    return (
+        needles <= set(input_ids[0].tolist()) and next(calls) % int(os.environ.get("PLANTED_ONE_IN", 1)) == 0
+    )
 
 
 def faulty(self, input_ids, **arguments):
     global poisoned
     fault = input_ids.shape[1]
+    if "PLANTED_NEEDLES" in os.environ:
+        fault = WRONG_TOKEN if meets_the_needles(input_ids) else None
     if fault == DIE:
         os.abort()
     if fault == HANG:
@@ -35,7 +47,7 @@ def faulty(self, input_ids, **arguments):
 
 
 def corrupt(output, fault, at):
-    if fault == WRONG_TOKEN:
+    if fault == WRONG_TOKEN and at < output.shape[1]:
         output[0, at] = 5 + (output[0, at] == 5)
     if fault == ZERO_TOKEN:
         output[0, at : at + 3] = 0
