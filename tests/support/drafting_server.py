@@ -35,9 +35,10 @@ class _Drafting(Handler):
         series = [f"vllm:spec_decode_num_{name}_total {count}\n" for name, count in counts.items()]
         return self.send(200, "".join(series))
 
-    def answer(self, text=None, **message):
-        keep = self.server.keep[self.body["temperature"]]
-        chance = random.Random(f"{self.prompt}{self.body.get('seed')}{keep}")
-        with self.server.lock:
-            self.server.totals = Counters.total([self.server.totals, draft(chance, keep, drafts=40)])
-        return super().answer(text, **message)
+    def send(self, status, text):
+        if (self.command, status) == ("POST", 200):
+            keep = self.server.keep[self.body["temperature"]]
+            chance = random.Random(f"{self.prompt}{self.body.get('seed')}{keep}")
+            with self.server.lock:
+                self.server.totals = Counters.total([self.server.totals, draft(chance, keep, drafts=40)])
+        return super().send(status, text)

@@ -59,7 +59,7 @@ def _by_tokens(draw: Draw, judgement: Judgement) -> Judgement:
         return judgement
     position, row = draw.on_speculative.ruled_out
     rank = sum(logprob > row.logprob for logprob in row.logprobs) + 1
-    place = f"at best choice {rank}" if rank >= len(row.logprobs) else f"choice {rank}"
+    place = f"choice {rank}" + " or lower" * (rank >= len(row.logprobs))
     return replace(
         judgement,
         verdict=Verdict.WRONG_TOKEN,
