@@ -67,7 +67,8 @@ def load_baseline(path: Path) -> list[PastCell]:
         cells = list(read_cells(document))
     except (KeyError, TypeError, AttributeError, ValueError, UsageError):
         raise UsageError(f"{file}: This is not a report of an engine's results. {_ADVICE}") from None
-    if not (document["results"] or document.get("search")):
+    searches = (past.entry.get("search") for cell in cells for past in cell.specs.values())
+    if not (document["results"] or document.get("search") or any(searches)):
         raise UsageError(f"{file}: The report has no results. {_ADVICE}")
     return cells
 

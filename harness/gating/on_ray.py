@@ -25,7 +25,7 @@ class RayRunner:
             import ray
         except ImportError:
             raise UsageError("--ray needs Ray. Install specparity with its `ray` extra.") from None
-        if address.startswith(("ray://", "http://", "https://")):
+        if "://" in address or (address != "auto" and ":" not in address):
             raise UsageError(
                 f"--ray {address}: give `auto` or the head's HOST:PORT, from a machine of the cluster. "
                 "From outside it, use `ray job submit -- specparity gate ... --ray auto`."

@@ -40,6 +40,13 @@ class Record:
         return not any(gap["what"] in ("error", "unfinished") for gap in self.gaps)
 
     @property
+    def tested(self) -> bool:
+        """Whether anything passed, with drafts accepted."""
+        if self.report is None or not any(spec["accepted"] for spec in self.report["specs"]):
+            return False
+        return any(part["outcome"] == Outcome.PASS for part in (self.report, *self.report["results"]))
+
+    @property
     def findings(self) -> list[Json]:
         return list(self.report["findings"]) if self.report else []
 

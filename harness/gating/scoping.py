@@ -110,9 +110,7 @@ def _with_pythons(gate: Gate, settings: Sequence[str]) -> list[Cell]:
         if not equals and len(gate.engines) == 1:
             name, path = next(iter(gate.engines)), setting
         if name not in gate.engines or not path:
-            raise UsageError(
-                f"--python {setting}: give ENGINE=PATH. The engines are: {', '.join(gate.engines)}."
-            )
+            raise UsageError(f"--python {setting}: give ENGINE=PATH, for one of {', '.join(gate.engines)}.")
         here = Path(path).expanduser()
         pythons[name] = str(here.absolute()) if here.exists() else path
     return [_with_python(cell, pythons.get(cell.coordinates.engine or "")) for cell in gate.cells]
@@ -130,7 +128,7 @@ def _keep_apart(gate: Gate, baselines: Sequence[Path], out: Path) -> None:
     for path in baselines:
         if path.resolve() in (out, out / "report.json"):
             raise UsageError(
-                f"The baseline {path} is this gate's own report, so a second run would call every new finding "
+                f"The baseline {path} is this gate's own report, so a rerun would call every new finding "
                 "known. Copy it elsewhere, or give another --out."
             )
     if gate.bundles and (out / BUNDLES).is_relative_to(gate.bundles.resolve()):

@@ -89,7 +89,7 @@ class SpecRuling:
                 first = found.setdefault(
                     (finding["kind"], finding["cause"]), finding | own | self._origin(step)
                 )
-                if first["source"] != step.source and own["bundle"]:
+                if own["bundle"] not in (None, first["bundle"]):
                     first["notes"].append(f"The search met it too: {own['bundle']}")
         return [*found.values(), *self._compare_acceptance()]
 
@@ -182,9 +182,7 @@ class SpecRuling:
         }
         unique = {(gap["what"], gap["message"]): gap for gap in self._gaps}.values()
         gaps = [{**gap, "allowed": gap["what"] in allowed} for gap in unique]
-        tested = bool(self.findings) or (
-            bool(self.entry["accepted"]) and any(result["outcome"] == Outcome.PASS for result in self.results)
-        )
+        tested = self.findings or any(record.tested for _, record in self._records)
         if any(finding["status"] == "new" for finding in self.findings):
             outcome = Outcome.FAIL
         elif not all(gap["allowed"] for gap in gaps):

@@ -1,0 +1,218 @@
+"""The gate's answer, from made-up results."""
+
+import json
+from dataclasses import replace
+from importlib.resources import files
+
+import jsonschema
+import pytest
+
+from specparity.backends import Counters, Generation
+from specparity.cases.case import Case
+from specparity.gating.assessment import assess
+from specparity.gating.gate_file import load_gate
+from specparity.gating.records import gap_record, make_record
+from specparity.gating.scoping import make_scope
+from specparity.gating.terminal import render_gate
+from specparity.judging.outcomes import combine
+from specparity.judging.trial import Judgement
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.assembly import make_finding, make_result
+from specparity.reporting.report import Report, SpecSummary
+from support.gates import statuses
+
+ENGINE = "[engines.transformers]\nmodels = 'm'\n"
+WAIVER = ENGINE + "[[waive]]\nkind = 'overrun'\ncause = 'stop'\nreason = 'reported'\n"
+SCHEMA = json.loads(files("specparity.reporting.documents").joinpath("report.schema.json").read_text())
+_OUTCOMES = {"identical": Outcome.PASS, "refused": Outcome.SKIPPED, "no_baseline": Outcome.INCONCLUSIVE}
+
+
+def report(*, accepted=50, prompt="p", version="1", **verdicts):
+    """By case: a verdict, with its cause after a colon."""
+    results = []
+    for name, given in verdicts.items():
+        verdict, _, cause = given.partition(":")
+        outcome = _OUTCOMES.get(verdict, Outcome.FAIL)
+        judgement = Judgement(verdict=Verdict(verdict), outcome=outcome, message=given, cause=cause)
+        output = Generation(text="x", counters=Counters(drafted=100, accepted=accepted))
+        results.append(make_result(Case(id=name, prompt=prompt), "ngram", output, output, judgement))
+    causes = dict.fromkeys(result.message for result in results if result.outcome is Outcome.FAIL)
+    outcome = combine([result.outcome for result in results])
+    counts = {"drafted": 100 * len(results), "accepted": accepted * len(results)}
+    setup = {
+        "backend": "transformers",
+        "engine_version": version,
+        "model": "m",
+        "dtype": "float32",
+        "settings": {},
+    }
+    return Report(
+        outcome=Outcome.INCONCLUSIVE if outcome is Outcome.SKIPPED else outcome,
+        results=tuple(results),
+        findings=tuple(make_finding([r for r in results if r.message == cause], None) for cause in causes),
+        specs=(SpecSummary(spec="ngram", outcome=outcome, notes=(), **counts),),
+        setup=setup,
+    )
+
+
+@pytest.fixture
+def rule(tmp_path):
+    def rule(*steps, text=ENGINE, baseline=None):
+        """For each step a report, a gap's name, or None if it has not run."""
+        (tmp_path / "gate.toml").write_text("version = 1\n" + text)
+        (tmp_path / "old.json").write_text(json.dumps(baseline))
+        gate = load_gate(str(tmp_path / "gate.toml"))
+        scope = make_scope(gate, tmp_path / "out", baselines=[str(tmp_path / "old.json")] * bool(baseline))
+        pairs = zip((step for cell in gate.cells for step in cell.steps), steps, strict=True)
+        records = {
+            step.key: gap_record(step, ran, "why") if isinstance(ran, str) else make_record(step, ran)
+            for step, ran in pairs
+            if ran
+        }
+        document = assess(scope, records, tmp_path / "out")
+        jsonschema.Draft202012Validator(SCHEMA).validate(document)
+        assert document["outcome"].upper() in render_gate(document).plain
+        return document
+
+    return rule
+
+
+def answer(document):
+    return document["outcome"], statuses(document)
+
+
+@pytest.mark.parametrize("from_gate", [True, False])
+def test_findings_are_new_known_or_fixed(rule, from_gate):
+    old = report(a="overrun:budget", b="overrun:stop", c="identical")
+    old = rule(old) if from_gate else old.to_dict()
+    same = report(a="identical", b="overrun:stop", c="identical")
+    assert answer(rule(same, baseline=old)) == ("pass", {"budget": "fixed", "stop": "known"})
+    worse = report(a="overrun:budget", b="overrun:stop", c="crash")
+    assert answer(rule(worse, baseline=old)) == ("fail", {"budget": "known", "stop": "known", "crash": "new"})
+
+
+def test_an_identity_outlasts_a_release_a_name_and_a_prompt(rule):
+    old = rule(report(a="crash", b="identical"))
+    renamed = "[engines.next]\nbackend = 'transformers'\npython = 'other'\nmodels = 'm'"
+    (finding,) = rule(report(b="crash", prompt="q", version="2"), text=renamed, baseline=old)["findings"]
+    assert (finding["identity"], finding["status"]) == (old["findings"][0]["identity"], "known")
+    assert finding["spread"] == ["b"]
+
+
+def test_a_finding_on_another_model_is_new(rule):
+    other = ENGINE.replace("'m'", "'n'")
+    assert answer(rule(report(a="crash"), text=other, baseline=rule(report(a="crash"))))[0] == "fail"
+
+
+@pytest.mark.parametrize(
+    "now",
+    [
+        report(b="identical"),
+        report(a="refused", b="identical"),
+        report(a="no_baseline"),
+        report(a="hang"),
+        report(a="identical", prompt="changed"),
+        report(a="identical", accepted=0),
+        "error",
+        None,
+    ],
+)
+def test_a_finding_is_fixed_only_if_its_case_ran_and_passed(rule, now):
+    assert statuses(rule(now, baseline=rule(report(a="crash"))))["crash"] == "unchecked"
+
+
+def test_an_unchecked_finding_stays_known(rule):
+    between = rule(report(b="identical"), baseline=rule(report(a="crash")))
+    assert answer(rule(report(a="crash"), baseline=between)) == ("pass", {"crash": "known"})
+
+
+def test_a_known_finding_hides_no_doubt(rule):
+    old = rule(report(a="crash"))
+    assert answer(rule(report(a="crash", b="no_baseline"), baseline=old))[0] == "inconclusive"
+
+
+def test_waivers_hold_expire_and_go_stale(rule):
+    failing = report(a="overrun:stop")
+    waived = rule(failing, text=WAIVER + "expires = 2999-01-01")
+    assert (*answer(waived), waived["stale_waivers"]) == ("pass", {"stop": "waived"}, [])
+    expired = rule(failing, text=WAIVER + "expires = 2001-01-01", baseline=waived)
+    assert (expired["outcome"], expired["stale_waivers"][0]["why"]) == ("fail", "expired")
+    other = rule(report(a="overrun:budget"), text=WAIVER)
+    assert (other["outcome"], other["stale_waivers"][0]["why"]) == ("fail", "unmatched")
+    assert rule(None, text=WAIVER)["stale_waivers"] == []
+    by_identity = f"{ENGINE}[[waive]]\nidentity = '{waived['findings'][0]['identity']}'\nreason = 'r'"
+    assert rule(failing, text=by_identity)["outcome"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("gap", "word"),
+    [
+        (report(a="refused"), "refused"),
+        ("skipped", "skipped"),
+        (report(a="no_baseline"), "inconclusive"),
+        (report(a="identical", accepted=0), "inconclusive"),
+    ],
+)
+def test_a_gap_is_no_pass_unless_it_is_allowed(rule, gap, word):
+    two, fine = ENGINE.replace("'m'", "['m', 'n']"), report(a="identical")
+    assert rule(fine, gap, text=two)["outcome"] == "inconclusive"
+    allowed = rule(fine, gap, text=f"allow = ['{word}']\n{two}")
+    assert (allowed["outcome"], allowed["cells"][1]["outcome"]) == ("pass", "skipped")
+    assert rule(fine, gap, text=f"{two}[[allow]]\nwhat = '{word}'\nmodel = 'm'")["outcome"] == "inconclusive"
+    assert rule(gap, gap, text=f"allow = ['{word}']\n{two}")["outcome"] == "inconclusive"
+
+
+def test_a_case_that_is_newly_refused_is_a_gap(rule):
+    now = report(a="identical", b="refused")
+    assert rule(now)["outcome"] == "pass"
+    assert rule(now, baseline=rule(report(a="identical", b="identical")))["outcome"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("cases", "accepted", "outcome"),
+    [(20, 30, "fail"), (20, 49, "pass"), (20, 70, "pass"), (1, 50, "pass"), (1, 44, "inconclusive")],
+)
+def test_acceptance_is_compared(rule, cases, accepted, outcome):
+    passing = {f"c{number}": "identical" for number in range(cases)}
+    document = rule(report(accepted=accepted, **passing), baseline=rule(report(**passing)))
+    assert answer(document) == (outcome, {"acceptance_drop": "new"} if outcome == "fail" else {})
+    assert document["cells"][0]["specs"][0]["baseline"]["accepted"] == 50 * cases
+
+
+def test_one_engine_can_be_the_baseline_of_another(rule):
+    text = f"baseline_engine = 'old'\n{ENGINE}[engines.old]\nbackend = 'transformers'\nmodels = 'm'"
+    old = report(a="crash", b="identical")
+    better = rule(report(a="identical", b="identical", version="2"), old, text=text)
+    assert (better["outcome"], [finding["cell"] for finding in better["fixed"]]) == (
+        "pass",
+        ["transformers / m"],
+    )
+    assert rule(report(a="crash", b="hang"), old, text=text)["outcome"] == "fail"
+    assert rule(report(a="refused"), old, text=f"allow = ['refused']\n{text}")["outcome"] == "inconclusive"
+
+
+def test_the_cases_and_the_search_share_a_finding(rule):
+    document = rule(report(a="crash"), report(s="crash"), text=ENGINE + "fuzz_budget = 1")
+    assert [(finding["source"], finding["cases"]) for finding in document["findings"]] == [("cases", ["a"])]
+
+
+def test_a_search_is_a_baseline_for_its_method(rule):
+    found = json.dumps(replace(report(s="crash"), search={"seed": 0}).to_dict())
+    old = json.loads(found.replace('"ngram"', '"ngram:k=7"'))
+    assert answer(rule(report(a="crash"), baseline=old)) == ("pass", {"crash": "known"})
+
+
+def test_machines_with_different_releases_are_no_pass(rule):
+    reports = (report(a="identical", version=version) for version in "12")
+    assert rule(*reports, text=ENGINE.replace("'m'", "['m', 'n']"))["outcome"] == "inconclusive"
+
+
+def test_a_crash_on_a_full_disk_is_no_finding(rule):
+    crashed = report(a="crash")
+    result = replace(crashed.results[0], speculative=Generation(), log="OSError: No space left on device")
+    assert answer(rule(replace(crashed, results=(result,)))) == ("inconclusive", {})
+
+
+def test_text_cannot_act_on_the_terminal(rule):
+    shown = render_gate(rule(report(**{"\x1b[2J": "crash:\x1b]0;x\x07[red]"}))).plain
+    assert ("\x1b" in shown, "[red]" in shown) == (False, True)
