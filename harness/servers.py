@@ -1,4 +1,4 @@
-"""Turns `--plain-url`, `--spec-url` and `--launch` into a setup of the openai backend."""
+"""Turns `--plain-url`, `--spec-url` and `--launch` into a setup that reaches servers."""
 
 import os
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from specparity.specs import parse_spec, spec_label
 BACKEND = "openai"
 #: The label of whatever speculation a running server has.
 SERVER_SPEC = "server"
+#: The backends that speak the API of their engine's own server.
+_NATIVE = ("sglang", "exllama")
 
 
 class Served(NamedTuple):
@@ -23,6 +25,8 @@ class Served(NamedTuple):
 
 def server_setup(given: Setup, labels: Sequence[str], launch: str | None) -> Served:
     """`given` is as the user typed it, with no default model."""
+    if given.backend in _NATIVE:
+        return _native(given, labels, launch)
     # `--backend vllm --launch ...` says the same thing in other words.
     if given.backend not in (BACKEND, "vllm"):
         raise UsageError(
@@ -34,6 +38,36 @@ def server_setup(given: Setup, labels: Sequence[str], launch: str | None) -> Ser
     if given.plain_url or given.spec_url:
         raise UsageError("--launch starts both servers itself. Leave out --plain-url and --spec-url.")
     return _launched(given, labels, launch)
+
+
+def _native(given: Setup, labels: Sequence[str], launch: str | None) -> Served:
+    if launch is not None:
+        raise UsageError(f"--launch reads `vllm serve` lines. For {given.backend}, give --spec-url.")
+    if given.python is not None:
+        raise UsageError("A server that already runs needs no interpreter. Leave out --python.")
+    if given.spec_url is None:
+        raise UsageError("Name the speculative server with --spec-url.")
+    served = _running(given, labels)
+    return _tabby(served) if given.backend == "exllama" else served
+
+
+def _tabby(served: Served) -> Served:
+    """It gives no scores, so it cannot be judged without a plain side."""
+    setup = served.setup
+    reload = setup.options.get("reload", False)
+    if type(reload) is not bool:
+        raise UsageError(f"--engine reload is true or false, not {reload!r}.")
+    if not reload and setup.plain_url is None:
+        raise UsageError(
+            "TabbyAPI needs a plain side. Give a second server with --plain-url, or let specparity reload "
+            "this one without its drafter, which interrupts its users: --engine reload=true."
+        )
+    if not reload:
+        return served
+    if setup.plain_url not in (None, setup.spec_url):
+        raise UsageError("With --engine reload=true, one server is both sides. Leave out --plain-url.")
+    note = f"{setup.spec_url} was reloaded without its drafter for the plain side."
+    return Served(replace(setup, plain_url=setup.spec_url), served.labels, (note,))
 
 
 def _running(given: Setup, labels: Sequence[str]) -> Served:

@@ -12,6 +12,8 @@ _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 _PLACES = ("cellar", "attic", "garage", "pantry", "office", "shed", "porch")
 _THINGS = ("lamp", "rope", "kettle", "ladder", "blanket", "hammer", "basket", "mirror", "clock", "jar", "fan")
 _FEWEST_TOKENS_IN_AN_EXCHANGE = 16
+# Without scores, a symptom counts only once it has shown in ten outputs, on one side.
+_OTHER_QUESTIONS = 15
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
@@ -29,12 +31,19 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
     for wave, count in enumerate(sorted(counts - {0})):
         turn = _turn(count)
         yield Case(id=f"turn-{count}", messages=turn.messages, max_tokens=output, stream=True, wave=wave)
+    if counts - {0} and ground.samples and not any(sample.token_ids for sample in ground.samples):
+        # They share all but their ends, so a prefix cache makes them cheap.
+        for variant in range(1, _OTHER_QUESTIONS + 1):
+            turn = _turn(max(counts), variant)
+            if probe.length(turn) <= room + output // 2:
+                case_id, budget = f"turn-{max(counts)}-{variant}", output // 2
+                yield Case(id=case_id, messages=turn.messages, max_tokens=budget, wave=wave + variant)
 
 
-def _turn(exchanges: int) -> Case:
+def _turn(exchanges: int, variant: int = 0) -> Case:
     """Each answer can be copied from the question, so drafts are accepted however long it has become."""
     messages = []
-    for number in range(1, exchanges + 1):
+    for number in (*range(1, exchanges), exchanges + variant):
         things = [_THINGS[(number * step + step * step) % len(_THINGS)] for step in range(1, 6)]
         place = f"Box {number} in the {_PLACES[number % len(_PLACES)]}"
         answer = "".join(f"\n{line}. {thing}" for line, thing in enumerate(things, start=1))

@@ -1,0 +1,31 @@
+"""What the adapter needs of SGLang, whether it runs in this process or behind a URL."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+from ..values import Message, ModelInfo, Request, Spec
+
+Answer = TypeVar("Answer")
+
+
+class Driver(Protocol):
+    def describe(self) -> ModelInfo: ...
+
+    def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]: ...
+
+    def pieces(self, before: Sequence[int], token_ids: Sequence[int]) -> tuple[str, ...]: ...
+
+    def request_options(self) -> Collection[str]: ...
+
+    def check_spec(self, spec: Spec) -> None: ...
+
+    def start(self, spec: Spec | None) -> Mapping[str, Any]:
+        """Returns the server arguments as SGLang has resolved them."""
+
+    def together(self, work: Callable[[Request], Answer], requests: Sequence[Request]) -> list[Answer]:
+        """Call `work` on all at once. Only such work may `ask`."""
+
+    def ask(self, body: Mapping[str, Any]) -> list[Any]:
+        """The chunks of one answer. Raises EngineError if the request fails and the engine lives."""
+
+    def stop(self) -> None: ...

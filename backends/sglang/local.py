@@ -1,0 +1,161 @@
+"""`sglang.Engine`, in this process."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .. import boundaries, fingerprint
+from ..checkpoint import Checkpoint, as_ids
+from ..errors import EngineError, RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
+from ..installed import require_modules
+from ..values import Failure, Message, ModelInfo, Request, Setup, Spec
+from . import bodies, settings
+from .api import NEEDED, SAMPLING_PARAMS, SERVER_ARGS, SURFACE, field, fields_of
+from .driver import Answer
+from .failures import declines_request
+
+# SGLang takes no prompt that comes closer than this to the end of the context.
+_MARGIN = 7
+# It ends an output at these too, in any vocabulary that has them.
+_EXTRA_STOPS = ("<|eom_id|>", "<|content_model_end_sampling|>", "<|ifm|im_end|>")
+_OURS = {"model_path": "--model", "dtype": "--dtype"}
+# These would take away the text, the stop strings, or the end of the context.
+_UNSUPPORTED = ("skip_tokenizer_init", "allow_auto_truncate")
+_MOST_AT_ONCE = 256
+
+
+class LocalEngine:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._engine: Any = None
+
+    def describe(self) -> ModelInfo:
+        require_modules("sglang", "sglang")
+        import sglang
+
+        SURFACE.require(*NEEDED)
+        options = self._setup.options
+        self._arguments = settings.engine_arguments(self._setup, sglang.__version__)
+        self._check_arguments(self._arguments, given=options)
+        self._check_options(options)
+        if missing := set(bodies.SENT) - fields_of(SAMPLING_PARAMS):
+            raise SURFACE.moved(f"SamplingParams has no {', no '.join(sorted(missing))}")
+        self._checkpoint = checkpoint = Checkpoint(self._setup.model, options, options.get("tokenizer_path"))
+        whole = checkpoint.read_json("config.json")
+        self._config = config = whole | (whole.get("text_config") or {})
+        added = checkpoint.tokenizer.get_added_vocab()
+        eos_ids = {
+            *as_ids(config.get("eos_token_id")),
+            *as_ids(checkpoint.read_json("generation_config.json").get("eos_token_id")),
+            *as_ids(checkpoint.tokenizer.eos_token_id),
+            *(added[text] for text in _EXTRA_STOPS if text in added),
+        }
+        lengths = boundaries.of_config(config)
+        context = options.get("context_length") or lengths.get("trained length")
+        return ModelInfo(
+            engine_version=sglang.__version__,
+            vocabulary=checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids)),
+            context_length=context and context - _MARGIN,
+            has_chat_template=bool(checkpoint.tokenizer.chat_template),
+            fingerprint=fingerprint.digest(
+                fingerprint.of_packages("sglang"), fingerprint.of_hardware(), checkpoint.fingerprint()
+            ),
+            neutral_options=bodies.NEUTRAL_OPTIONS,
+            boundaries=lengths,
+        )
+
+    def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]:
+        return self._checkpoint.encode(prompt)
+
+    def pieces(self, before: Sequence[int], token_ids: Sequence[int]) -> tuple[str, ...]:
+        return self._checkpoint.pieces(before, token_ids)
+
+    def request_options(self) -> Collection[str]:
+        return fields_of(SAMPLING_PARAMS)
+
+    def check_spec(self, spec: Spec) -> None:
+        if spec.method is not None:
+            reject_misspelt_method(spec.method.lower(), (*settings.METHODS, "standalone", "nextn"))
+        given = [key.lstrip("-").replace("-", "_") for key in spec.options]
+        self._check_arguments(settings.speculation_arguments(spec), given)
+        for key in given:
+            if not any(word in key for word in ("spec", "draft", "eagle", "uno")):
+                raise UsageError(
+                    f"{key} is not part of speculation. Give it to both sides: --engine {key}=..."
+                )
+        if spec.model is not None:
+            Checkpoint(spec.model, {})
+
+    def start(self, spec: Spec | None) -> Mapping[str, Any]:
+        import sglang
+
+        speculation = settings.speculation_arguments(spec) if spec else {}
+        try:
+            self._engine = sglang.Engine(**self._arguments, **speculation)
+        except (ValueError, AssertionError, NotImplementedError) as error:
+            # The models load in other processes, so these come from its checks of the arguments.
+            if spec is None:
+                raise
+            raise RefusedError(f"SGLang declines the spec: {summarise(error)}") from error
+        resolved = dict(self._engine.get_server_info())
+        for name in settings.PINNED if spec else ():
+            if (value := field(resolved, name)) != self._arguments[name]:
+                raise RefusedError(
+                    f"With this spec SGLang runs with {name}={value}, so the sides would differ in more than "
+                    f"speculation. Give both that value: --engine {name}={value}"
+                )
+        if resolved.get("dtype") == "auto":
+            # A float32 checkpoint is cast down, to a type that depends on the architecture.
+            stored = self._config.get("dtype") or self._config.get("torch_dtype")
+            resolved["dtype"] = stored if stored in ("float16", "bfloat16") else "auto"
+        if "quantization_config" in self._config:
+            resolved["quantization"] = resolved.get("quantization") or "the checkpoint's"
+        return resolved
+
+    def together(self, work: Callable[[Request], Answer], requests: Sequence[Request]) -> list[Answer]:
+        """The engine's loop must run in the main thread, so the work waits for it in others."""
+        loop = self._engine.loop
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            waiting = [loop.run_in_executor(pool, work, request) for request in requests]
+            if waiting:
+                loop.run_until_complete(asyncio.wait(waiting))
+        return [future.result() for future in waiting]
+
+    def ask(self, body: Mapping[str, Any]) -> list[Any]:
+        try:
+            return asyncio.run_coroutine_threadsafe(self._chunks(body), self._engine.loop).result()
+        except ValueError as error:
+            # This is also how it reports a request that the scheduler has aborted.
+            declined = declines_request(str(error))
+            message = f"SGLang {'declines' if declined else 'rejects'} the request: {summarise(error)}"
+            raise EngineError(Failure(kind="refused" if declined else "crash", message=message)) from error
+
+    def stop(self) -> None:
+        if self._engine is not None:
+            self._engine.shutdown()
+
+    async def _chunks(self, body: Mapping[str, Any]) -> list[Any]:
+        answer = await self._engine.async_generate(**body)
+        if not body.get("stream"):
+            return [answer]
+        # The engine goes on adding to the list of ids that it has handed out.
+        return [{**chunk, "output_ids": list(field(chunk, "output_ids"))} async for chunk in answer]
+
+    def _check_arguments(self, arguments: Collection[str], given: Collection[str]) -> None:
+        known = fields_of(SERVER_ARGS)
+        for key in sorted(set(arguments) - known):
+            if key not in given:
+                raise SURFACE.moved(f"ServerArgs has no {key}")
+            raise UsageError(f"This release of SGLang has no argument {key!r}.{did_you_mean(key, known)}")
+
+    def _check_options(self, options: Mapping[str, Any]) -> None:
+        for key, value in options.items():
+            if key in _OURS:
+                raise UsageError(f"--engine {key}: give that with {_OURS[key]}.")
+            if key.startswith("speculative_"):
+                raise UsageError(f"--engine {key} would reach the plain side too. Move it into --spec.")
+            if key in _UNSUPPORTED and value:
+                raise UsageError(f"--engine {key} changes what a request means. Leave it out.")
+            if key == "context_length" and (type(value) is not int or value <= _MARGIN):
+                raise UsageError(f"context_length is a whole number above {_MARGIN}, not {value!r}.")

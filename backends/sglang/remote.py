@@ -1,0 +1,139 @@
+"""SGLang servers that already run, through their native API."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from ..errors import EngineError, RefusedError, UsageError
+from ..openai.adapter import DEFAULT_CONCURRENCY
+from ..openai.tokens import RemoteTokenizer
+from ..openai.transport import RejectedError, Transport, api_key
+from ..values import Message, ModelInfo, Request, Setup, Spec, Vocabulary
+from . import bodies
+from .api import field
+from .driver import Answer
+from .failures import declines_request
+from .settings import ALGORITHM
+
+# Servers that differ in one of these compute different models.
+_TWINS_SHARE = ("model_path", "dtype", "quantization", "kv_cache_dtype")
+
+
+class _Tokenizer(RemoteTokenizer):
+    def _tokenize(self, body: Mapping[str, Any]) -> list[int]:
+        return list(field(self._transport.json("/v1/tokenize", {"model": self._model, **body}), "tokens"))
+
+    def _detokenize(self, token_ids: list[int]) -> str:
+        body = {"model": self._model, "tokens": token_ids, "skip_special_tokens": False}
+        return str(field(self._transport.json("/v1/detokenize", body), "text"))
+
+
+class _Server:
+    def __init__(self, url: str, setup: Setup) -> None:
+        self.transport = Transport(url, api_key(setup.env), setup.timeout)
+        self.url, asking = self.transport.root, "/server_info"
+        try:
+            self.resolved = self.transport.json(asking)
+            asking = "/v1/tokenize or /v1/detokenize"
+            self.tokenizer = _Tokenizer(self.transport, field(self.resolved, "served_model_name"))
+        except EngineError as error:
+            raise UsageError(
+                f"{self.url} does not answer {asking} as SGLang does: {error}. "
+                "Check the URL, that the server is up, and that it is SGLang 0.5.9 or later."
+            ) from error
+
+    def setting(self, name: str) -> Any:
+        value = field(self.resolved, name)
+        # Folders are local, so only their names can be compared.
+        return value.rstrip("/").rpartition("/")[2] if name == "model_path" else value
+
+
+class RemoteEngine:
+    def __init__(self, setup: Setup) -> None:
+        for key in setup.options.keys() - {"concurrency"}:
+            raise UsageError(
+                f"--engine {key}: a running server's options cannot be changed, "
+                "and the client has only `concurrency`."
+            )
+        self._concurrency = setup.options.get("concurrency", DEFAULT_CONCURRENCY)
+        if type(self._concurrency) is not int or self._concurrency < 1:
+            raise UsageError(f"--engine concurrency takes a whole number from 1, not {self._concurrency!r}.")
+        self._plain = _Server(setup.plain_url, setup) if setup.plain_url else None
+        self._speculative = _Server(setup.spec_url or "", setup)
+        self._server = self._plain or self._speculative
+
+    def describe(self) -> ModelInfo:
+        if self._plain:
+            _check_twins(self._plain, self._speculative)
+        servers = (self._server, self._speculative)
+        return ModelInfo(
+            engine_version=self._speculative.setting("version"),
+            vocabulary=Vocabulary(),
+            # Up to 0.5 the limit itself is too long.
+            context_length=min(server.setting("max_req_input_len") for server in servers) - 1,
+            has_chat_template=self._server.tokenizer.has_chat_template(),
+            fingerprint=None,
+            neutral_options=bodies.NEUTRAL_OPTIONS,
+        )
+
+    def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]:
+        return self._server.tokenizer.encode(prompt, {})
+
+    def pieces(self, before: Sequence[int], token_ids: Sequence[int]) -> tuple[str, ...]:
+        return self._server.tokenizer.pieces(before, token_ids)
+
+    def request_options(self) -> Collection[str]:
+        return bodies.KNOWN_OPTIONS
+
+    def check_spec(self, spec: Spec) -> None:
+        return
+
+    def start(self, spec: Spec | None) -> Mapping[str, Any]:
+        if spec is not None:
+            self._server = self._speculative
+            if not self._server.setting(ALGORITHM):
+                raise RefusedError(
+                    f"The server at {self._server.url} does not speculate. "
+                    "Launch it with --speculative-algorithm."
+                )
+        return dict(self._server.resolved)
+
+    def together(self, work: Callable[[Request], Answer], requests: Sequence[Request]) -> list[Answer]:
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            return list(pool.map(work, requests))
+
+    def ask(self, body: Mapping[str, Any]) -> list[Any]:
+        transport = self._server.transport
+        try:
+            return (
+                transport.events("/generate", body)
+                if body.get("stream")
+                else [transport.json("/generate", body)]
+            )
+        except EngineError as error:
+            # A stream has begun with status 200 by the time that its request is checked.
+            answered = isinstance(error, RejectedError) or "reported an error" in str(error)
+            if answered and declines_request(str(error)):
+                raise EngineError(replace(error.failure, kind="refused")) from error
+            if isinstance(error, RejectedError) and self._plain is None:
+                # With no plain server to answer it, the request itself may be what is wrong.
+                raise EngineError(replace(error.failure, kind="unavailable")) from error
+            raise
+
+    def stop(self) -> None:
+        return
+
+
+def _check_twins(plain: _Server, speculative: _Server) -> None:
+    if algorithm := plain.setting(ALGORITHM):
+        raise UsageError(
+            f"The plain server at {plain.url} speculates, with {algorithm}. "
+            "Are --plain-url and --spec-url swapped? With only one server, give --spec-url alone."
+        )
+    for name in _TWINS_SHARE:
+        if plain.setting(name) != speculative.setting(name):
+            raise UsageError(
+                f"The servers differ in more than speculation: {name} is {plain.setting(name)} on the plain "
+                f"one and {speculative.setting(name)} on the other. Launch both alike."
+            )

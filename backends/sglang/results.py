@@ -1,0 +1,72 @@
+"""Reads what `generate` gives, which has the same shape in process and over HTTP."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import EngineError
+from ..values import Counters, Failure, Generation, Request
+from .api import SURFACE, field
+
+Result = Mapping[str, Any]
+_BAD_REQUEST = 400
+
+
+def read_output(request: Request, chunks: Sequence[Result], resolved: Mapping[str, Any]) -> Generation:
+    """A whole result is a stream of one chunk. Raises EngineError for a request that was not carried out."""
+    meta = field(chunks[-1], "meta_info")
+    ending = field(meta, "finish_reason") or {"type": None}
+    kind = field(ending, "type")
+    if kind == "abort":
+        declined = ending.get("status_code") == _BAD_REQUEST
+        message = f"SGLang aborts the request: {ending.get('message')}"
+        raise EngineError(Failure(kind="refused" if declined else "crash", message=message))
+    if kind == "length" and (budget := field(ending, "length")) < request.max_tokens:
+        # A drafter takes memory, so this can happen on one side alone.
+        message = f"SGLang lowers max_new_tokens to {budget}, to fit its context or its cache"
+        raise EngineError(Failure(kind="refused", message=message))
+
+    # Chunks are cumulative unless a setting says otherwise. The older setting covers only the ids.
+    new_text = resolved.get("incremental_streaming_output")
+    new_ids = resolved.get("incremental_streaming_output", resolved.get("stream_output"))
+    text, token_ids = "", list[int]()
+    for chunk in chunks:
+        text += field(chunk, "text")[0 if new_text else len(text) :]
+        token_ids += field(chunk, "output_ids")[0 if new_ids else len(token_ids) :]
+    return Generation(
+        token_ids=tuple(token_ids),
+        text=text,
+        finish_reason=kind,
+        completion_tokens=field(meta, "completion_tokens"),
+        counters=_counters(meta),
+    )
+
+
+def _counters(meta: Result) -> Counters | None:
+    if "spec_verify_ct" not in meta:
+        return None
+    accepted = field(meta, "spec_num_correct_drafts", "spec_accept_token_num")
+    # Entry j counts the steps that accepted exactly j tokens.
+    histogram = meta.get("spec_correct_drafts_histogram") or meta.get("spec_accept_histogram") or []
+    per_position = tuple(sum(histogram[place:]) for place in range(1, len(histogram)))
+    return Counters(
+        drafted=field(meta, "spec_num_proposed_drafts", "spec_draft_token_num"),
+        accepted=accepted,
+        drafts=meta["spec_verify_ct"],
+        accepted_per_position=per_position if sum(per_position) == accepted else (),
+    )
+
+
+def logprob_rows(
+    result: Result, part: str, token_ids: Sequence[int], skip: int = 0
+) -> list[dict[int, float]]:
+    """The listed logprobs, by id, at each of `token_ids`. `part` is "input" or "output"."""
+    meta = field(result, "meta_info")
+    own, best = (field(meta, f"{part}_{name}_logprobs")[skip:] for name in ("token", "top"))
+    if [entry[1] for entry in own] != list(token_ids) or len(best) != len(own):
+        raise SURFACE.moved(f"its {part}_token_logprobs do not line up with the tokens")
+    return [
+        # JSON has no infinity, so a banned token comes as null.
+        {id_: -math.inf if logprob is None else logprob for logprob, id_, *_ in (*(listed or ()), entry)}
+        for entry, listed in zip(own, best, strict=True)
+    ]

@@ -1,0 +1,71 @@
+"""Turns a setup and a spec into the arguments of `sglang.Engine`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import RefusedError, UsageError
+from ..values import DEFAULT_K, Setup, Spec
+
+_ALGORITHMS = {"ngram": "NGRAM", "draft": "STANDALONE", "eagle": "EAGLE", "eagle3": "EAGLE3", "mtp": "NEXTN"}
+METHODS = tuple(_ALGORITHMS)
+ALGORITHM = "speculative_algorithm"
+#: Speculation changes these silently, so both sides are given them.
+PINNED = ("max_running_requests", "enable_mixed_chunk", "disable_overlap_schedule")
+_SIZES = ("speculative_num_steps", "speculative_eagle_topk", "speculative_num_draft_tokens")
+_THRESHOLDS = ("speculative_accept_threshold_single", "speculative_accept_threshold_acc")
+# What SGLang itself chooses when it speculates.
+_RUNNING_REQUESTS = 48
+
+
+def engine_arguments(setup: Setup, version: str) -> dict[str, Any]:
+    """What both sides get."""
+    # Speculation overlaps scheduling from 1.0, but not on a CPU.
+    overlaps = not version.startswith("0.") and setup.options.get("device") != "cpu"
+    return {
+        "model_path": setup.model,
+        **({"dtype": setup.dtype} if setup.dtype else {}),
+        "max_running_requests": _RUNNING_REQUESTS,
+        "enable_mixed_chunk": False,
+        "disable_overlap_schedule": not overlaps,
+        **setup.options,
+    }
+
+
+def speculation_arguments(spec: Spec) -> dict[str, Any]:
+    """A spec that gives SGLang's own length of a draft gets no sizes from us."""
+    options = {key.lstrip("-").replace("-", "_"): value for key, value in spec.options.items()}
+    sized = options.keys() & {"speculative_num_steps", "speculative_num_draft_tokens"}
+    if sized and spec.k is not None:
+        raise UsageError(f"k and {min(sized)} both set the length of a draft. Keep one.")
+    ours: dict[str, Any] = {}
+    if spec.method is not None:
+        ours[ALGORITHM] = _ALGORITHMS.get(spec.method, spec.method.upper())
+    if spec.model is not None:
+        ours["speculative_draft_model_path"] = spec.model
+    algorithm = str((ours | options).get(ALGORITHM) or "").upper()
+    if not algorithm:
+        raise UsageError(f"It names no method. Give one of {', '.join(METHODS)}, or {ALGORITHM}.")
+    if k := spec.k or (DEFAULT_K if spec.method in METHODS and not sized else None):
+        ours |= _chain(algorithm, k)
+    arguments = ours | options
+    if algorithm == "STANDALONE" and "speculative_draft_model_path" not in arguments:
+        raise UsageError(
+            "The draft method needs a drafter: draft:model=NAME_OR_DIR, "
+            "or draft:error_rate=0.3 for a noisy copy of the target."
+        )
+    return arguments
+
+
+def _chain(algorithm: str, k: int) -> dict[str, int]:
+    """SGLang counts the slot of the bonus token among the draft tokens."""
+    if algorithm == "NGRAM":
+        return {"speculative_num_draft_tokens": k + 1, "speculative_ngram_max_bfs_breadth": 1}
+    if algorithm in _ALGORITHMS.values():
+        return dict(zip(_SIZES, (k, 1, k + 1), strict=True))
+    return {"speculative_num_draft_tokens": k + 1}
+
+
+def refuse_if_lossy(resolved: Mapping[str, Any]) -> None:
+    for name in _THRESHOLDS:
+        if (value := resolved.get(name)) is not None and value < 1:
+            raise RefusedError(f"With {name}={value}, SGLang changes the output by design.")
