@@ -30,7 +30,7 @@ def in_order(values: Iterable[str]) -> list[str]:
 def describe_search(search: Mapping[str, Any]) -> Iterator[str]:
     seed = "" if search["seed"] is None else f", --seed {search['seed']}"
     yield (
-        f"Tried {search['cases']:,} cases in {search['seconds']:.0f} s: "
+        f"Tried {search['cases']:,} case{'s' * (search['cases'] != 1)} in {search['seconds']:.0f} s: "
         f"{search['requests']:,} engine requests, {search['engine_starts']} starts{seed}."
     )
     for topic, values in search["covered"].items():

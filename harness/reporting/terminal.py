@@ -48,6 +48,7 @@ def render_summary(report: Report) -> Text:
         if results := [result for result in report.results if result.spec == summary.spec]:
             ties = [result for result in results if result.verdict is Verdict.NEAR_TIE]
             lines += [_spec_heading(summary), *_rows(ties), *_notes(summary)]
+    lines += [Text(one_line(f"Bundle of {f.kind}: {f.bundle}")) for f in report.findings if f.bundle]
     return Text("\n").join([*lines, *_closing_lines(report)])
 
 

@@ -47,7 +47,8 @@ class Explorer:
         """It steers by what this variant has covered, and adds that to `overall` too."""
         self.ground = ground
         self._coverage, self._overall = Coverage(), overall
-        self._strategy = strategy or (strategies.scenarios if ground.batches else strategies.requests)
+        ours = strategies.scenarios if ground.batches else strategies.requests
+        self._strategy: Strategy = ours if strategy is None else strategy
         self._random = random.Random(seed)
         self._tried: set[str] = set()
         self._learnt: list[Sample] = []

@@ -108,7 +108,7 @@ class Fuzzing(Campaign):
         super().__init__(config, budget, progress, suite=SEARCHED, kept=Variant.of(config, ""))
         self.seed = seed
         self._examples = examples
-        self._stored = examples.load() if examples and not strategy else []
+        self._stored = examples.load() if examples and strategy is None else []
         self._strategy = strategy
         self._numbers = count(1)
         self._seconds_per_token: float | None = None

@@ -45,6 +45,7 @@ def test_one_bug_met_many_times_is_one_small_finding(tiny_llama):
     assert (finding.kind, len(finding.results) > 3, len(finding.case.prompt_ids)) == ("wrong_token", True, 1)
 
 
+@pytest.mark.long
 def test_two_real_bugs_with_one_verdict_are_told_apart(store):
     guided = {"prompt_ids": [70, 71], "max_tokens": 6, "options": {"guidance_scale": 3.0}}
     long = [{"prompt_ids": list(range(40 + n, 70 + n)), "max_tokens": 12} for n in range(4)]
@@ -105,7 +106,7 @@ def test_under_pytest_a_search_is_a_test_and_a_fixture(pytester, tiny_llama):
         from specparity.cases import strategies
 
         def test_streams(parity):
-            parity.fuzz(lambda ground: strategies.prompts(ground).map(lambda case: replace(case, stream=True)))
+            parity.fuzz(lambda ground: strategies.prompts(ground).map(lambda c: replace(c, stream=True)))
     """)
     spec = "draft:error_rate=0.3,fault=no-rollback"
     flags = ("--backend", "reference", "--model", tiny_llama, "--spec", spec, "--out", "out")
