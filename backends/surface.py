@@ -70,7 +70,7 @@ class Surface:
         def guarded(*arguments: Any, **keywords: Any) -> Any:
             try:
                 return method(*arguments, **keywords)
-            except (AttributeError, ImportError, TypeError) as error:
+            except (AttributeError, ImportError, KeyError, TypeError) as error:
                 misfit = not isinstance(error, TypeError) or _BAD_CALL.search(str(error))
                 if misfit and f"{_raised_in(error)}.".startswith(f"{package}."):
                     raise self.moved(summarise(error).rstrip(".")) from error
@@ -115,5 +115,7 @@ def _lacks(name: str) -> Iterator[str]:
 def _raised_in(error: BaseException) -> str:
     """The module whose statement failed."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    modules = [frame.f_globals.get("__name__", "") for frame in frames if frame.f_code.co_name not in _LOOKUPS]
+    modules = [
+        frame.f_globals.get("__name__", "") for frame in frames if frame.f_code.co_name not in _LOOKUPS
+    ]
     return str([module for module in modules if "importlib" not in module][-1])

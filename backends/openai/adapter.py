@@ -21,7 +21,6 @@ from ..values import (
     Setup,
     Spec,
     TokenScore,
-    Vocabulary,
 )
 from ..vllm import sampling, speculation
 from ..vllm.search import request_options
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
 
 # Enough to fill a batch, and few enough that none waits out its time limit in the server's queue.
 DEFAULT_CONCURRENCY = 16
+_TRTLLM_OPTIONS = ("tokenizer", "max_draft_len")
 
 
 @contextmanager
@@ -63,10 +63,11 @@ class OpenAIBackend(Backend):
         from .twins import check_twins
 
         if self.setup.serve_arguments is None:
-            for key in self.setup.options.keys() - {"concurrency"}:
+            known = ("concurrency", *_TRTLLM_OPTIONS)
+            for key in self.setup.options.keys() - set(known):
                 raise UsageError(
                     f"--engine {key}: a running server's options cannot be changed, and the client has only "
-                    f"`concurrency`.{did_you_mean(key, ['concurrency'])}"
+                    f"`concurrency`, and two for trtllm-serve.{did_you_mean(key, known)}"
                 )
         self._concurrency()
         servers = [self._any_server()]
@@ -76,7 +77,7 @@ class OpenAIBackend(Backend):
         tokenizer = servers[0].tokenizer
         return ModelInfo(
             engine_version=servers[-1].version(),
-            vocabulary=Vocabulary(),
+            vocabulary=servers[0].vocabulary(),
             context_length=min(filter(None, (server.context_length for server in servers)), default=None),
             has_chat_template=tokenizer is None or tokenizer.has_chat_template(),
             fingerprint=None,
@@ -190,8 +191,18 @@ class OpenAIBackend(Backend):
     def _connect(self, url: str) -> "Server":
         from .server import Server
         from .transport import Transport, api_key
+        from .trtllm import OWNER, TrtllmServer
 
-        return Server(Transport(url, api_key(self.setup.env), self.setup.timeout), self.setup.model or None)
+        setup = self.setup
+        transport = Transport(url, api_key(setup.env), setup.timeout)
+        server = Server(transport, setup.model or None)
+        if server.owner == OWNER:
+            return TrtllmServer(transport, server.name, setup.options, speculative=url == setup.spec_url)
+        for key in setup.options.keys() & set(_TRTLLM_OPTIONS):
+            raise UsageError(
+                f"--engine {key} is for trtllm-serve, and {server.url} is not one. Leave it out."
+            )
+        return server
 
     def _launch(self, speculative_config: Mapping[str, Any] | None) -> None:
         from .launcher import LaunchedServer

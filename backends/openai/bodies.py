@@ -9,6 +9,8 @@ from ..values import Request
 _NEUTRAL = {"top_p": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
 #: Beyond OpenAI's API, so a strict server rejects them.
 EXTENSIONS = {"return_token_ids": True, "repetition_penalty": 1.0, "top_k": -1, "min_p": 0.0}
+#: Begins the engine version of that server.
+TRTLLM_SERVE = "trtllm-serve"
 _CASE_KEYS = ("min_tokens", "stop", "stop_token_ids", "ignore_eos", "top_p", "top_k")
 _RESERVED = (
     *_CASE_KEYS,
@@ -52,3 +54,17 @@ def make_body(
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return "/v1/chat/completions" if is_chat else "/v1/completions", body
+
+
+def trtllm_body(request: Request, model: str, *, stream: bool, ids: bool) -> tuple[str, dict[str, Any]]:
+    """`ids` asks for token ids in place of text, unless the case is about its text."""
+    path, body = make_body(request, model, {"repetition_penalty": 1.0, "min_p": 0.0}, stream=stream)
+    if not request.temperature:
+        # The first releases sample whenever they are given a top_p.
+        body |= {"top_k": 1, "top_p": None}
+    if "messages" in body:
+        return path, body
+    if ids and not request.stop and not request.stream:
+        return path, {"detokenize": False, "include_stop_str_in_output": True} | body
+    # An <unk> must show in the text. An EOS that is passed over must not, or a tie with it would fail.
+    return path, {"skip_special_tokens": request.ignore_eos} | body

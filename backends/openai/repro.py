@@ -8,7 +8,7 @@ from ..repro import constants
 from ..values import ModelInfo, Request, Setup, Spec
 from ..vllm.repro import ON_CPU
 from ..vllm.speculation import speculative_config
-from .bodies import EXTENSIONS, make_body
+from .bodies import EXTENSIONS, TRTLLM_SERVE, make_body, trtllm_body
 
 _CONNECT = """
 
@@ -108,7 +108,8 @@ def generate(server, wave):
 
     with ThreadPoolExecutor(CONCURRENCY) as pool:
         return list(pool.map(lambda body: ANSWER(server, body), wave))
-
+"""
+_VLLM = """
 
 def decode(server, ids):
     body = {"model": server["fields"]["model"], "tokens": ids}
@@ -151,21 +152,27 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
     from .adapter import DEFAULT_CONCURRENCY
 
     launches, streams = setup.serve_arguments is not None, any(r.stream for wave in waves for r in wave)
+    is_trtllm = model.engine_version.startswith(TRTLLM_SERVE)
     head = constants(
         **(_launch(setup, spec) if launches else _connection(setup)),
         NAME=None if launches else setup.model or None,
         CONCURRENCY=setup.options.get("concurrency", DEFAULT_CONCURRENCY),
-        EXTENSIONS=EXTENSIONS,
+        EXTENSIONS={} if is_trtllm else EXTENSIONS,
         LONGEST_PROMPT=model.context_length and model.context_length - 1,
-        WAVES=[[_body(request) for request in wave] for wave in waves],
+        WAVES=[[_body(request, setup, is_trtllm) for request in wave] for wave in waves],
         PROMPT_IDS=[request.prompt_ids for request in waves[-1]],
     )
     client = _CLIENT.replace("ANSWER", "both_ways" if streams else "complete") + _BOTH_WAYS * streams
+    client += "" if is_trtllm else _VLLM
     return head + (ON_CPU + _LAUNCH if launches else _CONNECT) + client
 
 
-def _body(request: Request) -> dict[str, Any]:
-    _, body = make_body(request, "", {}, stream=request.stream)
+def _body(request: Request, setup: Setup, is_trtllm: bool) -> dict[str, Any]:
+    _, body = (
+        trtllm_body(request, "", stream=request.stream, ids="tokenizer" in setup.options)
+        if is_trtllm
+        else make_body(request, "", {}, stream=request.stream)
+    )
     return {key: value for key, value in body.items() if key != "model"}
 
 

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ..completions import read_completion
 from ..errors import EngineError, UsageError, did_you_mean, summarise
-from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore
+from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore, Vocabulary
 from ..vllm.counters import total_counters
 from ..vllm.logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .bodies import EXTENSIONS, make_body
@@ -29,6 +29,7 @@ class Server:
         self.name: str = self._card["id"]
         #: The folder or hub name behind `name`, where the server says.
         self.weights: str = self._card.get("root") or self.name
+        self.owner: str | None = self._card.get("owned_by")
         self.context_length: int | None = self._card.get("max_model_len")
 
     def _find_model(self, wanted: str | None) -> dict[str, Any]:
@@ -53,6 +54,9 @@ class Server:
             return str(self._transport.json("/version")["version"])
         return ""
 
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary()
+
     @cached_property
     def tokenizer(self) -> RemoteTokenizer | None:
         # A gateway may guard the paths outside /v1, which is no reason to give up.
@@ -76,15 +80,21 @@ class Server:
         return {}
 
     def complete(self, request: Request, *, stream: bool) -> Generation:
-        path, body = make_body(request, self.name, self.extensions, stream=stream)
+        path, body = self._body(request, stream=stream)
         try:
             chunks = self._transport.events(path, body) if stream else [self._transport.json(path, body)]
         except _MALFORMED as error:
             raise _malformed(error) from error
         try:
-            return read_completion(chunks)
+            return self._read(chunks)
         except (UsageError, *_MALFORMED) as error:
             raise _malformed(error) from error
+
+    def _body(self, request: Request, *, stream: bool) -> tuple[str, dict[str, Any]]:
+        return make_body(request, self.name, self.extensions, stream=stream)
+
+    def _read(self, chunks: list[Any]) -> Generation:
+        return read_completion(chunks)
 
     def with_pieces(self, output: Generation) -> Generation:
         if output.token_ids is not None and self.tokenizer is not None:
@@ -129,14 +139,17 @@ class Server:
     def counters(self) -> Counters | None:
         return total_counters(self._metrics())
 
+    def shows_speculation(self) -> bool:
+        return self.counters() is not None
+
     def shows_no_speculation(self) -> bool:
         """vLLM has draft counters if and only if it speculates. Of other servers nothing follows."""
         samples = self._metrics()
         return any(name.startswith("vllm:") for name, *_ in samples) and total_counters(samples) is None
 
-    def _metrics(self) -> list[tuple[str, int, float]]:
+    def _metrics(self, path: str = "/metrics") -> list[tuple[str, int, float]]:
         with contextlib.suppress(EngineError, UsageError, ValueError):
-            families = text_string_to_metric_families(self._transport.get("/metrics"))
+            families = text_string_to_metric_families(self._transport.get(path))
             samples = (sample for family in families for sample in family.samples)
             return [(sample.name, int(sample.labels.get("position", 0)), sample.value) for sample in samples]
         return []

@@ -19,9 +19,9 @@ def check_twins(plain: Server, speculative: Server) -> None:
         raise UsageError(
             "--plain-url and --spec-url are the same server. With only one, give --spec-url alone."
         )
-    if plain.counters() is not None:
+    if plain.shows_speculation():
         raise UsageError(
-            f"The plain server at {plain.url} speculates: its /metrics has draft counters. "
+            f"The plain server at {plain.url} speculates, by its own counters. "
             "Are --plain-url and --spec-url swapped?"
         )
     distance = _distance(plain, speculative)

@@ -199,7 +199,7 @@ class TensorRTLLMBackend(Backend):
         return self._llm.generate_async(list(request.prompt_ids), params, **keywords).result()
 
     def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> Any:
-        """From the logits, since `prompt_logprobs` came with 1.2, and at first listed only the best tokens."""
+        """From the logits, since `prompt_logprobs` came late, and at first listed only the best tokens."""
         fed = scorable(request.prompt_ids, token_ids[:-1], self._context - 1, self._vocabulary.size)
         sequence = (*request.prompt_ids, *fed)
         whole = Request(prompt_ids=sequence, max_tokens=1)

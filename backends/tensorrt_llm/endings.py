@@ -1,4 +1,4 @@
-"""Gives an output the ending that the protocol asks for, where the engine's differs on both sides by design."""
+"""Gives an output the protocol's ending, where the engine's differs by design and on both sides."""
 
 from bisect import bisect_left
 from dataclasses import replace

@@ -27,7 +27,7 @@ def decoding_config(llmapi):
     kind = classes[next((name for name in CLASSES if name in classes), CLASSES[0])]
     fields = dict(SPECULATION)
     if K is not None:
-        fields |= {key: K for key in ("max_draft_len", "num_nextn_predict_layers") if key in kind.model_fields}
+        fields |= dict.fromkeys({"max_draft_len", "num_nextn_predict_layers"} & set(kind.model_fields), K)
     if DRAFTER is not None:
         from huggingface_hub import snapshot_download
 
@@ -42,8 +42,8 @@ def submit(engine, request, **more):
     params = json.loads(json.dumps(request["params"]))  # The engine adds to its lists.
     if isinstance(params.get("guided_decoding"), dict):
         params["guided_decoding"] = llmapi.GuidedDecodingParams(**params["guided_decoding"])
-    streaming = request.get("stream", False)
-    return engine["llm"].generate_async(request["prompt"], SamplingParams(**params), streaming=streaming, **more)
+    more["streaming"] = request.get("stream", False)
+    return engine["llm"].generate_async(request["prompt"], SamplingParams(**params), **more)
 
 
 def generate(engine, wave):

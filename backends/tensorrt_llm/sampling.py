@@ -9,7 +9,8 @@ from ..values import Request, Vocabulary
 #: These shape the response and not the logits.
 NEUTRAL_OPTIONS = ("logprobs", "return_perf_metrics", "skip_special_tokens", "spaces_between_special_tokens")
 _CASE_KEYS = (
-    "max_tokens", "min_tokens", "temperature", "top_k", "top_p", "seed", "stop", "stop_token_ids", "ignore_eos",
+    "max_tokens", "min_tokens", "temperature", "top_k", "top_p", "seed", "stop", "stop_token_ids",
+    "ignore_eos",
 )  # fmt: skip
 _OURS = ("n", "best_of", "use_beam_search", "end_id", "include_stop_str_in_output", "detokenize")
 

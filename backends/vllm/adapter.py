@@ -1,6 +1,7 @@
 """The vllm backend, on the `LLM` API."""
 
 import dataclasses
+import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +26,8 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from . import cpu, failures, repro, settings, speculation
+from . import ascend, cpu, failures, repro, settings, speculation
+from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, total_counters
 from .logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .sampling import NEUTRAL_OPTIONS, sampling_params
@@ -35,10 +37,11 @@ _PER_REQUEST = "per_request_spec_decode_metrics"
 _NAMES_NO_FOLDER = ("ngram", "[ngram]", "ngram_gpu", "suffix")
 
 
+@SURFACE.guard
 class VllmBackend(Backend):
     methods = speculation.METHODS
     requires = ("vllm",)
-    variable_prefixes = ("VLLM_", "ASCEND_", "HCCL_", "FLASHINFER_")
+    variable_prefixes = ("VLLM_", "FLASHINFER_", *ascend.VARIABLE_PREFIXES)
     search = SEARCH
     preload = preloading.VLLM
     proven = True
@@ -58,20 +61,20 @@ class VllmBackend(Backend):
                 f"{self.setup.model} is a drafter, with which vLLM would speculate on both sides. "
                 "Give its target with --model, and it with --spec eagle3:model=NAME."
             )
+        SURFACE.require(*REQUIRED)
         import vllm
 
         self._arguments = settings.engine_arguments(self.setup, on_cpu=self._on_cpu)
         config = settings.model_config(self._arguments)
         eos_ids = as_ids(self._checkpoint.tokenizer.eos_token_id)
         eos_ids += as_ids(config.try_get_generation_config().get("eos_token_id"))
-        plugins = [path.name for path in package.parent.glob("vllm_*") if path.name.isidentifier()]
         self._info = ModelInfo(
             engine_version=vllm.__version__,
             vocabulary=self._checkpoint.vocabulary(config.get_vocab_size(), sorted(set(eos_ids))),
             context_length=config.max_model_len,
             has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
             fingerprint=fingerprint.digest(
-                fingerprint.of_packages("vllm", *plugins),
+                fingerprint.of_packages("vllm", *_plugins(package)),
                 fingerprint.of_hardware(),
                 self._checkpoint.fingerprint(),
             ),
@@ -136,9 +139,10 @@ class VllmBackend(Backend):
                 raise RefusedError(f"vLLM declines the spec: {settings.reason(error)}") from error
             raise
         config = self._llm.llm_engine.vllm_config
+        self._device = str(current_platform.device_type)
         return EngineInfo(
             dtype=str(config.model_config.dtype).removeprefix("torch."),
-            device=str(current_platform.device_type),
+            device=self._device,
             room_for_another=self._on_cpu and _twin_fits(config),
             settings=settings.watched(config)
             | {
@@ -168,6 +172,9 @@ class VllmBackend(Backend):
         return read_distributions(self._teacher_forced(request, token_ids, count), token_ids, count)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        shaped = request.min_tokens or request.options.keys() - set(NEUTRAL_OPTIONS)
+        if shaped and self._device == ascend.DEVICE:
+            return None
         params = sampling_params(request, logprobs=self._most_logprobs())
         output = self._run_alone(request.prompt_ids, params).outputs[0]
         pairs = enumerate(zip(output.token_ids, token_ids, strict=False))
@@ -215,6 +222,13 @@ class VllmBackend(Backend):
         params = vllm.SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=count, detokenize=False)
         output = self._run_alone([*request.prompt_ids, *token_ids], params)
         return _by_id(list(output.prompt_logprobs)[len(request.prompt_ids) :])
+
+
+def _plugins(package: Path) -> list[str]:
+    """Their packages. An editable one, as in Ascend's images, does not lie beside vLLM."""
+    beside = [path.name for path in package.parent.glob("vllm_*") if path.name.isidentifier()]
+    entries = importlib.metadata.entry_points(group="vllm.platform_plugins")
+    return sorted({*beside, *(entry.module.partition(".")[0] for entry in entries)})
 
 
 def _by_id(rows: Sequence[Any]) -> list[dict[int, float]]:

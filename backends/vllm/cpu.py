@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from . import ascend
+
 VARIABLES = {
     # The makers' wheel with CPU kernels compiled in does not find its platform by itself.
     "VLLM_TARGET_DEVICE": "cpu",
@@ -27,12 +29,17 @@ def is_cpu_build(package: Path, environ: Mapping[str, str]) -> bool:
     """By vLLM's own files, since plug-in platforms such as Ascend also run on a CPU build of torch."""
     if "VLLM_TARGET_DEVICE" in environ:
         return environ["VLLM_TARGET_DEVICE"] == "cpu"
-    return any(package.glob("_C_AVX*")) or any(package.parent.glob("vllm*cpu*.dist-info"))
+    built = any(package.glob("_C_AVX*")) or any(package.parent.glob("vllm*cpu*.dist-info"))
+    return built and not ascend.is_installed(package)
 
 
 def default_variables(package: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables to add for the vLLM whose folder is `package`."""
-    wanted = {"VLLM_NO_USAGE_STATS": "1"} | (VARIABLES if is_cpu_build(package, environ) else {})
+    wanted = {"VLLM_NO_USAGE_STATS": "1"}
+    if is_cpu_build(package, environ):
+        wanted |= VARIABLES
+    elif ascend.is_installed(package):
+        wanted |= ascend.VARIABLES
     if not Path("/sys/class/net/lo").exists():
         wanted.pop("GLOO_SOCKET_IFNAME", None)
     return {name: value for name, value in wanted.items() if name not in environ}

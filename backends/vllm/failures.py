@@ -19,7 +19,8 @@ _OUT_OF_MEMORY = re.compile(
 _DECLINES = re.compile(
     r"NotImplementedError|not (yet |currently )?(supported|compatible)|(does not|only) (yet )?support"
     r"|unsupported|is required for|validation errors? for SpeculativeConfig"
-    r"|maximum (context|model) length",
+    r"|maximum (context|model) length|Unknown speculative decoding method|decode_threshold exceeded"
+    r"|or disable speculative decoding",
     re.IGNORECASE,
 )
 _LOG_LINES = 30

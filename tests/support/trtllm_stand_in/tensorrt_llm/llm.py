@@ -73,6 +73,7 @@ class LLM:
                 prompt_ids=tuple(inputs),
                 max_tokens=min(params.max_tokens, self.args.max_seq_len - len(inputs)),
                 min_tokens=(params.min_tokens or 0) * heeds,
+                stop=tuple(word for _, word in params._stops()),
                 ignore_eos=True,
                 stop_token_ids=() if params.ignore_eos else (params.end_id,),
                 temperature=0 if greedy else params.temperature or 1,
@@ -82,7 +83,7 @@ class LLM:
                 options=params._penalties() | bias if heeds or DEV else {},
             )
         )
-        row.stop_words, row.logits = [word for _, word in params._stops()], []
+        row.logits = []
         result = RequestOutput(self, row, params, streaming)
         if (
             not heeds

@@ -41,7 +41,8 @@ class _Frontend(_part("reference.frontend", "Frontend")):
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
     def at_stop_string(self, row, known):
-        return any(row.output[-len(word) :] == word for word in row.stop_words)
+        """The request's stops are lists of ids here."""
+        return any(row.output[-len(word) :] == word for word in row.request.stop)
 
 
 class Decoder(_part("reference.decoder", "Decoder")):

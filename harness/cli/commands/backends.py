@@ -1,0 +1,116 @@
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from specparity.cli.flags import json_option, with_options
+from specparity.options import ENGINE_OPTIONS
+
+if TYPE_CHECKING:
+    from specparity.backends.inventory import Entry
+    from specparity.cli.output import Output
+
+_FOR_LISTING = ("backend", "python", "engine", "env")
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Run the conformance suite on the engine that the options name.")
+@with_options(ENGINE_OPTIONS)
+@json_option
+def backends(check: bool, as_json: bool, **values: Any) -> None:
+    """List the engines, or check an adapter on its real engine.
+
+    The list tells what is installed, here or under --python. --check exits 1 if the adapter and the engine
+    do not fit, in which case their verdicts cannot be trusted.
+    """
+    from specparity.cli.output import deliver
+
+    sys.exit(deliver(lambda output: (_check if check else _list)(values, output), as_json=as_json))
+
+
+def _list(values: dict[str, Any], output: "Output") -> int:
+    from rich.text import Text
+
+    from specparity.backends import Setup, UsageError
+    from specparity.backends.inventory import list_backends
+    from specparity.backends.registry import find_backend
+    from specparity.backends.worker.client import find_python
+    from specparity.reporting.escaping import one_line
+    from specparity.reporting.report import SCHEMA
+    from specparity.specs import split_settings
+
+    for option in ENGINE_OPTIONS:
+        if values[option.name] and option.name not in _FOR_LISTING:
+            raise UsageError(f"{option.flag} has no bearing on the list. Did you mean to add --check?")
+    if values["backend"]:
+        find_backend(values["backend"])
+    setup = Setup(
+        backend="",
+        model="",
+        python=values["python"],
+        options=split_settings("--engine", values["engine"]),
+        env=split_settings("--env", values["env"]),
+    )
+    entries = [entry for entry in list_backends(setup) if values["backend"] in (None, entry.name)]
+    rows = [("Backend", "Installed", "Run on the real engine", "Methods"), *map(_row, entries)]
+    rows = [(one_line(name), one_line(state), run, one_line(rest)) for name, state, run, rest in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    python = find_python(setup.python)
+    text = Text.assemble(f"Under {one_line(python)}\n\n", (lines[0], "bold"), *(f"\n{x}" for x in lines[1:]))
+    output.present(text, {"schema": SCHEMA, "python": python, "backends": list(map(asdict, entries))})
+    return 0
+
+
+def _row(entry: "Entry") -> tuple[str, str, str, str]:
+    if entry.error:
+        return entry.name, "broken", "", entry.error
+    if entry.engine is None:
+        state = "needs nothing"
+    else:
+        state = f"{entry.engine} {entry.version or '(version unknown)'}" if entry.installed else "no"
+    return entry.name, state, "yes" if entry.proven else "no", ", ".join(entry.methods)
+
+
+def _check(values: dict[str, Any], output: "Output") -> int:
+    from rich.text import Text
+
+    from specparity.backends import UsageError
+    from specparity.backends.conformance import check_conformance
+    from specparity.backends.engine import last_lines
+    from specparity.backends.errors import EngineError
+    from specparity.backends.worker.forks import shared_imports
+    from specparity.cli.progress import TerminalProgress
+    from specparity.config import config_from_options
+    from specparity.reporting.escaping import one_line
+    from specparity.reporting.report import SCHEMA
+    from specparity.running.session import Session
+
+    config = config_from_options(values)
+    if config.setup.spec_url and not config.setup.plain_url:
+        raise UsageError("Most of the checks need the plain side. Add --plain-url.")
+    found: dict[str, list[str]] = {}
+    with TerminalProgress(output.stderr) as progress, shared_imports():
+        with Session(config, progress) as session:
+            setup, specs, version = session.engines.setup, session.specs, session.engines.model.engine_version
+        for label, spec in specs.items():
+            progress.doing(f"Checking the adapter, plainly and with {label}")
+            try:
+                found[label] = check_conformance(setup, spec)
+            except EngineError as error:
+                raise UsageError(
+                    f"The engine does not start, plainly or with {label}: {error}\n"
+                    f"Nothing is known of the adapter.{last_lines(error.failure)}"
+                ) from error
+    problems = [{"spec": label, "message": line} for label, lines in found.items() for line in lines]
+    name = one_line(f"{setup.backend} {version}".strip())
+    text = Text("".join(f"{one_line(each['spec'])}: {one_line(each['message'])}\n" for each in problems))
+    if problems:
+        text.append(f"FAIL: the adapter does not conform on {name}. Please report this.", "bold red")
+    else:
+        text.append(f"PASS: the adapter conforms on {name}, with {one_line(', '.join(specs))}.", "bold green")
+    outcome = "fail" if problems else "pass"
+    document = {"schema": SCHEMA, "outcome": outcome, "backend": setup.backend, "version": version}
+    output.present(text, document | {"specs": list(specs), "problems": problems})
+    return int(bool(problems))
