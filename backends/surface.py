@@ -107,9 +107,16 @@ def _lacks(name: str) -> Iterator[str]:
             yield place
             return
         found = getattr(found, attribute)
-    if wanted := re.findall(r"\w+", arguments):
+    if (wanted := re.findall(r"\w+", arguments)) and not _takes_any_keyword(found):
         known = argument_names(found)
         yield from (f"argument {argument!r} of {place}" for argument in wanted if argument not in known)
+
+
+def _takes_any_keyword(target: Any) -> bool:
+    """As a wrapper does, of whose arguments nothing can be known before the call."""
+    if hasattr(target, "model_fields"):
+        return False
+    return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(target).parameters.values())
 
 
 def _raised_in(error: BaseException) -> str:
