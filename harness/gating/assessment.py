@@ -41,7 +41,8 @@ class _CellRuling:
             by_spec[step.name].append(step)
         self.versions = {setup["engine_version"] for setup in setups if setup.get("engine_version")}
         self.specs = [
-            SpecRuling(context, cell, steps, past and past.spec_for(steps[0])) for steps in by_spec.values()
+            SpecRuling(context, cell, steps, past.spec_for(steps[0]) if past else None)
+            for steps in by_spec.values()
         ]
         self.entry: Json = {
             "id": cell.id,
@@ -70,7 +71,7 @@ def assess(scope: Scope, records: Mapping[str, Record], out: Path, notes: Sequen
     outcome = combine(
         [Outcome(cell.entry["outcome"]) for cell in cells if cell.entry["id"] not in references]
     )
-    doubts = list(_mixed_versions(cells))
+    doubts = [*_mixed_versions(cells), *(() if scope.part else _idle_engines(cells))]
     if outcome is Outcome.SKIPPED:
         doubts.append("Nothing was tested." if cells else f"The {scope.part} has no cell. Use fewer shards.")
     outcome = combine(
@@ -99,6 +100,16 @@ def _mixed_versions(cells: Sequence[_CellRuling]) -> Iterator[str]:
     for engine, seen in versions.items():
         if len(seen) > 1:
             yield f"The engine {engine} ran as {' and '.join(sorted(seen))}. Install one release everywhere."
+
+
+def _idle_engines(cells: Sequence[_CellRuling]) -> Iterator[str]:
+    """An engine that is broken skips every toy, and allowing some to be skipped must not hide that."""
+    ran: dict[str | None, bool] = defaultdict(bool)
+    for cell in cells:
+        for spec in cell.specs:
+            skipped = any(gap["what"] == "skipped" for gap in spec.entry["gaps"])
+            ran[cell.entry["coordinates"]["engine"]] |= not skipped
+    yield from (f"The engine {name} skipped every model." for name in ran if name and not ran[name])
 
 
 def _coverage(scope: Scope, cells: Sequence[_CellRuling]) -> Iterator[str]:

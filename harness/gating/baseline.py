@@ -78,6 +78,8 @@ def read_cells(document: Json) -> Iterator[PastCell]:
     searched = not gated and bool(document.get("search"))
     # A finding that was not shown to be gone is still known.
     findings = [*document["findings"], *document.get("unchecked", ())]
+    if not gated and not searched:
+        findings = [own for finding in findings for own in _for_each_model(finding, document["results"])]
     groups: dict[object, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
     for part, items in (
         ("specs", document["specs"]),
@@ -100,6 +102,22 @@ def read_cells(document: Json) -> Iterator[PastCell]:
         name = " / ".join(filter(None, (setup["backend"], setup["model"], setup["dtype"])))
         specs = _specs(group, setup, searched=searched)
         yield PastCell(id=name, coordinates=None, setup=setup, searched=searched, specs=specs)
+
+
+def _for_each_model(finding: Json, results: Sequence[Json]) -> list[Json]:
+    """A run of `tiny:all` reports a named cause once, for all its models and specs."""
+    if not (finding.get("model") and finding["cause"] and finding["cases"]):
+        return [finding]
+    cases: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for result in results:
+        if result["verdict"] == finding["kind"] and result["case"] in finding["cases"]:
+            cases[result["model"], result["spec"]].append(result["case"])
+    smallest = finding["case"]
+    return [
+        finding
+        | {"model": model, "spec": spec, "cases": ids, "case": smallest if smallest["id"] in ids else None}
+        for (model, spec), ids in cases.items()
+    ]
 
 
 def _specs(group: Mapping[str, Sequence[Json]], setup: Json, *, searched: bool) -> dict[str, PastSpec]:
@@ -127,7 +145,7 @@ def counterpart(cell: Cell, setup: Json | None, baseline: Sequence[PastCell]) ->
     named = [past for past in alike if past.coordinates == cell.coordinates]
     # Of several runs, the one that had this cell's specs.
     alike.sort(key=lambda past: past.coordinates is None and any(map(past.spec_for, cell.steps)))
-    return (named or alike or [None])[-1]
+    return (named or alike)[-1] if alike else None
 
 
 def _is_alike(past: PastCell, cell: Cell, setup: Json) -> bool:

@@ -57,6 +57,8 @@ class Cell:
     config: RunConfig | None
     selection: Selection | None = None
     bundle: Bundle | None = None
+    #: Its model is one of `tiny:all`, which no engine loads every one of.
+    swept: bool = False
     #: None for one, if there are any.
     gpus: int | None = None
     #: What else it asks of a Ray cluster.

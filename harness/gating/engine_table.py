@@ -9,7 +9,7 @@ from specparity.backends.errors import reject_misspelt_method
 from specparity.backends.registry import find_backend
 from specparity.cases import suites
 from specparity.cases.files import load_cases
-from specparity.cases.tiny.sweep import expand
+from specparity.cases.tiny.sweep import ALL, SWEEP, expand
 from specparity.config import fraction, make_config, positive
 from specparity.gating.table import Table
 from specparity.specs import parse_spec, spec_label
@@ -35,6 +35,8 @@ class EngineTable:
     arguments: Mapping[str, Any]
     #: Each by its name. None stands for the backend's default.
     models: Mapping[str | None, str | None]
+    #: Those that `tiny:all` stands for, if it is among them.
+    swept: tuple[str, ...]
     specs: Mapping[str, str]
     dtypes: tuple[str | None, ...]
     option_sets: Mapping[str | None, Settings]
@@ -81,6 +83,7 @@ def read_engine(name: str, own: Table, matrix: Table) -> EngineTable:
             "cache": of("cache").switch("cache", default=True),
         },
         models=_models(axis("models")),
+        swept=SWEEP if ALL in axis("models").items("models") else (),
         specs=_specs(axis("specs")),
         dtypes=_dtypes(axis("dtypes")),
         option_sets=_option_sets(axis("option_sets")),

@@ -89,6 +89,7 @@ class Matrix:
             folder=self._folder,
             config=make_config(**arguments, specs=labels),
             selection=selection,
+            swept=where.model in engine.swept,
             gpus=engine.gpus,
             cpus=engine.cpus,
             resources=engine.resources,

@@ -1,8 +1,10 @@
 """Runs jobs as tasks of a Ray cluster. Ray decides where and when."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from specparity.backends import UsageError
 from specparity.backends.errors import summarise
@@ -13,6 +15,7 @@ from specparity.running.progress import Progress
 
 # Each task that is under way holds a thread here.
 _MOST_TASKS = 256
+_CANCEL_SECONDS = 30
 
 
 def _task(job: Job) -> Iterator[Done]:
@@ -41,6 +44,9 @@ class RayRunner:
         # A retry by Ray would repeat the steps that are already in the journal.
         self._remote = ray.remote(max_retries=0)(_task)
         self._has_gpus = bool(ray.cluster_resources().get("GPU"))
+        self._running: list[Any] = []
+        self._changed = threading.Condition()
+        self._closed = False
         self._warn_of_misfits(cells)
 
     def run(self, job: Job) -> Iterator[Done | str]:
@@ -51,13 +57,27 @@ class RayRunner:
             num_gpus=gpus_of(cell, available=self._has_gpus),
             resources=dict(cell.resources),
         )
+        with self._changed:
+            if self._closed:
+                raise WorkerLostError("the gate has stopped.")
+            self._running.append(references := task.remote(job))
         try:
-            for reference in task.remote(job):
+            for reference in references:
                 yield self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
             raise WorkerLostError(summarise(getattr(error, "cause", None) or error)) from None
+        finally:
+            with self._changed:
+                self._running.remove(references)
+                self._changed.notify_all()
 
     def close(self) -> None:
+        """No thread may still be waiting for a task when the connection goes."""
+        with self._changed:
+            self._closed = True
+            for references in self._running:
+                self._ray.cancel(references, force=True)
+            self._changed.wait_for(lambda: not self._running, _CANCEL_SECONDS)
         self._ray.shutdown()
 
     def _warn_of_misfits(self, cells: Sequence[Cell]) -> None:

@@ -72,6 +72,10 @@ def make_record(step: Step, report: Report, error: str | None = None) -> Record:
     return replace(record, cases={case.id: digest(case.to_dict()) for case in cases})
 
 
+def tells_of_full_disk(text: str) -> bool:
+    return any(words in text for words in _FULL_DISK)
+
+
 def _gap(what: str, message: str) -> dict[str, str]:
     return {"what": what, "message": message}
 
@@ -81,7 +85,7 @@ def _met_full_disk(report: Report) -> bool:
     texts += [
         f"{result.message}\n{result.log}" for result in report.results if result.speculative.text is None
     ]
-    return any(words in text for text in texts for words in _FULL_DISK)
+    return any(map(tells_of_full_disk, texts))
 
 
 def _gaps(step: Step, report: Report) -> Iterator[dict[str, str]]:

@@ -181,7 +181,7 @@ class SpecRuling:
             gap for rule in self._context.gate.allowances if rule.selector.matches(place) for gap in rule.gaps
         }
         unique = {(gap["what"], gap["message"]): gap for gap in self._gaps}.values()
-        gaps = [{**gap, "allowed": gap["what"] in allowed} for gap in unique]
+        gaps: list[Json] = [{**gap, "allowed": gap["what"] in allowed} for gap in unique]
         tested = self.findings or any(record.tested for _, record in self._records)
         if any(finding["status"] == "new" for finding in self.findings):
             outcome = Outcome.FAIL

@@ -17,10 +17,11 @@ from specparity.bundles.replaying import replay_bundle
 from specparity.bundles.writing import write_bundles
 from specparity.cases.selection import Selected
 from specparity.cases.tiny.store import UnavailableModelError
+from specparity.cases.tiny.sweep import SWEEP
 from specparity.config import RunConfig
 from specparity.gating.cells import Cell, Step, working_in
 from specparity.gating.journal import bundle_name, read_bundles
-from specparity.gating.records import Record, gap_record, make_record
+from specparity.gating.records import Record, gap_record, make_record, tells_of_full_disk
 from specparity.reporting.report import Report
 from specparity.running.progress import Progress
 from specparity.running.session import Session
@@ -50,10 +51,8 @@ def run_steps(job: Job, progress: Progress) -> Iterator[Done]:
         for step in job.cell.steps:
             try:
                 done = work.run(step, job.recorded.get(step.key))
-            except UnavailableModelError as error:
-                done = Done(step, gap_record(step, "skipped", str(error)))
             except UsageError as error:
-                done = Done(step, gap_record(step, "error", str(error)))
+                done = Done(step, _declined(job.cell, step, error))
             except OSError as error:
                 done = Done(
                     step, gap_record(step, "error", f"{error}. Put that right, and run the gate again.")
@@ -62,6 +61,13 @@ def run_steps(job: Job, progress: Progress) -> Iterator[Done]:
                 message = f"specparity itself failed. Please report this.\n{traceback.format_exc()}"
                 done = Done(step, gap_record(step, "error", message))
             yield done
+
+
+def _declined(cell: Cell, step: Step, error: UsageError) -> Record:
+    """A toy that is misspelt is unavailable too, and that is an error."""
+    lacking = isinstance(error, UnavailableModelError) and cell.coordinates.model in SWEEP
+    skipped = (cell.swept or lacking) and not tells_of_full_disk(str(error))
+    return gap_record(step, "skipped" if skipped else "error", str(error))
 
 
 class _Work:
@@ -74,8 +80,8 @@ class _Work:
     def run(self, step: Step, recorded: str | None) -> Done:
         if self._cell.config is None:
             backend = self._cell.coordinates.backend
-            raise UnavailableModelError(
-                f"The gate has no engine for this bundle, whose backend is {backend}."
+            return Done(
+                step, gap_record(step, "skipped", f"The gate has no {backend} engine for this bundle.")
             )
         python = self._config.setup.python
         if bundle := self._cell.bundle:
@@ -134,7 +140,9 @@ class _Work:
         try:
             return run.finish(), None
         except UsageError as error:
-            return run.report(cut_short="An error ended the run early."), str(error)
+            if not (report := run.report(cut_short="An error ended the run early.")).results:
+                raise
+            return report, str(error)
 
     def _fuzz(self, step: Step) -> Report:
         from specparity.search.fuzzing import fuzz

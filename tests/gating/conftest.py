@@ -23,9 +23,10 @@ case "$*" in *draft-simple*) if [ -e "$here/hold" ]; then
 fi;; esac
 case "$*" in *--spec-type*) set -- "$@" --rope-freq-base 50;; esac
 """
+    (tmp_path / "bin").mkdir()
     for name, middle in (("sound", ""), ("faulty", fault)):
-        (tmp_path / name).write_text(start + middle + end)
-        (tmp_path / name).chmod(0o755)
+        (tmp_path / "bin" / name).write_text(start + middle + end)
+        (tmp_path / "bin" / name).chmod(0o755)
     case = {"prompt": "one two three four " * 3 + "one two", "max_tokens": 24, "ignore_eos": True}
     (tmp_path / "cases.jsonl").write_text(json.dumps({"id": "repeats", **case}))
     (tmp_path / "gate.toml").write_text("""
@@ -36,9 +37,9 @@ case "$*" in *--spec-type*) set -- "$@" --rope-freq-base 50;; esac
         cases = "cases.jsonl"
         [engines.sound]
         backend = "llama-cpp"
-        options.llama_server = "./sound"
+        options.llama_server = "bin/sound"
         [engines.faulty]
         backend = "llama-cpp"
-        options.llama_server = "./faulty"
+        options.llama_server = "bin/faulty"
     """)
     return tmp_path / "gate.toml"

@@ -99,7 +99,7 @@ def test_results_of_an_engine_that_has_changed_are_not_resumed(llama_gate, tmp_p
     process, _ = hold(llama_gate, tmp_path / "out", "--cell", "faulty / tiny:llama")
     process.send_signal(signal.SIGTERM)
     assert statuses(json.loads(process.communicate()[0])) == {"wrong_token": "new"}
-    shutil.copy(tmp_path / "sound", tmp_path / "faulty")
+    shutil.copy(tmp_path / "bin/sound", tmp_path / "bin/faulty")
     status, _, said = gate(llama_gate, tmp_path / "out", "--cell", "faulty / tiny:llama")
     assert (status, "from the journal" in said, list(tmp_path.glob("out/bundles/*"))) == (0, False, [])
 
@@ -148,6 +148,18 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_same_report(llama_gate, local
     assert (same(json.loads(stdout), local), "The worker was lost" in said) == (True, True), said
     assert set(starts(llama_gate)) == {"0"}
     assert all(Path(finding["bundle"], "repro.py").is_file() for finding in json.loads(stdout)["findings"])
+    wait_until(lambda: has_ended(server))
+
+
+@pytest.mark.ray
+def test_a_cancelled_gate_ends_its_tasks_and_keeps_its_results(llama_gate, cluster, tmp_path):
+    _, address, env = cluster
+    options = ("--ray", address, "--cell", "faulty / tiny:llama")
+    process, server = hold(llama_gate, tmp_path / "out", *options, env=env)
+    wait_until(lambda: list(tmp_path.glob("out/journal/*.json")), process)
+    process.terminate()
+    stdout, said = process.communicate()
+    assert (process.returncode, "Interrupted" in json.loads(stdout)["notes"][0]) == (1, True), said
     wait_until(lambda: has_ended(server))
 
 

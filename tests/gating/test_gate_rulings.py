@@ -1,8 +1,10 @@
 """The gate's answer, from made-up results."""
 
 import json
+import re
 from dataclasses import replace
 from importlib.resources import files
+from xml.etree import ElementTree
 
 import jsonschema
 import pytest
@@ -18,6 +20,7 @@ from specparity.judging.outcomes import combine
 from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import make_finding, make_result
+from specparity.reporting.documents import write_documents
 from specparity.reporting.report import Report, SpecSummary
 from support.gates import statuses
 
@@ -202,6 +205,22 @@ def test_a_search_is_a_baseline_for_its_method(rule):
     assert answer(rule(report(a="crash"), baseline=old)) == ("pass", {"crash": "known"})
 
 
+def test_a_sweep_is_a_baseline_for_each_of_its_models(rule):
+    old = report(a="overrun:stop").to_dict()
+    old["findings"][0]["model"] = "m"
+    for part in ("specs", "results"):
+        old[part] = [old[part][0] | {"model": model} for model in "mn"]
+    ran = report(a="overrun:stop")
+    now = [replace(ran, setup={**ran.setup, "model": model}) for model in "mn"]
+    document = rule(*now, text=ENGINE.replace("'m'", "['m', 'n']"), baseline=old)
+    assert [finding["status"] for finding in document["findings"]] == ["known", "known"]
+
+
+def test_an_engine_that_skips_everything_is_no_pass(rule):
+    text = f"allow = ['skipped']\n{ENGINE}[engines.vllm]"
+    assert rule(report(a="identical"), "skipped", text=text)["outcome"] == "inconclusive"
+
+
 def test_machines_with_different_releases_are_no_pass(rule):
     reports = (report(a="identical", version=version) for version in "12")
     assert rule(*reports, text=ENGINE.replace("'m'", "['m', 'n']"))["outcome"] == "inconclusive"
@@ -213,6 +232,14 @@ def test_a_crash_on_a_full_disk_is_no_finding(rule):
     assert answer(rule(replace(crashed, results=(result,)))) == ("inconclusive", {})
 
 
-def test_text_cannot_act_on_the_terminal(rule):
-    shown = render_gate(rule(report(**{"\x1b[2J": "crash:\x1b]0;x\x07[red]"}))).plain
-    assert ("\x1b" in shown, "[red]" in shown) == (False, True)
+def test_text_stays_text_in_every_report(rule, tmp_path):
+    nasty = "<script>alert(1)</script>\x1b[2J\x00```[red]\ud83d"
+    waiver = '[[waive]]\nkind = "hang"\nreason = "<script>alert(1)</script>\\u001b"\n'
+    old = rule(report(a=f"overrun:{nasty}"))
+    document = rule(report(a="identical", b=f"crash:{nasty}", c="hang"), text=ENGINE + waiver, baseline=old)
+    write_documents(document, tmp_path)
+    assert ElementTree.parse(tmp_path / "junit.xml").find(".//failure") is not None
+    page, summary = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "report.md"))
+    shown = render_gate(document).plain
+    assert ("<script>alert" in page, "[red]" in shown) == (False, True)
+    assert not re.search("[\x00\x1b\ud83d]", page + summary + shown)
