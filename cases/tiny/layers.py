@@ -1,4 +1,4 @@
-"""Chooses a few of a model's layers, with each kind among them, and rewrites the settings that list layers."""
+"""Chooses a few of a model's layers, each kind among them, and rewrites the settings that list layers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,25 @@ from typing import Any
 from .sizes import DEPTH, DEPTH_KEYS
 
 # Lists of layer numbers. Any other list that is as long as the model has a value for each layer.
-_MEMBERS = (
-    "attn_layer_indices full_attn_idxs hybrid_layer_ids moe_layers mlp_only_layers cross_attention_layers "
-    "index_layers ple_layer_ids"
-).split()
+_MEMBERS = [
+    "attn_layer_indices",
+    "full_attn_idxs",
+    "hybrid_layer_ids",
+    "moe_layers",
+    "mlp_only_layers",
+    "cross_attention_layers",
+    "index_layers",
+    "ple_layer_ids",
+]
+_COUNTED_FROM_ONE = ("ple_layer_ids",)
+# How many layers come before the first of another kind, and the list that may say the same.
+_LEADING = {
+    "first_k_dense_replace": "mlp_layer_types",
+    "num_dense_layers": "mlp_layer_types",
+    "num_dense_blocks": "mlp_layer_types",
+    "moe_layer_start_index": "mlp_layer_types",
+    "max_window_layers": "layer_types",
+}
 # For each layer, the number of another.
 _REFERENCES = ("kv_source_layers",)
 # Older releases spell kinds as a string, a character a layer.
@@ -21,7 +36,11 @@ _MOST_KINDS = 4
 def select_layers(full: Mapping[str, Any], depth: int | None) -> dict[str, Any]:
     """The settings of a model of `depth` layers; with None, of as few as have every kind."""
     counts = {key: full[key] for key in DEPTH_KEYS if type(full.get(key)) is int}
-    members = {key: full[key] for key in _MEMBERS if isinstance(full.get(key), list)}
+    members = {
+        key: [number - (key in _COUNTED_FROM_ONE) for number in full[key]]
+        for key in _MEMBERS
+        if isinstance(full.get(key), list)
+    }
     total = next(iter(counts.values()), len(full.get("layers_block_type") or ()))
     lists = {
         key: value
@@ -46,7 +65,10 @@ def select_layers(full: Mapping[str, Any], depth: int | None) -> dict[str, Any]:
             items = [kept.index(item) if item in kept else new for new, item in enumerate(items)]
         small[key] = "".join(items) if key in _PATTERNS else items
     for key, value in members.items():
-        small[key] = [new for new, layer in enumerate(kept) if layer in value]
+        small[key] = [new + (key in _COUNTED_FROM_ONE) for new, layer in enumerate(kept) if layer in value]
+    for key in filter(full.get, _LEADING):
+        # One engine goes by the count and another by the list, so they must agree.
+        small[key] = sum(layer < full[key] for layer in kept) if _LEADING[key] in lists else 1
     if own:
         small["per_layer_config"] = {new: own[layer] for new, layer in enumerate(kept) if layer in own}
     if full.get("num_kv_shared_layers"):

@@ -39,7 +39,8 @@ def parse_name(name: str) -> Recipe:
         raise UsageError(f"context is a number of tokens, at least {SHORTEST_CONTEXT}, not {context!r}.")
     if rope is not None and rope not in ROPE_KINDS:
         raise UsageError(
-            f"There is no rope={rope}.{did_you_mean(str(rope), ROPE_KINDS)} The kinds are {', '.join(ROPE_KINDS)}."
+            f"There is no rope={rope}.{did_you_mean(str(rope), ROPE_KINDS)} "
+            f"The kinds are {', '.join(ROPE_KINDS)}."
         )
     return Recipe(source, context, rope, settings)
 

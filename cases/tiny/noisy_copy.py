@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, LogitsProcessorList
+from transformers import AutoConfig, AutoModelForCausalLM, LogitsProcessorList
 
 from specparity.backends import UsageError, boundaries
 from specparity.backends.checkpoint import Checkpoint, as_ids
 
-from .weights import unit_noise
+from .weights import save, unit_noise
 
 SEED = 1
 # Calibration holds the weights three times over, in float32.
@@ -49,7 +49,7 @@ def write_noisy_copy(folder: Path, name: str, error_rate: float, options: Mappin
         with torch.no_grad():
             _calibrate(model, checkpoint, error_rate)
     model.generation_config = type(model.generation_config).from_model_config(model.config)
-    model.save_pretrained(folder)
+    save(model, AutoConfig.from_pretrained(name, **checkpoint.load_options), folder)
     checkpoint.tokenizer.save_pretrained(folder)
 
 

@@ -48,16 +48,26 @@ def position_settings(
         small[key] = stretch(own)
         parts = [small[key]]
     for rope in parts:
-        if _kind(rope) == "dynamic" or (_kind(rope) == "linear" and rope is small[key]):
-            small["max_position_embeddings"] = round(context / rope["factor"])
-        if _ORIGINAL in rope and _ORIGINAL in full:
-            small[_ORIGINAL] = rope[_ORIGINAL]
-    if key == "rope_scaling" and _ORIGINAL in full and _kind(small[key]) == "longrope":
-        # Before release 5, the configs that have their own original length take these three keys alone.
-        small[key] = {"type": "longrope"} | {
-            name: small[key][name] for name in ("short_factor", "long_factor")
-        }
+        small |= _base_lengths(rope, full, context, nested=rope is not small[key])
+    if key == "rope_scaling" and _ORIGINAL in full:
+        small[key] = _old_longrope(small[key])
     return small
+
+
+def _base_lengths(
+    rope: Mapping[str, Any], full: Mapping[str, Any], context: int, *, nested: bool
+) -> dict[str, int]:
+    """Those of the config's own lengths that stand for the length before stretching."""
+    if _kind(rope) == "dynamic" or (_kind(rope) == "linear" and not nested):
+        return {"max_position_embeddings": round(context / rope["factor"])}
+    return {_ORIGINAL: rope[_ORIGINAL]} if _ORIGINAL in rope and _ORIGINAL in full else {}
+
+
+def _old_longrope(rope: dict[str, Any]) -> dict[str, Any]:
+    """Before release 5, a config that has its own original length takes these three keys alone."""
+    if _kind(rope) != "longrope":
+        return rope
+    return {"type": "longrope", "short_factor": rope["short_factor"], "long_factor": rope["long_factor"]}
 
 
 def _kind(rope: Mapping[str, Any]) -> str:

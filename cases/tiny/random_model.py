@@ -16,7 +16,7 @@ from .shapes import HEADS, original, shrunk_config
 from .sizes import CONTEXT
 from .tokenizer import VOCABULARY_SIZE, write_tokenizer
 from .tuning import random_prompts, tune
-from .weights import randomise
+from .weights import randomise, save
 
 SEED = 0
 # Above this, a size that we do not know how to shrink has kept its default.
@@ -62,7 +62,7 @@ def _write(folder: Path, config: Any, enough: float) -> None:
         outline = AutoModelForCausalLM.from_config(config)
     if (size := outline.num_parameters()) > MOST_PARAMETERS:
         raise ValueError(f"it would have {size:,} parameters, and the limit is {MOST_PARAMETERS:,}")
-    if config.vocab_size < VOCABULARY_SIZE:
+    if config.get_text_config().vocab_size < VOCABULARY_SIZE:
         raise ValueError(f"its tokenizer needs a vocab_size of at least {VOCABULARY_SIZE}")
     # Some buffers are drawn at random.
     torch.manual_seed(SEED)
@@ -71,7 +71,7 @@ def _write(folder: Path, config: Any, enough: float) -> None:
     context = boundaries.context_of(config.to_dict()) or CONTEXT
     if tune(model, context, enough) < LEAST_RELIANCE:
         raise ValueError("its choices hardly depend on the context")
-    model.save_pretrained(folder)
+    save(model, config, folder)
     _try_out(folder, context)
 
 

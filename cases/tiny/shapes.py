@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import transformers
@@ -11,13 +12,15 @@ from specparity.backends.errors import UsageError, did_you_mean
 
 from . import exceptions, sizes
 from .layers import select_layers
-from .names import Recipe, is_location, parse_name
+from .names import Recipe, parse_name
 from .positions import position_settings
 from .sources import read_config
 from .tokenizer import BOS_ID, EOS_ID, PAD_ID, UNK_ID, VOCABULARY_SIZE
 
 #: Attention heads and key-value heads, to be tried in turn: some architectures cannot share or halve them.
 HEADS = ((2, 1), (2, 2), (4, 4))
+# More would only use up memory before the count of parameters could refuse them.
+_MOST_LAYERS = 256
 _ALWAYS = {
     "vocab_size": VOCABULARY_SIZE,
     "pad_token_id": PAD_ID,
@@ -38,13 +41,28 @@ _IF_PRESENT = {
     "use_mamba_kernels": False,
     "is_encoder_decoder": False,
     "causal": True,
+    # No weights are written for such a head, and an engine must not be told to look for them.
+    "num_nextn_predict_layers": 0,
+    "mtp_num_hidden_layers": 0,
 }
 # These describe a checkpoint's files and not its shape.
-_DROPPED = (
-    "architectures auto_map custom_pipelines quantization_config compression_config quantization dtype "
-    "torch_dtype transformers_version model_type _name_or_path name_or_path attn_implementation "
-    "_attn_implementation use_cache transformers_weights"
-).split()
+_DROPPED = [
+    "architectures",
+    "auto_map",
+    "custom_pipelines",
+    "quantization_config",
+    "compression_config",
+    "quantization",
+    "dtype",
+    "torch_dtype",
+    "transformers_version",
+    "_name_or_path",
+    "name_or_path",
+    "attn_implementation",
+    "_attn_implementation",
+    "use_cache",
+    "transformers_weights",
+]
 
 
 def tiny_config(name: str, options: Mapping[str, Any] | None = None) -> Any:
@@ -59,42 +77,58 @@ def original(source: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, An
     settings = None if source in known else read_config(source, options)
     architecture = source if settings is None else _architecture(settings)
     if architecture in transformers.CONFIG_MAPPING:
-        kind = transformers.CONFIG_MAPPING[architecture]
-        given = _shape_only(settings or {})
+        kind, given = transformers.CONFIG_MAPPING[architecture], _shape_only(settings or {})
+        given.pop("model_type", None)
         # A multimodal model's toy is its language model alone, which engines load without a processor.
-        text = getattr(kind(**_shape_only(given)), "text_config", None)
+        text = getattr(kind(**deepcopy(given)), "text_config", None)
         if text is not None and text.model_type in known:
-            kind, given = type(text), given.get("text_config") or ({} if settings is None else text.to_dict())
-            architecture = text.model_type
+            kind, given, architecture = type(text), given.get("text_config") or {}, text.model_type
         if architecture in known:
-            start = exceptions.STARTING_POINTS.get(architecture, {}) if settings is None else {}
-            return kind, _shape_only(given) | start
+            return kind, given or exceptions.STARTING_POINTS.get(architecture, {})
+    if architecture in transformers.CONFIG_MAPPING:
+        raise UsageError(f"{architecture} is not a causal language model. Name one, such as tiny:llama.")
     advice = (
-        "Code that comes with a checkpoint is never run; try a newer release with --python."
-        if is_location(source)
-        else "After tiny: comes a config's model_type, such as llama or gpt2, a folder, or OWNER/NAME on the hub."
+        f"{did_you_mean(architecture, known)} After tiny: comes a config's model_type, such as llama or "
+        "gpt2, a model's folder, or OWNER/NAME on the hub."
+        if settings is None
+        else " Code that comes with a checkpoint is never run. If the model is new, try a later release."
     )
     raise UsageError(
-        f"transformers {transformers.__version__} has no causal architecture {architecture!r}."
-        f"{did_you_mean(architecture, known)} {advice}"
+        f"transformers {transformers.__version__} has no causal architecture {architecture!r}.{advice}"
     )
 
 
 def shrunk_config(kind: Any, given: Mapping[str, Any], recipe: Recipe, heads: tuple[int, int]) -> Any:
-    config = kind(**_shape_only(given))
+    # Configs change the values that they are given.
+    overrides = _checked(recipe.overrides, kind(**deepcopy(dict(given))))
+    # A switch can bring in sizes and kinds of layer, which must be shrunk too.
+    config = kind(**deepcopy({**given, **{key: on for key, on in overrides.items() if on is True}}))
     full = config.to_dict()
-    overrides = _checked(recipe.overrides, config)
-    if given.get("num_key_value_heads", 0) == given.get("num_attention_heads"):
+    if given.get("num_attention_heads", 0) == full.get("num_key_value_heads"):
         heads = (heads[0], heads[0])
     depth = next((overrides[key] for key in sizes.DEPTH_KEYS if key in overrides), None)
+    if depth is not None and (type(depth) is not int or not 0 < depth <= _MOST_LAYERS):
+        raise UsageError(f"A toy has from 1 to {_MOST_LAYERS} layers, not {depth!r}.")
     small = _shrink(config, heads, depth) | _ALWAYS | exceptions.SIZES.get(config.model_type, {})
-    width = (full | small | overrides).get("qk_rope_head_dim") or overrides.get("head_dim") or 32
-    small |= position_settings(full, recipe.context, recipe.rope, width)
-    if "rope_scaling" in overrides:
-        small.pop("rope_parameters", None)
-    stale = ("rope_scaling",) if "rope_parameters" in small else ()
-    kept = {key: value for key, value in given.items() if key not in stale}
-    return kind(**_shape_only(kept | small) | overrides)
+    resized = full | small | overrides
+    small |= position_settings(resized, recipe.context, recipe.rope, _rotated_width(resized))
+    return kind(**deepcopy(_merged(_merged(given, small), overrides)))
+
+
+def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """RoPE settings have an old and a new spelling, and transformers has its own idea of which wins."""
+    merged = {**earlier, **later}
+    if "rope_parameters" in later and "rope_scaling" not in later:
+        merged.pop("rope_scaling", None)
+    if "rope_theta" in later and "rope_theta" in merged.get("rope_parameters", ()):
+        merged["rope_parameters"] = merged["rope_parameters"] | {"rope_theta": later["rope_theta"]}
+    return merged
+
+
+def _rotated_width(settings: Mapping[str, Any]) -> int:
+    if width := settings.get("qk_rope_head_dim") or settings.get("head_dim"):
+        return int(width)
+    return int(settings.get("hidden_size", 64) // settings.get("num_attention_heads", 2))
 
 
 def _shrink(config: Any, heads: tuple[int, int], depth: int | None) -> dict[str, Any]:
@@ -109,21 +143,10 @@ def _shrink(config: Any, heads: tuple[int, int], depth: int | None) -> dict[str,
             small[key] = _IF_PRESENT[key]
         elif key.endswith(("_token_id", "_token_index")) and type(value) is int and value >= VOCABULARY_SIZE:
             small[key] = UNK_ID
-        elif isinstance(
-            part := getattr(config, key, None) if isinstance(value, dict) else None,
-            transformers.PretrainedConfig,
-        ):
-            small[key] = _shrink_part(part, heads)
+        elif isinstance(part := vars(config).get(key), transformers.PretrainedConfig):
+            common = {name: _ALWAYS[name] for name in _ALWAYS if name in value and name != "is_decoder"}
+            small[key] = _shape_only(value) | _shrink(part, heads, None) | common
     return small
-
-
-def _shrink_part(part: Any, heads: tuple[int, int]) -> dict[str, Any]:
-    full = part.to_dict()
-    return (
-        full
-        | _shrink(part, heads, None)
-        | {key: _ALWAYS[key] for key in _ALWAYS if key in full and key != "is_decoder"}
-    )
 
 
 def _architecture(settings: Mapping[str, Any]) -> str:
@@ -136,12 +159,8 @@ def _architecture(settings: Mapping[str, Any]) -> str:
 
 
 def _shape_only(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A deep copy, since configs change the values that they are given."""
     return {
-        key: {k: v for k, v in _shape_only(value).items()}
-        | {k: value[k] for k in ("model_type",) if k in value}
-        if isinstance(value, dict)
-        else value
+        key: _shape_only(value) if isinstance(value, dict) else value
         for key, value in settings.items()
         if key not in _DROPPED
     }
@@ -152,7 +171,7 @@ def _checked(overrides: Mapping[str, Any], config: Any) -> dict[str, Any]:
     keys = {*config.to_dict(), *inspect.signature(type(config).__init__).parameters, *config.attribute_map}
     if "rope_parameters" in keys:
         keys |= {"rope_scaling", "rope_theta", "partial_rotary_factor"}
-    keys -= {"self", "kwargs", *_DROPPED}
+    keys -= {"self", "kwargs", "model_type", *_DROPPED}
     for key in overrides:
         if key not in keys:
             raise UsageError(

@@ -5,16 +5,31 @@ from typing import Any
 
 # It holds the built-in prompts at a byte a token.
 CONTEXT = 1024
-CONTEXT_KEYS = (
-    "max_position_embeddings n_positions n_ctx max_seq_len max_target_positions context_length "
-    "model_max_length original_max_position_embeddings"
-).split()
+CONTEXT_KEYS = [
+    "max_position_embeddings",
+    "n_positions",
+    "n_ctx",
+    "max_seq_len",
+    "max_target_positions",
+    "context_length",
+    "model_max_length",
+    "original_max_position_embeddings",
+]
 DEPTH = 4
-DEPTH_KEYS = "num_hidden_layers n_layer num_layers n_layers decoder_layers num_decoder_layers".split()
+DEPTH_KEYS = [
+    "num_hidden_layers",
+    "n_layer",
+    "num_layers",
+    "n_layers",
+    "decoder_layers",
+    "num_decoder_layers",
+]
 
 _WIDTH = (
     "hidden_size n_embd d_model emb_dim embedding_dim embedding_size word_embed_proj_dim lru_width "
-    "input_embedding_size output_embedding_size attention_hidden_size ple_embed_dim"
+    "input_embedding_size output_embedding_size attention_hidden_size ple_embed_dim "
+    "hidden_size_global pronunciation_embed_dim shape_embed_dim ext_pw_out_channel nemo_conv_channels "
+    "depthwise_separable_out_channel"
 )
 _HEADS = (
     "num_attention_heads n_head num_heads n_heads attention_heads decoder_attention_heads "
@@ -31,10 +46,13 @@ _FIXED = (
     (128, "intermediate_size n_inner ffn_dim ffn_hidden_size d_inner dff dim_ff feed_forward_size"),
     (128, "decoder_ffn_dim encoder_ffn_dim intermediate_size_mlp dense_intermediate_size block_ff_dim"),
     (128, "first_dense_intermediate_size mlp_only_intermediate_size prefix_dense_intermediate_size"),
-    (2, "encoder_layers num_encoder_layers"),
+    (DEPTH, "encoder_layers num_encoder_layers num_blocks"),
     # Windows and chunks
     (16, "sliding_window sliding_window_size window_size attention_window_size attention_chunk_size"),
-    (16, "keep_window_size local_attention chunk_size mamba_chunk_size block_size"),
+    (
+        16,
+        "keep_window_size local_attention local_attention_window_len chunk_size mamba_chunk_size block_size",
+    ),
     (32, "floor_scale log_scaling_n_floor rel_extent"),
     # Sparse attention
     (16, "index_topk indexer_budget"),
@@ -46,7 +64,7 @@ _FIXED = (
     (32, "moe_latent_size"),
     # Low-rank projections and inputs for each layer
     (32, "q_lora_rank o_lora_rank hc_lowrank adapter_rank laurel_rank hidden_size_per_layer_input"),
-    (512, "ngram_vocab_size_base encoder_hash_byte_group_vocab"),
+    (512, "ngram_vocab_size_base encoder_hash_byte_group_vocab shape_vocab_size"),
     # Recurrent layers
     (16, "mamba_d_state state_size ssm_state_size"),
     (4, "mamba_dt_rank time_step_rank mamba_n_heads mamba_num_heads"),
@@ -54,14 +72,16 @@ _FIXED = (
     (128, "mamba_d_ssm"),
     (2, "linear_num_heads linear_num_key_heads linear_num_value_heads"),
     # Kinds of layer that come round by a period
-    (2, "attn_layer_period max_window_layers"),
+    (2, "attn_layer_period"),
     (1, "attn_layer_offset"),
 )
 _AT_MOST = (
     (2, "num_experts_per_tok num_experts_per_token moe_k moe_topk moe_top_k top_k_experts zero_expert_num"),
     (1, "n_group topk_group num_expert_group n_groups mamba_n_groups mamba_ngroups o_groups"),
-    (1, "first_k_dense_replace num_dense_layers num_dense_blocks moe_layer_start_index"),
-    (2, "n_mamba_heads expand mamba_expand"),
+    (2, "n_mamba_heads expand mamba_expand index_n_heads index_num_heads indexer_n_heads"),
+    (1, "n_layers_per_attn_res_block"),
+    (DEPTH - 1, "moe_layer_end_index"),
+    (DEPTH, "sliding_window_pattern _sliding_window_pattern full_attention_interval layer_group_size"),
 )
 # With latent attention these stay as they are: engines have kernels for the real sizes alone.
 _LATENT = ("head_dim", "v_head_dim", "swa_head_dim")

@@ -28,12 +28,17 @@ def read_config(source: str, options: Mapping[str, Any]) -> dict[str, Any] | Non
         path = Checkpoint(source, options).folder / "config.json"
     try:
         with path.open("rb") as file:
-            settings = json.loads(file.read(_LARGEST_CONFIG))
-    except (OSError, ValueError, RecursionError) as error:
+            settings = json.loads(file.read(_LARGEST_CONFIG), object_hook=_special_float)
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise _not_a_config(path, summarise(error)) from error
     if not isinstance(settings, dict) or not isinstance(settings.get("model_type"), str):
         raise _not_a_config(path, "it has no model_type")
     return settings
+
+
+def _special_float(value: dict[str, Any]) -> Any:
+    """transformers writes an infinity as {"__float__": "Infinity"}."""
+    return float(value["__float__"]) if value.keys() == {"__float__"} else value
 
 
 def _not_a_config(path: Path, reason: str) -> UsageError:

@@ -2,10 +2,12 @@
 
 import math
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy
 import torch
+import transformers
 
 _EMBEDDINGS = ("embed_tokens.weight", "embeddings.weight", "wte.weight", "wpe.weight", "embed_in.weight")
 _SHARPENED = ("lm_head.weight", "q_proj.weight", "q_b_proj.weight", "query.weight")
@@ -46,3 +48,13 @@ def randomise(model: Any, seed: int) -> None:
             shape = tuple(parameter.shape)
             mean, deviation = distribution(name, shape)
             parameter.copy_(mean + deviation * unit_noise(name, shape, seed))
+
+
+def save(model: Any, config: Any, folder: Path) -> None:
+    """`config` is what it was made from. Some models keep only its text part, which does not load alone."""
+    model.save_pretrained(folder)
+    if (
+        type(model.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and config.model_type != model.config.model_type
+    ):
+        config.save_pretrained(folder)
