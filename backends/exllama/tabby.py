@@ -45,7 +45,7 @@ class TabbyBackend(Backend):
         for server in (self._plain, self._speculative):
             if forced := server.forced_settings():
                 raise UsageError(
-                    f"A sampler preset at {server.url} overrides {', '.join(forced)} in every request. Unset it."
+                    f"A sampler preset at {server.url} overrides {', '.join(forced)} in requests. Unset it."
                 )
         if self._reloads:
             self._drafter = self._find_drafter()
@@ -132,8 +132,8 @@ class TabbyBackend(Backend):
         for name in _TWINS_SHARE:
             if self._loaded[name] != speculative[name]:
                 raise UsageError(
-                    f"The servers differ in more than speculation: {name} is {self._loaded[name]} on the plain "
-                    f"one and {speculative[name]} on the other. Load both alike."
+                    f"The servers differ in more than speculation: {name} is {self._loaded[name]} on the "
+                    f"plain one and {speculative[name]} on the other. Load both alike."
                 )
 
 

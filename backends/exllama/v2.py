@@ -181,12 +181,7 @@ class ExLlamaV2Backend(Backend):
         return job
 
     def _finish(self, jobs: list[Any]) -> list[dict[str, Any]]:
-        try:
-            outputs = driving.finish(self._generator, jobs)
-        except KeyError as error:
-            if error.args not in (("job",), ("eos",)):
-                raise
-            raise SURFACE.moved(f"a result has no {error}") from error
+        outputs = driving.finish(self._generator, jobs)
         counters = ("accepted_draft_tokens", "rejected_draft_tokens") if self._speculates else ()
         for output in outputs:
             last = output.get("last", {})

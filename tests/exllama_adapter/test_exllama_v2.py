@@ -117,7 +117,7 @@ def test_a_missing_result_field_is_named(started, monkeypatch, key):
     iterate = backend._generator.iterate
     without = lambda: [{name: result[name] for name in result.keys() - {key}} for result in iterate()]  # noqa: E731
     monkeypatch.setattr(backend._generator, "iterate", without)
-    with pytest.raises(UsageError, match=f"no '{key}'"):
+    with pytest.raises(UsageError, match=f"does not fit.*'{key}'"):
         backend.generate([REQUEST])
 
 

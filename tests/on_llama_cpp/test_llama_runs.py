@@ -14,6 +14,7 @@ from specparity.bundles.writing import write_bundles
 
 pytestmark = pytest.mark.llama_cpp
 
+LONG = pytest.mark.long
 SPECULATIVE = "*--spec-type*"
 #: The speculative side then computes another model, as it would with wrong positions.
 WRONG_ROPE = 'set -- "$@" --rope-freq-base 50'
@@ -26,7 +27,7 @@ def run(server, engine=None, **arguments):
     return specparity.run(backend="llama-cpp", engine={"llama_server": server, **(engine or {})}, **arguments)
 
 
-@pytest.mark.parametrize("name", ["llama", "llama-q4_0", "mamba"])
+@pytest.mark.parametrize("name", ["llama", *(pytest.param(name, marks=LONG) for name in ("llama-q4_0", "mamba"))])
 def test_the_adapter_conforms(llama_server, gguf_file, name):
     setup = Setup(backend="llama-cpp", model=gguf_file(name), options={"llama_server": llama_server})
     assert check_conformance(setup, Spec(method="ngram")) == []
@@ -72,6 +73,7 @@ def test_a_server_that_dies_at_the_start_is_a_crash_with_its_last_words(wrapped)
     assert result.message.endswith(": a.cpp:7: GGML_ASSERT failed")
 
 
+@LONG
 def test_what_the_engine_declines_is_refused_and_never_a_pass(llama_server, gguf_file):
     reasons = {"mtp": "MTP context", "telepathy": "has no draft-telepathy", "eagle3": "without speculation"}
     report = run(llama_server, specs=list(reasons))
@@ -79,6 +81,7 @@ def test_what_the_engine_declines_is_refused_and_never_a_pass(llama_server, gguf
     assert [(r.verdict, reasons[r.spec] in r.message) for r in report.results] == [("refused", True)] * 3
 
 
+@LONG
 def test_inherited_flags_do_not_reach_the_server(llama_server, monkeypatch):
     monkeypatch.setenv("LLAMA_ARG_SPEC_TYPE", "ngram-simple")
     assert run(llama_server, specs=["draft"]).exit_code == 0
@@ -90,6 +93,7 @@ def test_a_build_without_one_of_our_flags_is_named_and_not_judged(wrapped):
         run(older)
 
 
+@LONG
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
