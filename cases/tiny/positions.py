@@ -31,6 +31,9 @@ def position_settings(
     own = full.get(key) or {}
     if not own and not kind:
         return small
+    if "head_dim" in full and full["head_dim"] is None and (kind or own.get("factor")):
+        # Stretching reads it without the fallback that attention has.
+        small["head_dim"] = head_width
 
     def stretch(rope: Mapping[str, Any]) -> dict[str, Any]:
         if kind:

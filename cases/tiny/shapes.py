@@ -41,9 +41,6 @@ _IF_PRESENT = {
     "use_mamba_kernels": False,
     "is_encoder_decoder": False,
     "causal": True,
-    # No weights are written for such a head, and an engine must not be told to look for them.
-    "num_nextn_predict_layers": 0,
-    "mtp_num_hidden_layers": 0,
 }
 # These describe a checkpoint's files and not its shape.
 _DROPPED = [
