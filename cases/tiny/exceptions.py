@@ -3,7 +3,12 @@
 from typing import Any
 
 _GROUPED_HEADS = {"head_dim": 128, "num_key_value_heads": 8}
-_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 256, "indexer_compress_ratio": 4}
+_INDEXER = {
+    "indexer_n_heads": 16,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 256,
+    "indexer_compress_ratio": 4,
+}
 _MROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [24, 20, 20]}
 
 #: Where the defaults lack a setting or a kind of layer that the architecture needs.

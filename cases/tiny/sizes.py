@@ -78,7 +78,9 @@ _FIXED = (
 _AT_MOST = (
     (2, "num_experts_per_tok num_experts_per_token moe_k moe_topk moe_top_k top_k_experts zero_expert_num"),
     (1, "n_group topk_group num_expert_group n_groups mamba_n_groups mamba_ngroups o_groups"),
-    (2, "n_mamba_heads expand mamba_expand index_n_heads index_num_heads indexer_n_heads"),
+    (2, "n_mamba_heads expand mamba_expand index_num_heads"),
+    # An indexer's scores pass through a ReLU. With few heads many tie at 0, and rounding picks the tokens.
+    (32, "index_n_heads indexer_n_heads"),
     (1, "n_layers_per_attn_res_block"),
     (DEPTH - 1, "moe_layer_end_index"),
     (DEPTH, "sliding_window_pattern _sliding_window_pattern full_attention_interval layer_group_size"),
