@@ -24,8 +24,8 @@ def check_rotation(target: Model, *, own_head: bool) -> Entries:
         yield from _check_matrix(target, target.tensors, "rot.weight", "its weights")
     elif sign := MODELSLIM_FILE if file or description.get("is_rot_used") else _sign_in_config(target):
         message = (
-            f"The target's hidden states are rotated, says {sign}. A head that was trained on unrotated states "
-            "loses acceptance with no error, and files cannot show whether this one was rotated to match."
+            f"The target's hidden states are rotated, says {sign}. A head that was trained on unrotated "
+            "states loses acceptance with no error, and files cannot show whether this one was rotated too."
         )
         yield Problem("rotated_target", "warning", message, _ADVICE)
     elif _has_folded_norm(target):

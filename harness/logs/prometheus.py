@@ -15,6 +15,8 @@ _ENGINES = {"vllm": "vLLM", "llamacpp": "llama.cpp", "trtllm": "TensorRT-LLM", "
 _NAME = rf"({'|'.join(_ENGINES)})[:_](spec_\w+)"
 # The bar is what Prometheus's own table leaves in a paste.
 _SAMPLE = re.compile(rf"{_NAME}(\{{.*\}})?[ \t|]+(\d{{1,20}}(?:\.\d+)?(?:[eE][+-]\d\d?)?)(?=\s|$)")
+# An object whose members are at most flat objects.
+_METRIC = re.compile(r"\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}")
 _MEMBERS = re.compile(r'"(name|labels|values?)"\s*:\s*')
 # Series that differ only in these are parts of one server.
 _PART = re.compile(r"engine|(?:token_)?position|\w+_rank|WorkerId")
@@ -89,14 +91,11 @@ class Prometheus(Reader):
             for family in text_string_to_metric_families(f"series{match[3] or ''} {match[4]}"):
                 yield match[1], match[2], family.samples[0].labels, family.samples[0].value
             return None
-        named, labels = None, {}
-        for key, value in json_members(_MEMBERS, line.text):
-            if key == "name":
-                named = re.fullmatch(_NAME, str(value))
-            elif key == "labels":
-                labels = {str(name): str(label) for name, label in dict(value).items()}
-            elif named:
-                for place, number in enumerate(value if key == "values" else [value]):
+        for text in _METRIC.findall(line.text):
+            metric = dict(json_members(_MEMBERS, text))
+            if named := re.fullmatch(_NAME, str(metric.get("name"))):
+                labels = {str(name): str(label) for name, label in dict(metric.get("labels", {})).items()}
+                for place, number in enumerate(metric["values"] if "values" in metric else [metric["value"]]):
                     yield named[1], named[2], labels | {"position": str(place)}, figure(number)
         return None
 

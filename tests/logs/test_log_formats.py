@@ -248,3 +248,14 @@ def test_a_request_with_nothing_accepted_still_has_drafts(read):
 def test_a_report_from_a_later_release(read):
     with pytest.raises(UsageError, match="schema 2"):
         read('{"schema": 2, "runs": []}')
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_get_metrics_with_its_keys_in_any_order(counts, step):
+    metrics = [
+        {"name": "vllm:spec_decode_num_draft_tokens", "labels": {"engine": "0"}, "value": 215},
+        {"name": "vllm:request_prompt_tokens", "labels": {"engine": "0"}, "buckets": {"1.0": 0}},
+        {"name": "vllm:spec_decode_num_accepted_tokens", "labels": {"engine": "0"}, "value": 66},
+    ]
+    document = {"metrics": [dict(list(metric.items())[::step]) for metric in metrics]}
+    assert counts(json.dumps(document, indent=2)) == [(66, 215)]
