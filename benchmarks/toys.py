@@ -44,7 +44,8 @@ def measure(folder: Path) -> dict[str, float]:
     try:
         shifted = choices(ids, position_ids=positions + (positions >= PROMPT - 1))
         shares["one position late"] = changed(shifted) - changed(choices(ids, position_ids=positions))
-    except TypeError:
+    except (TypeError, RuntimeError):
+        # It takes no positions, or none with a gap.
         shares["one position late"] = 0
     return shares
 
