@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import memory
+from .. import boundaries, memory
 from ..checkpoint import Checkpoint, as_ids
 from ..errors import UsageError, summarise
 from ..values import EngineInfo
@@ -39,14 +39,7 @@ def eos_ids(checkpoint: Checkpoint, config: Any) -> list[int]:
 
 
 def context_length(config: Any) -> int | None:
-    length: int | None = getattr(config, "max_position_embeddings", None)
-    if length is None or length <= 0:
-        return None
-    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
-    # Scaled RoPE stretches a base length, which the config may or may not have multiplied out.
-    base = rope.get("original_max_position_embeddings")
-    base = base or getattr(config, "original_max_position_embeddings", None) or length
-    return max(length, int(base * (rope.get("factor") or 1)))
+    return boundaries.context_of(vars(config))
 
 
 def load_model(

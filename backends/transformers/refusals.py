@@ -7,7 +7,8 @@ from pathlib import Path
 _DECLINES = re.compile(
     r"not (yet |currently )?(supported|compatible|implemented)|unsupported|incompatible|is disabled"
     r"|(does not|doesn't|do not|don't|only) support|\brequires\b|has to be|cannot be used"
-    r"|use the same tokenizer|are not used by the model|no associated|does not seem to register",
+    r"|use the same tokenizer|are not used by the model|no associated|does not seem to register"
+    r"|weights are missing",
     re.IGNORECASE,
 )
 

@@ -201,6 +201,9 @@ class Shrinker:
         return False
 
     def _name_the_boundary(self) -> None:
+        if self._needs and self.best.size[1] <= _SHORT_PROMPT:
+            # Its trigger is known, and even a short case crosses a toy's boundaries by chance.
+            return
         reach = len(self.best.job.request.prompt_ids) + self._fault_position() + self._k()
         reached = {name: length for name, length in self._boundaries.items() if length <= reach}
         # Far behind a boundary, a case is long for some other reason.

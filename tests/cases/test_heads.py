@@ -17,7 +17,7 @@ pytestmark = pytest.mark.engine
 class WorkerInProcess:
     """Saves each build an import of torch."""
 
-    def __init__(self, python, env):
+    def __init__(self, python, env, preload):
         from specparity.cases.tiny.builder import Builder
 
         self._builder = Builder()
