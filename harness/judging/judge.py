@@ -22,6 +22,8 @@ from specparity.judging.texts import judge_texts
 from specparity.judging.trial import Evidence, Judgement, Trial, no_baseline
 from specparity.judging.verdicts import NEVER_TEXT, Outcome, Symptom, Verdict
 
+#: Causes that the search asks about.
+MARKED_TOKEN, PLAIN_FAILS = "marked token", "plain fails"
 # Shapes, addresses and our own remarks, which vary while the cause stays the same.
 _BRACKETED = re.compile(r"\s*\[[^\]]*\]")
 _SAMPLED = Judgement(
@@ -57,7 +59,8 @@ def judge_by_rules(trial: Trial, gap: str = "") -> Judgement:
 def judge(trial: Trial, evidence: Evidence, noise: Noise, *, strict: bool = False) -> Judgement:
     plain, speculative = trial.plain, trial.speculative
     if isinstance(plain, Failure):
-        return no_baseline(f"The plain side fails ({plain.kind}): {plain.message}")
+        judgement = no_baseline(f"The plain side fails ({plain.kind}): {plain.message}")
+        return judgement if plain.kind == "unavailable" else replace(judgement, cause=PLAIN_FAILS)
     if speculative is None:
         return no_baseline("The speculative side was not asked.")
     if isinstance(speculative, Failure):
@@ -152,7 +155,7 @@ def _fail_if_never_text(judgement: Judgement, trial: Trial, token_id: int) -> Ju
     marked = token_id in (0, vocabulary.unk_id, *vocabulary.special_ids)
     if marked and token_id not in stop_ids(trial.request, vocabulary):
         message = f"The outputs part at id {token_id}, an unk, zero or special token. No scores could be had."
-        return replace(judgement, outcome=Outcome.FAIL, message=message, cause="marked token")
+        return replace(judgement, outcome=Outcome.FAIL, message=message, cause=MARKED_TOKEN)
     return judgement
 
 

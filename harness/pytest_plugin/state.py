@@ -47,6 +47,10 @@ class PluginState:
         self._suite: SuiteRun | None = None
         self._searches: list[Report] = []
 
+    @property
+    def wants_cases(self) -> bool:
+        return self._selection is not None
+
     def cases(self) -> list[Selected]:
         """A fitted suite needs the plain engine, so that starts while the tests are collected."""
         if self._selection is None:
@@ -95,7 +99,7 @@ class PluginState:
         """The suite's findings are whole only now, so this is where their bundles are written."""
         lines = [str(report) for report in self._searches if report.outcome is Outcome.PASS]
         if self._suite:
-            report = with_bundles(self._suite.run.report(), self.out)
+            report = with_bundles(self._suite.report(), self.out)
             lines.insert(0, render_summary(report).plain)
             try:
                 write_reports(report, self.out)
@@ -137,6 +141,10 @@ class SuiteRun:
         return [
             check for check in self.run.checks(spec) if check.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE)
         ]
+
+    def report(self) -> Report:
+        unfinished = self._tests_left.total() > 0
+        return self.run.report(cut_short="pytest ended before all cases had run." if unfinished else None)
 
     def anything_ran(self) -> bool:
         while all(result.outcome is Outcome.SKIPPED for result in self._results.values()):

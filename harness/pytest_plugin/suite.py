@@ -28,6 +28,8 @@ class ParitySuite(pytest.Collector):
             for case in cases:
                 name = f"test_parity[{one_line(spec)}-{one_line(case.case.id)}]"
                 yield ParityTest.from_parent(self, name=name, state=self._state, spec=spec, case=case)
+        if self._state.wants_cases and not cases:
+            yield NoCases.from_parent(self, name="test_parity", state=self._state)
         if self._state.fuzzes:
             yield FuzzTest.from_parent(self, name="test_fuzz", state=self._state)
 
@@ -45,6 +47,12 @@ class _Test(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.config.rootpath / "parity", 0, self.name
+
+
+class NoCases(_Test):
+    def runtest(self) -> None:
+        notes = map(one_line, self._state.session().config.notes)
+        _fail("\n".join(["inconclusive: no case fits this setup, so nothing was tested.", *notes]))
 
 
 class FuzzTest(_Test):

@@ -1,6 +1,7 @@
 """The main loop: every spec on every scenario, against the plain side."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from specparity.backends import Counters, Failure, Generation, Spec
@@ -82,12 +83,15 @@ class Run:
     def noise(self) -> Noise | None:
         return self._baseline.noise
 
-    def results(self) -> Iterator[Result]:
-        """Each result as soon as it is final. No work is done ahead of the caller's asking."""
+    def results(self, enough: Callable[[int], bool] = lambda _: False) -> Iterator[Result]:
+        """Each result as soon as it is final. No work is done ahead of the caller's asking.
+
+        `enough` is asked before each scenario, with the number played. What was played is always judged.
+        """
         self._progress.expect(sum(map(len, self._wanted.values())))
         self._baseline.begin()
         for label in self._specs:
-            for scenario in self._scenarios:
+            for _, scenario in takewhile(lambda pair: not enough(pair[0]), enumerate(self._scenarios)):
                 for entry in self._play(label, scenario):
                     if self._pooled_checks and needs_pool(entry.trial):
                         self._pool(entry)

@@ -124,6 +124,6 @@ class Survey:
     def _jobs(self, cases: Iterable[Case]) -> Iterator[tuple[int, Job]]:
         for index, case in enumerate(cases):
             try:
-                yield index, make_job(Selected(case, suite="survey"), self._engines.any(), None)
+                yield index, make_job(Selected(case, suite=suites.SEARCHED), self._engines.any(), None)
             except UsageError:
                 continue

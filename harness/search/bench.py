@@ -1,6 +1,6 @@
 """The engines of a search. It tries scenarios under any variant of a config, with as few starts as it can."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -140,12 +140,17 @@ class Bench:
         self._session = None
 
     def play(
-        self, variant: Variant, scenarios: Sequence[Sequence[Case]], *, judged: str | None = None
+        self,
+        variant: Variant,
+        scenarios: Sequence[Sequence[Case]],
+        *,
+        judged: str | None = None,
+        enough: Callable[[int], bool] = lambda _: False,
     ) -> Iterator[Seen]:
         """Each result as it comes: of all cases, or of the one in each scenario that has the id `judged`.
 
         A made-up case that the engine cannot be sent is left out. Where both engines fit, no scenario is
-        run before the caller has asked for its results.
+        run before the caller has asked for its results. `enough` is as for a Run.
         """
         session = self.use(variant)
         made = [scenario for cases in scenarios if (scenario := self._scenario(session, cases))]
@@ -154,11 +159,11 @@ class Bench:
         numbered = {job: replace(job, case=replace(job.case, id=str(n))) for n, (job, _) in enumerate(homes)}
         played = [tuple(tuple(numbered[job] for job in wave) for wave in scenario) for scenario in made]
         wanted = {copy.case.id for job, copy in numbered.items() if judged in (None, job.case.id)}
-        enough = self.noise and (judged is not None or self.noise.tokens >= _TOKENS_FOR_NOISE)
-        noise = self.noise if enough else None
+        known = self.noise and (judged is not None or self.noise.tokens >= _TOKENS_FOR_NOISE)
+        noise = self.noise if known else None
         run = session.run({variant.label: wanted}, played, pooled_checks=False, noise=noise)
         self.counters = None
-        for result in run.results():
+        for result in run.results(enough):
             assert result.case is not None
             self._learn(run, variant.label, measured=noise is None)
             job, scenario = homes[int(result.case.id)]

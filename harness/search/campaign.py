@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from specparity.config import RunConfig
 from specparity.judging.outcomes import combine
@@ -32,6 +32,8 @@ class Campaign(ABC):
         self.ledger = Ledger(kept)
         self.coverage = Coverage()
         self.tallies: list[Tally] = []
+        #: Not yet in the ledger. They reach the report however the work ends.
+        self.failures: list[Seen] = []
         self.notes = list(config.notes)
         self._kept = kept
         self._began = time.monotonic()
@@ -42,27 +44,25 @@ class Campaign(ABC):
     def seconds_left(self) -> float:
         return self._began + self.budget - time.monotonic()
 
-    def shrink(self, failures: Iterable[Seen], boundaries: Mapping[str, int], most_seconds: float) -> None:
-        """Each failure that no known cause explains, for at most that long."""
-        waiting = sorted(failures, key=lambda seen: (len(seen.case.options), *seen.size[1:]))
-        try:
-            while waiting:
-                seen = waiting.pop(0)
-                if (cause := self.ledger.enter(seen, boundaries)) is None or self.seconds_left() <= 0:
-                    continue
-                self.progress.doing(f"Shrinking {seen.result.verdict} in {seen.case.id}")
-                deadline = time.monotonic() + min(most_seconds, self.seconds_left())
-                shrinker = Shrinker(
-                    self.bench, seen, deadline=deadline, boundaries=boundaries, kept=self._kept
-                )
-                try:
-                    shrinker.shrink()
-                finally:
-                    self.ledger.settle(cause, shrinker.so_far())
-        finally:
-            # An interruption loses no failure.
-            for seen in waiting:
-                self.ledger.enter(seen, boundaries)
+    def record(self, tally: Tally, seen: Seen, *, made_up: bool) -> None:
+        tally.record(seen, made_up=made_up)
+        if seen.result.outcome is Outcome.FAIL:
+            self.failures.append(seen)
+
+    def shrink(self, boundaries: Mapping[str, int], most_seconds: float) -> None:
+        """Each recorded failure that no known cause explains, for at most that long."""
+        self.failures.sort(key=lambda seen: (len(seen.case.options), *seen.size[1:]))
+        while self.failures:
+            seen = self.failures.pop(0)
+            if (cause := self.ledger.enter(seen, boundaries)) is None or self.seconds_left() <= 0:
+                continue
+            self.progress.doing(f"Shrinking {seen.result.verdict} in {seen.case.id}")
+            deadline = time.monotonic() + min(most_seconds, self.seconds_left())
+            shrinker = Shrinker(self.bench, seen, deadline=deadline, boundaries=boundaries, kept=self._kept)
+            try:
+                shrinker.shrink()
+            finally:
+                self.ledger.settle(cause, shrinker.so_far(), boundaries)
 
     def finish(self) -> Report:
         with self.bench:
@@ -70,6 +70,8 @@ class Campaign(ABC):
         return self.report()
 
     def report(self, *, cut_short: str | None = None) -> Report:
+        while self.failures:
+            self.ledger.enter(self.failures.pop(0), {})
         findings = tuple(self.ledger.findings())
         specs = tuple(tally.summary() for tally in self.tallies)
         outcome, notes = combine([summary.outcome for summary in specs]), [*self.notes]

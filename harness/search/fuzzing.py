@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from math import inf
 from pathlib import Path
 from typing import Any
 
-from specparity.backends import Counters, UsageError
+from specparity.backends import Counters, Generation, UsageError
 from specparity.cases.case import Case
 from specparity.cases.suites import SEARCHED
 from specparity.config import RunConfig, positive
@@ -24,7 +25,7 @@ from specparity.running.scenario import jobs_of
 from specparity.running.sweep import for_each_model
 from specparity.running.task import Task
 from specparity.search import traits
-from specparity.search.bench import Seen, Variant
+from specparity.search.bench import Variant
 from specparity.search.campaign import Campaign
 from specparity.search.examples import Example, Examples
 from specparity.search.explorer import Explorer, Strategy, cost
@@ -41,8 +42,9 @@ _WORK_PER_START = 3
 _ROUND, _LARGEST_ROUND = 24, 2000
 # In output tokens, until the engine's speed is known.
 _FIRST_AFFORDABLE = 120
-# An engine that ends this many requests in a row has nothing more to show.
-_HOPELESS = 6
+# A round runs this many cases however late it is, unless they take longer than this many seconds.
+_FEWEST, _LONGEST_OVERRUN = 6, 30.0
+_SHORTEST_SHRINK = 5.0
 _EMPTY_ROUNDS = 3
 
 
@@ -162,49 +164,48 @@ class Fuzzing(Campaign):
             )
             scenarios += explorer.propose(max(size, _ROUND), affordable, welcome)
             began = time.monotonic()
-            results = self._round(
-                tally, explorer, scenarios, min(left, self._seconds_to_search()), roomy=roomy
+            answers = self._round(
+                tally, explorer, scenarios, min(left, self._seconds_to_search()) if roomy else inf
             )
             left -= time.monotonic() - began
-            failures = [seen for seen in results if seen.result.outcome is Outcome.FAIL]
-            self.shrink(failures, ground.boundaries, max(_ONE_SHRINK * self.budget, 5.0))
-            if failures:
+            if self.failures:
+                self.shrink(ground.boundaries, max(_ONE_SHRINK * self.budget, _SHORTEST_SHRINK))
                 self._store()
-            scenarios, empty = [], 0 if results else empty + 1
-            if empty == _EMPTY_ROUNDS or (results and _dead(tally)):
+            scenarios, empty = [], 0 if answers else empty + 1
+            if empty == _EMPTY_ROUNDS or _hopeless(tally, explorer):
                 return
 
     def _round(
-        self,
-        tally: Tally,
-        explorer: Explorer,
-        scenarios: Sequence[Sequence[Case]],
-        seconds: float,
-        *,
-        roomy: bool,
-    ) -> list[Seen]:
+        self, tally: Tally, explorer: Explorer, scenarios: Sequence[Sequence[Case]], seconds: float
+    ) -> int:
+        """Plays for about that long, not counting starts, and returns the number of results."""
         named = [
             [replace(case, id=f"{SEARCHED}/{next(self._numbers)}") for case in cases] for cases in scenarios
         ]
-        began, starting = time.monotonic(), self._seconds_starting()
-        results: list[Seen] = []
-        for seen in self.bench.play(tally.variant, named):
-            results.append(seen)
-            tally.record(seen, made_up=True)
+        began = time.monotonic() - self._seconds_starting()
+        cases: list[Case] = []
+
+        def working() -> float:
+            return time.monotonic() - self._seconds_starting() - began
+
+        def enough(played: int) -> bool:
+            tested = sum(map(len, named[:played])) >= _FEWEST or working() > _LONGEST_OVERRUN
+            late = working() > seconds or (seconds < inf and self.seconds_left() <= 0)
+            return (played > 0 and tested and late) or _hopeless(tally, explorer)
+
+        for seen in self.bench.play(tally.variant, named, enough=enough):
+            cases.append(seen.case)
+            self.record(tally, seen, made_up=True)
             settings = traits.of_request(seen.case, 0, 0, {})
             self._sent[settings] += 1
             self._declined[settings] += seen.result.verdict in (Verdict.REFUSED, Verdict.NO_BASELINE)
-            if _answered(seen):
+            if seen.result.speculative != Generation():
                 explorer.observe(seen)
-            working = time.monotonic() - began - (self._seconds_starting() - starting)
-            late = len(results) >= _HOPELESS and (working > seconds or self.seconds_left() <= 0)
-            if roomy and (late or (len(results) >= _HOPELESS and _dead(tally))):
-                break
         tally.counters = Counters.total([tally.counters, self.bench.counters])
         explorer.observe_drafts(self.bench.counters)
-        if results:
-            self._seconds_per_token = max(working, 1e-3) / cost([seen.case for seen in results])
-        return results
+        if cases:
+            self._seconds_per_token = max(working(), 1e-3) / cost(cases)
+        return len(cases)
 
     def _welcome(self, variant: Variant, its_traits: frozenset[str]) -> float:
         settings = max((known for known in self._sent if known <= its_traits), key=len, default=frozenset())
@@ -232,9 +233,10 @@ class Fuzzing(Campaign):
         return self._seconds_to_search() > _WORK_PER_START * self.bench.start_seconds
 
 
-def _answered(seen: Seen) -> bool:
-    return seen.result.speculative.text is not None or seen.result.speculative.token_ids is not None
-
-
-def _dead(tally: Tally) -> bool:
-    return set(tally.verdicts) <= {Verdict.CRASH, Verdict.HANG, Verdict.REFUSED, Verdict.NO_BASELINE}
+def _hopeless(tally: Tally, explorer: Explorer) -> bool:
+    """Whether the engine has answered nothing at all. One crash can end a whole wave."""
+    unanswered = {Verdict.CRASH, Verdict.HANG, Verdict.REFUSED, Verdict.NO_BASELINE}
+    return (
+        tally.verdicts.total() >= (_ROUND if explorer.ground.batches else _FEWEST)
+        and set(tally.verdicts) <= unanswered
+    )

@@ -78,9 +78,15 @@ class Ledger:
         promising = best.size[1] > _SMALL_PROMPT and seen.size[1] < best.size[1]
         return cause if cause.shrinks < _MOST_SHRINKS and (promising or not cause.shrunk.finished) else None
 
-    def settle(self, cause: Cause, shrunk: Shrunk) -> None:
+    def settle(self, cause: Cause, shrunk: Shrunk, boundaries: Mapping[str, int]) -> None:
         cause.shrinks += 1
         before = cause.shrunk
+        had = traits.of_failure(before.best, self._base, boundaries)
+        if cause.shrinks > 1 and cause.result._cause in _VAGUE and not traits.telling(shrunk.needs) <= had:
+            # It needs what the first case never had, so it is another bug.
+            cause = Cause(shrunk, shrinks=1)
+            cause.count(shrunk.best.result)
+            self.causes.append(cause)
         if cause.shrinks > 1 and (not shrunk.finished, shrunk.best.size) >= (
             not before.finished,
             before.best.size,
@@ -89,7 +95,7 @@ class Ledger:
         cause.shrunk, cause.signature = shrunk, traits.telling(shrunk.needs)
         for other in [other for other in self.causes if other is not cause and shrunk.finished]:
             # What it seemed to need was chance, since the same failure comes with less.
-            if cause.covers(other.result, other.signature):
+            if other.shrunk.finished and cause.covers(other.result, other.signature):
                 self.causes.remove(other)
                 for result in other.results:
                     cause.count(result)

@@ -4,10 +4,13 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TypeVar
 
 from specparity.cases.case import Case
 from specparity.cases.samples import ENDINGS, Sample, with_prompt
+from specparity.judging.judge import MARKED_TOKEN
+from specparity.judging.verdicts import Verdict
 from specparity.search import settings, traits
 from specparity.search.bench import Bench, Seen, Variant
 from specparity.search.reductions import FirstThatHolds, shortest_end, without_chunks
@@ -20,6 +23,7 @@ _MOST_REPEATS = 10
 _SHORT_PROMPT = 16
 _AIMED_OUTPUT = 48
 _AIMS = 4
+_TRIES_BELOW_A_BOUNDARY = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +60,9 @@ class Shrinker:
         return Shrunk(best=self.best, needs=self._needs, notes=notes, finished=bool(self._recurred))
 
     def _shrink(self) -> bool:
+        if self.best.result.verdict is Verdict.DIFFERS and self.best.result._cause != MARKED_TOKEN:
+            self._notes.append("It rests on how many cases show a symptom, so no single case can be shrunk.")
+            return False
         stateful = not self._bench.use(self.best.variant).independent
         if not self._recurs():
             self._trials.isolated = stateful
@@ -201,14 +208,23 @@ class Shrinker:
         return False
 
     def _name_the_boundary(self) -> None:
+        """Even a short case crosses a toy's boundaries by chance, so its fault must lie at one."""
         if self._needs and self.best.size[1] <= _SHORT_PROMPT:
-            # Its trigger is known, and even a short case crosses a toy's boundaries by chance.
             return
-        reach = len(self.best.job.request.prompt_ids) + self._fault_position() + self._k()
-        reached = {name: length for name, length in self._boundaries.items() if length <= reach}
-        # Far behind a boundary, a case is long for some other reason.
-        if reached and reach <= 2 * (reached[name := max(reached, key=reached.__getitem__)] + self._k()):
-            self._needs[name] = f"a length near the {name} ({reached[name]:,} tokens)"
+        k, place = self._k(), len(self.best.job.request.prompt_ids) + self._fault_position()
+        near = {
+            name: length for name, length in self._boundaries.items() if -k - 1 <= place - length <= 2 * k
+        }
+        if not near:
+            return
+        name = max(near, key=near.__getitem__)
+        said = list(dict.fromkeys(self._first.result.plain.token_ids or ()))
+        prompts = [(token, other, token) for token, other in pairwise(said)][:_TRIES_BELOW_A_BOUNDARY]
+        room = min(near[name] - k - 2 - 3, _AIMED_OUTPUT)
+        if room > 0 and self._take_case(with_prompt(self._with_budget(room), prompt) for prompt in prompts):
+            self._cut_output()
+        else:
+            self._needs[name] = f"a length near the {name} ({near[name]:,} tokens)"
 
     def _shrink_setup(self) -> None:
         setup = self._bench.config.setup
@@ -218,10 +234,18 @@ class Shrinker:
         if smaller and not any(map(self._take_variant, smaller[:1])):
             any(map(self._take_variant, smaller[1:]))
             self._needs["k"] = "k above 1"
-        for name in list(settings.removals(self.best.variant, self._kept)):
-            variant, words = settings.removals(self.best.variant, self._kept)[name]
-            if not self._take_variant(variant):
+        # One setting may only be able to go once another has.
+        while self._drop_a_setting():
+            pass
+
+    def _drop_a_setting(self) -> bool:
+        for name, (variant, words) in settings.removals(self.best.variant, self._kept).items():
+            if self._take_variant(variant):
+                self._needs.pop(name, None)
+                return True
+            if name not in self._needs and self._trials.ran(variant):
                 self._needs[name] = words
+        return False
 
     def _take_variant(self, variant: Variant) -> bool:
         self._trials.check_time(starts=2)

@@ -9,7 +9,7 @@ from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
 from specparity.running.progress import Progress
 from specparity.running.scenario import jobs_of, make_scenarios
-from specparity.search.bench import Seen, Variant
+from specparity.search.bench import Variant
 from specparity.search.campaign import Campaign
 from specparity.search.tally import Tally
 
@@ -30,22 +30,18 @@ class Shrinking(Campaign):
             jobs = [session.job(selected) for selected in session.cases(self._selection)]
             scenarios = make_scenarios(jobs, independent=session.independent)
             self.tallies.append(tally)
-            failures = self._failures(tally, [[job.case for job in jobs_of(each)] for each in scenarios])
-            kinds = {(seen.result.verdict, seen.result._cause) for seen in failures}
-            share = self.seconds_left() / (len(self.config.specs) - done) / max(len(kinds), 1)
-            self.shrink(failures, session.survey.boundaries() if failures else {}, share)
+            self._provoke(tally, [[job.case for job in jobs_of(each)] for each in scenarios])
+            if kinds := {(seen.result.verdict, seen.result._cause) for seen in self.failures}:
+                share = self.seconds_left() / (len(self.config.specs) - done) / len(kinds)
+                self.shrink(session.survey.boundaries(), share)
         if not self.ledger.causes:
             self.notes.append("No case fails, so there is nothing to shrink.")
 
-    def _failures(self, tally: Tally, scenarios: Sequence[Sequence[Case]]) -> list[Seen]:
-        failures: list[Seen] = []
+    def _provoke(self, tally: Tally, scenarios: Sequence[Sequence[Case]]) -> None:
         for attempt in range(max(_RESULTS_BEFORE_GIVING_UP // max(sum(map(len, scenarios)), 1), 1)):
             for seen in self.bench.play(tally.variant, scenarios):
-                failed = seen.result.outcome is Outcome.FAIL
-                failures += [seen] * failed
-                if failed or not attempt:
-                    tally.record(seen, made_up=False)
+                if seen.result.outcome is Outcome.FAIL or not attempt:
+                    self.record(tally, seen, made_up=False)
             tally.counters = Counters.total([tally.counters, self.bench.counters])
-            if failures or self.seconds_left() <= 0:
-                break
-        return failures
+            if self.failures or self.seconds_left() <= 0:
+                return

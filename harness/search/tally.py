@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from specparity.backends import Counters, Generation
+from specparity.backends import Counters
+from specparity.judging.judge import PLAIN_FAILS
 from specparity.judging.outcomes import rollback_warning, why_unproven
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.report import Result, SpecSummary
@@ -30,7 +31,7 @@ class Tally:
         self.verdicts[result.verdict] += 1
         sampled = result.verdict is Verdict.DIFFERS and seen.case.temperature > 0
         # A sample is only checked by rule, and a made-up request may be one that the engine never takes.
-        expected = sampled or (result.verdict is Verdict.NO_BASELINE and result.plain == Generation())
+        expected = sampled or result._cause == PLAIN_FAILS
         outcome = (
             Outcome.SKIPPED if made_up and expected and result.outcome is not Outcome.FAIL else result.outcome
         )
@@ -44,7 +45,7 @@ class Tally:
         unproven = why_unproven(self.counters) if Outcome.PASS in self._outcomes else None
         if Outcome.FAIL in self._outcomes:
             outcome, unproven = Outcome.FAIL, None
-        elif Outcome.INCONCLUSIVE in self._outcomes:
+        elif Outcome.INCONCLUSIVE in self._outcomes or self._mostly_unanswered():
             outcome = Outcome.INCONCLUSIVE
         elif Outcome.PASS in self._outcomes and not unproven:
             outcome = Outcome.PASS
@@ -62,3 +63,6 @@ class Tally:
             accepted=self.counters.accepted if self.counters else None,
             notes=tuple(filter(None, (*self.notes, *reasons, unproven, rollback_warning(self.counters)))),
         )
+
+    def _mostly_unanswered(self) -> bool:
+        return self.required and self.verdicts[Verdict.NO_BASELINE] > self.verdicts.total() / 2

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from specparity.backends import UsageError
+from specparity.backends import Generation, UsageError
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.running.scenario import jobs_of
@@ -44,6 +44,7 @@ class Trials:
         #: Whether each is tried on new engines.
         self.isolated = False
         self._passed: set[str] = set()
+        self._ran: list[Variant] = []
 
     def first_failing(self, candidates: Iterable[Candidate]) -> Seen | None:
         """They share a variant. If only one engine fits they go as one batch, to save starts."""
@@ -56,6 +57,10 @@ class Trials:
             self._passed |= set(map(repr, batch))
         return None
 
+    def ran(self, variant: Variant) -> bool:
+        """Whether it has given an output. If not, nothing is known of the failure there."""
+        return variant in self._ran
+
     def forget(self) -> None:
         self._passed.clear()
 
@@ -67,6 +72,8 @@ class Trials:
         scenarios = [candidate.cases for candidate in candidates]
         try:
             for seen in self._bench.play(candidates[0].variant, scenarios, judged=self._id):
+                if seen.result.speculative != Generation() and seen.variant not in self._ran:
+                    self._ran.append(seen.variant)
                 if self._is_the_same(seen):
                     return seen
                 self.check_time()

@@ -11,7 +11,7 @@ from specparity.running.drafters import DEFAULT_ERROR_RATE
 from specparity.search.bench import Variant
 from specparity.search.drawing import draw
 from specparity.search.examples import Example
-from specparity.search.traits import of_variant, spec_settings
+from specparity.search.traits import of_variant
 from specparity.specs import format_spec, parse_spec, spec_label
 
 _DRAWN = 120
@@ -37,7 +37,9 @@ def further_variants(config: RunConfig, examples: Sequence[Example], seed: int) 
     if config.specs_chosen:
         return []
     base, basic = Variant.of(config, ""), basic_variants(config)
-    chosen = [Variant.of(config, e.spec, e.switches) for e in examples if e.switches or spec_settings(e.spec)]
+    chosen: list[Variant] = []
+    for variant in (Variant.of(config, example.spec, example.switches) for example in examples):
+        chosen += [variant] * (variant not in (*basic, *chosen))
     drawn = [
         Variant.of(config, format_spec(parse_spec(spec_label(spec))), switches)
         for spec, switches in draw(configs(config.setup.backend), _DRAWN, str(seed))
