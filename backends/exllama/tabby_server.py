@@ -24,6 +24,8 @@ _CARD_FIELDS = {
     "vision": "use_vision",
     "max_batch_size": "max_batch_size",
 }
+# Files in the model's folder. The server finds them by itself, and asked for by name it loads another.
+_OWN_TEMPLATES = ("chat_template", "tabby_template")
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -91,6 +93,8 @@ class TabbyServer:
     def reload(self, settings: Mapping[str, Any], drafter: str | None) -> None:
         """Raises UsageError unless the model comes up with exactly that drafter."""
         body = {key: value for key, value in settings.items() if value is not None}
+        if body.get("prompt_template") in _OWN_TEMPLATES:
+            del body["prompt_template"]
         body |= {"draft_model": {"draft_model_name": drafter}} if drafter else {}
         try:
             # Loading the model that is loaded does nothing, and says that it has finished.

@@ -11,7 +11,6 @@ from support.stand_in_bundles import script_status
 pytestmark = pytest.mark.engine
 
 ENV = {"PYTHONPATH": STAND_IN}
-FAULT = {"STAND_IN_FAULT": "positions-clamped"}
 NGRAM = {"speculative_algorithm": "NGRAM", "speculative_num_draft_tokens": 5}
 CASE = {
     "id": "case",
@@ -45,7 +44,7 @@ def test_a_healthy_engine_passes_with_drafts_accepted_and_rejected():
 
 @pytest.mark.long
 def test_a_fault_is_caught_and_its_script_fails_until_it_is_gone(monkeypatch, tmp_path):
-    monkeypatch.setenv(*next(iter(FAULT.items())))
+    monkeypatch.setenv("STAND_IN_FAULT", "positions-clamped")
     arguments = {"model": "tiny:llama", "dtype": "float32", "env": ENV, "cases": [CASE], "cache": False}
     report = specparity.run(backend="sglang", **arguments)
     assert [result.verdict for result in report.results] == ["wrong_token"]
@@ -56,12 +55,9 @@ def test_a_fault_is_caught_and_its_script_fails_until_it_is_gone(monkeypatch, tm
 
 @pytest.mark.parametrize("plain", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_faulty_server_is_caught_with_or_without_a_plain_one(serve, monkeypatch, tmp_path, plain):
-    monkeypatch.setenv(*next(iter(FAULT.items())))
-    case = CASE if plain else CASE | {"prompt": None, "prompt_ids": [10, 11, 12] * 40}
-    cases = [{key: value for key, value in case.items() if value is not None}]
-    report = specparity.run(
-        backend="sglang", plain_url=serve() if plain else None, spec_url=serve(**NGRAM), cases=cases
-    )
+    monkeypatch.setenv("STAND_IN_FAULT", "no-rollback")
+    urls = {"plain_url": serve() if plain else None, "spec_url": serve(**NGRAM)}
+    report = specparity.run(backend="sglang", cases=[CASE], **urls)
     assert [result.verdict for result in report.results] == ["wrong_token"]
     assert script_status(report, tmp_path) == 1
 

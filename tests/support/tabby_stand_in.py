@@ -19,7 +19,7 @@ DEFAULTS = {
     "cache_mode": "FP16",
     "chunk_size": 512,
     "max_batch_size": 128,
-    "prompt_template": "from_tokenizer_config",
+    "prompt_template": "chat_template",
     "vision": False,
 }
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty", "logit_bias")
@@ -91,6 +91,9 @@ class TabbyStandIn(RoutedServer):
             if message := self.before_load(body | {"drafter": drafter}):
                 yield {"error": {"message": message}}
                 return
+            if "prompt_template" in body:
+                # A name is not looked for in the model's own folder.
+                body["prompt_template"] = "from_tokenizer_config"
             # A load has no field for the batch size.
             self._put(DEFAULTS | body | {"max_batch_size": DEFAULTS["max_batch_size"]}, drafter)
             self.loads.append(drafter)
