@@ -81,10 +81,11 @@ def _needed_waves(report: Report, finding: Finding, source: Reproduction) -> Ite
     unusable = {
         result.case.id
         for result in report.results
-        if result.case and result.spec == finding.spec and result not in finding.results
+        if result.case and result.spec == finding.spec
         if result.verdict in _ENDS_AN_ENGINE
         or result.outcome is Outcome.SKIPPED
         or (result.verdict is Verdict.NO_BASELINE and result.speculative.text is None)
+        if result not in finding.results
     }
     failing = finding.case.id if finding.results and finding.case else None
     for wave in source.waves:

@@ -10,9 +10,8 @@ from specparity.backends.values import stop_ids
 from specparity.bundles.manifest import acceptance_floor
 from specparity.bundles.privacy import Redactor
 from specparity.bundles.rendering import render
-from specparity.judging.noise import measure_noise
 from specparity.reporting.checks import Check
-from specparity.reporting.report import Finding, Report, Result
+from specparity.reporting.report import Finding, Result
 from specparity.reporting.reproduction import Reproduction
 
 #: What the template can check, each with the optional function that it uses.
@@ -31,7 +30,7 @@ _DEATH = re.compile(r"the engine's process (was killed|exited)")
 
 
 def make_script(
-    report: Report, finding: Finding, check: Check | None, packed: Reproduction, redactor: Redactor
+    finding: Finding, check: Check | None, packed: Reproduction, redactor: Redactor
 ) -> tuple[str, bool]:
     """The script, and whether it can decide the finding."""
     setup, result = packed.setup, next(iter(finding.results), None)
@@ -46,7 +45,6 @@ def make_script(
         return render("undecided.py.jinja", **values), False
 
     alone = setup.spec_url is not None and setup.plain_url is None
-    noise = measure_noise(packed.engine.dtype if packed.engine else "", [])
     interval = check and check.figures.get("interval")
     script = render(
         "repro.py.jinja",
@@ -57,7 +55,7 @@ def make_script(
         data=data,
         uses=helper if helper in defined else None,
         alone=alone,
-        tolerance=noise.cap if alone else report.noise["tolerance"] if report.noise else noise.tolerance,
+        tolerance=result and result.tolerance,
         floor=acceptance_floor(finding),
         highest_rate=interval[1] if interval else 0.0,
         requests_per_timeout=REQUESTS_PER_TIMEOUT,

@@ -41,7 +41,7 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
             written, redactor = Path(staging, "bundle"), Redactor()
             written.mkdir()
-            notes = _write(written, report, finding, source, redactor)
+            notes = _write(written, *_on_its_own_model(report, finding), source, redactor)
             bundle = folder / _name(finding, source, redactor)
             if bundle.exists():
                 shutil.move(bundle, Path(staging, "earlier"))
@@ -53,6 +53,14 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
     python = ["--python", source.setup.python] if source.setup.python else []
     command = " ".join(map(_quote, [*_program(), "replay", str(bundle), *python]))
     return replace(finding, bundle=bundle, command=command, notes=(*finding.notes, *notes))
+
+
+def _on_its_own_model(report: Report, finding: Finding) -> tuple[Report, Finding]:
+    """The models of a sweep share their specs and their cases' ids."""
+    results = tuple(result for result in report.results if result.model == finding.model)
+    specs = tuple(summary for summary in report.specs if summary.model == finding.model)
+    failing = tuple(result for result in finding.results if result.model == finding.model)
+    return replace(report, results=results, specs=specs), replace(finding, results=failing)
 
 
 def _name(finding: Finding, source: Reproduction, redactor: Redactor) -> str:
@@ -73,7 +81,7 @@ def _write(
     manifest = make_manifest(finding, packed, packer.notes, redactor)
     checks = (check for summary in report.specs if summary.spec == finding.spec for check in summary.checks)
     check = next((check for check in checks if check.name == finding.kind), None)
-    script, decides = make_script(report, finding, check, packed, redactor)
+    script, decides = make_script(finding, check, packed, redactor)
     results = finding.results[:1]
     outputs = {
         "schema": SCHEMA,

@@ -13,9 +13,10 @@ from specparity.backends.repro import HOME_MARK, literal
 from specparity.bundles import models
 from specparity.bundles.loading import load_bundle
 from specparity.bundles.writing import write_bundles
+from specparity.judging.trial import Evidence
 from specparity.judging.verdicts import Verdict
 from support.bundles import bundle_of, report_of
-from support.values import output, trial
+from support.values import output, scores, trial
 
 HOSTILE = "\"\"\"'''\n````\n# heading <script>\r\x1b[2J\u202e\ud800\\\nimport evil {{ 7 * 7 }}"
 
@@ -160,3 +161,20 @@ def test_the_history_is_kept_but_not_what_came_later_or_crashed(tmp_path):
     cases = load_bundle(bundle).cases
     assert [(case.id, case.wave) for case in cases] == [("before", 0), ("beside", 1), ("it", 1)]
     assert "outputs[1]" in (bundle / "repro.py").read_text()
+
+
+def test_a_crash_on_another_model_of_a_sweep_takes_no_case_away(tmp_path):
+    report = report_of(backend="vllm")
+    (finding,), (result,) = report.findings, report.results
+    ((sent,),) = finding._reproduction.waves
+    beside = sent._replace(case=replace(sent.case, id="beside"))
+    crashed = replace(result, case=beside.case, verdict=Verdict.CRASH, model="tiny:other")
+    finding = replace(finding, _reproduction=replace(finding._reproduction, waves=((beside, sent),)))
+    bundle = bundle_of(replace(report, results=(result, crashed), findings=(finding,)), tmp_path)
+    assert [case.id for case in load_bundle(bundle).cases] == ["beside", "it"]
+
+
+def test_the_script_allows_as_much_rounding_as_the_judge_did(tmp_path):
+    coarse = Evidence(own=scores([5, 6], [0, 4.0], resolution=0.5))
+    report = report_of(trial([5, 6], [5, 9], max_tokens=2), evidence=coarse, dtype="bfloat16")
+    assert "if regret > 1.5:" in (bundle_of(report, tmp_path) / "repro.py").read_text()
