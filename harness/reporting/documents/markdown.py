@@ -71,7 +71,8 @@ def _finding(found: Found, where: str) -> str:
     count = f", {counted(len(cases), 'case')}" if cases else ""
     lead = f"**{_prose(title)}** in {_name(where)}{count}"
     if found.excuse:
-        return f"{lead}. {_prose(found.finding['message'])} {_prose(found.excuse)}"
+        remarks = (found.finding["message"], found.excuse, " ".join(found.finding.get("notes", ())))
+        return " ".join([f"{lead}.", *map(_prose, filter(None, remarks))])
     return "\n\n".join([lead, *_details(found)])
 
 

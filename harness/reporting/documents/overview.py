@@ -152,8 +152,9 @@ class Overview:
         if self.gate.get("summary"):
             return str(self.gate["summary"])
         findings = counted(len(self.findings), "finding") if self.findings else "No findings"
-        if requests := (self.document.get("search") or {}).get("requests"):
-            return f"{findings} in {counted(requests, 'request')}."
+        if (search := self.document.get("search")) and search.get("verdicts"):
+            total = counted(sum(search["verdicts"].values()), "case")
+            return f"{findings} in {total} ({len(self.document['results']):,} listed)."
         return f"{findings}; {verdict_counts(self.document['results']) or 'no results'}."
 
     def title(self, entry: Entry) -> str:

@@ -48,6 +48,7 @@ def render_page(overview: Overview) -> str:
         document=overview.document,
         columns=columns if len(columns) <= _MOST_COLUMNS and len(rows) > 1 else [],
         rows=rows,
+        measured=_measured(overview.entries),
         place_of=data.place_of,
         policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
         style=Markup(style),
@@ -55,6 +56,13 @@ def render_page(overview: Overview) -> str:
         # With no "<" in it, nothing can end the element that holds it.
         data=Markup(json.dumps(data.to_dict(), separators=(",", ":")).replace("<", "\\u003c")),
     )
+
+
+def _measured(entries: list[Entry]) -> list[Entry]:
+    """Those with figures of acceptance to show: first the ones that can be held against a baseline."""
+    compared = [entry for entry in entries if entry.baseline_rate is not None]
+    alone = (entry for entry in entries if entry.baseline_rate is None and entry.rate is not None)
+    return compared + [entry for entry in alone if entry.spec.get("acceptance")]
 
 
 def _asset(name: str) -> str:
