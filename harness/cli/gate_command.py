@@ -1,9 +1,10 @@
 """`specparity gate` and `specparity merge`."""
 
 import signal
+import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -60,7 +61,8 @@ def gate_command(options: GateOptions, output: Output) -> int:
     if options.dry_run:
         output.present(*plan(scope, recorded=len(attempt.earlier(fresh=options.fresh))))
         return 0
-    with closing(_runner(options, scope)) as runner:
+    # Ray tells of a lost node on stdout, which is for the answer alone.
+    with redirect_stdout(sys.stderr), closing(_runner(options, scope)) as runner:
         # After the runner is made, since Ray sets a handler of its own.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)

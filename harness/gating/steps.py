@@ -116,10 +116,10 @@ class _Work:
     @cached_property
     def _build(self) -> str:
         """Changes with the engine, the weights or the hardware. It loads no weights."""
-        backend = find_backend(self._config.setup.backend)
-        if backend.is_client:
+        setup = self._config.setup
+        if setup.spec_url is not None or setup.serve_arguments is not None:
             return ""
-        session = self._session()
+        backend, session = find_backend(setup.backend), self._session()
         drafters = [fingerprint.of_files(Path(spec.model)) for spec in session.specs.values() if spec.model]
         variables = sorted(
             item for item in os.environ.items() if item[0].startswith(backend.variable_prefixes)

@@ -121,29 +121,46 @@ def test_after_a_full_disk_it_resumes(llama_gate, local, tmp_path):
     assert (same(document, local), said.count("from the journal")) == (True, 4)
 
 
+@contextlib.contextmanager
+def started_cluster():
+    """None if a node missed the fixed time that Ray gives it to start."""
+    # The path of a Unix socket must be short.
+    with tempfile.TemporaryDirectory(prefix="r", dir="/tmp") as name, Path(name, "log").open("w+") as log:
+        env, address = ray_cluster.environment(Path(name)), Path(name, "address")
+        command = [sys.executable, ray_cluster.__file__, address]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, env=env, text=True) as process:
+            wait_until(lambda: process.poll() is not None or (address.exists() and address.read_text()))
+            if process.poll() is not None:
+                assert "timed out during startup" in Path(log.name).read_text()
+                yield None
+                return
+            own = [
+                child
+                for child in psutil.Process(process.pid).children(recursive=True)
+                if not has_ended(child)
+            ]
+            sockets = [socket for child in own for socket in child.net_connections("tcp")]
+            assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} == {"127.0.0.1"}
+            yield process, address.read_text(), env
+
+
 @pytest.fixture
 def cluster():
     pytest.importorskip("ray")
-    # The path of a Unix socket must be short.
-    with tempfile.TemporaryDirectory(prefix="r", dir="/tmp") as name:
-        env, address = ray_cluster.environment(Path(name)), Path(name, "address")
-        command = [sys.executable, ray_cluster.__file__, address]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, env=env, text=True) as process:
-            wait_until(lambda: address.exists() and address.read_text(), process)
-            own = psutil.Process(process.pid).children(recursive=True)
-            sockets = [
-                socket for child in own if not has_ended(child) for socket in child.net_connections("tcp")
-            ]
-            assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} == {"127.0.0.1"}
-            yield process, address.read_text(), env
+    for _ in range(4):
+        with started_cluster() as started:
+            if started:
+                yield started
+                return
+    pytest.skip("this machine is too loaded for a Ray node to start")
 
 
 @pytest.mark.ray
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_report(llama_gate, local, cluster, tmp_path):
     nodes, address, env = cluster
-    llama_gate.write_text(llama_gate.read_text() + "resources.second = 1\n")
+    llama_gate.write_text(llama_gate.read_text() + "resources.held = 1\n")
     process, server = hold(llama_gate, tmp_path / "out", "--ray", address, env=env)
-    print("replace the second node", file=nodes.stdin, flush=True)
+    print("kill the second node", file=nodes.stdin, flush=True)
     stdout, said = process.communicate()
     assert (same(json.loads(stdout), local), "The worker was lost" in said) == (True, True), said
     assert set(starts(llama_gate)) == {"0"}
