@@ -35,6 +35,7 @@ def moved_bundle(name, folder, python=None, **changes):
     return bundle.rename(folder / "moved here")
 
 
+@pytest.mark.long
 def test_the_script_and_a_replay_show_a_known_bug(tmp_path):
     bundle = moved_bundle(QUICK, tmp_path)
     done = run_script(bundle)

@@ -131,6 +131,7 @@ def test_without_scripts_the_matrix_and_the_findings_remain(show):
     assert all(part in text for part in ("1 new finding", "scores 2.5 nats", "Scripts are off"))
 
 
+@pytest.mark.long
 def test_ten_thousand_results_are_filtered_without_being_drawn(show):
     page = show(large_document(20, 500))
     assert page.locator("#count").text_content() == "10,000 of 10,000"
