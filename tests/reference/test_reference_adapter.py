@@ -27,6 +27,7 @@ def backend_of(model_of):
     return make
 
 
+@pytest.mark.long
 def test_it_conforms(model_of):
     folder = model_of("llama").checkpoint.name
     assert (

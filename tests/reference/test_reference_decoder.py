@@ -12,9 +12,10 @@ from specparity.backends import Counters, RefusedError, Request
 
 pytestmark = pytest.mark.engine
 
-QUICK = ("llama", "mistral", "gemma2")
+QUICK = ("llama", "mistral")
 OTHERS = (
     "gemma",
+    "gemma2",
     "gemma3_text",
     "gpt2",
     "gpt_neox",
@@ -114,7 +115,7 @@ def varied(rng, base, plain):
     return replace(base, **stop, **limits, ignore_eos=False, stream=True)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.long) for n in range(3, 15))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 15))])
 def test_speculation_batching_and_the_prefix_cache_change_nothing(seed, decoder_of):
     rng = random.Random(seed)
     architecture, method = ("llama", "mistral", "gemma2")[seed % 3], ("draft", "ngram")[seed % 2]
@@ -203,7 +204,7 @@ def sequence_probabilities(model, request):
     return found
 
 
-@pytest.mark.parametrize("method", ["ngram", "draft"])
+@pytest.mark.parametrize("method", [pytest.param("ngram", marks=pytest.mark.long), "draft"])
 def test_sampling_keeps_the_distribution(method, decoder_of):
     from scipy.stats import chisquare
 
