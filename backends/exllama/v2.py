@@ -140,7 +140,7 @@ class ExLlamaV2Backend(Backend):
             device="cuda",
             settings={key: target[key] for key in ("cache", "cache_size", "tensor_parallel")},
             boundaries={"block": plans.PAGE, "prefill chunk": self._generator.max_chunk_size},
-            cache_tokens=target["cache_size"],
+            cache_tokens=self._target["cache_size"],
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:

@@ -69,7 +69,10 @@ def test_min_tokens_is_refused_alone(plain):
     assert (refused.kind, served.finish_reason) == ("refused", "length")
 
 
-@pytest.mark.parametrize(("sent", "kind"), [(signal.SIGKILL, "crash"), pytest.param(signal.SIGSTOP, "hang", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("sent", "kind"),
+    [(signal.SIGKILL, "crash"), pytest.param(signal.SIGSTOP, "hang", marks=pytest.mark.long)],
+)
 def test_a_dead_or_stuck_server_fails_the_whole_wave(fresh, monkeypatch, sent, kind):
     monkeypatch.setattr("specparity.backends.openai.transport.RETRY_PAUSES", ())
     fresh.start(Spec(method="ngram"))

@@ -27,7 +27,9 @@ def run(server, engine=None, **arguments):
     return specparity.run(backend="llama-cpp", engine={"llama_server": server, **(engine or {})}, **arguments)
 
 
-@pytest.mark.parametrize("name", ["llama", *(pytest.param(name, marks=LONG) for name in ("llama-q4_0", "mamba"))])
+@pytest.mark.parametrize(
+    "name", ["llama", *(pytest.param(name, marks=LONG) for name in ("llama-q4_0", "mamba"))]
+)
 def test_the_adapter_conforms(llama_server, gguf_file, name):
     setup = Setup(backend="llama-cpp", model=gguf_file(name), options={"llama_server": llama_server})
     assert check_conformance(setup, Spec(method="ngram")) == []

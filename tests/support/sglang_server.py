@@ -58,12 +58,12 @@ class SGLangServer(RoutedServer):
     def _whole(self, body):
         try:
             return self._chunks(body)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise HttpError(400, {"error": {"message": str(error)}}) from error
 
     def _stream(self, body):
         try:
             yield from self._chunks(body)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             yield {"error": {"message": str(error)}}
         yield "[DONE]"
