@@ -126,6 +126,10 @@ class Engine:
             return counters
         return None
 
+    def log(self) -> str:
+        """The last that it printed. It can be read after `close` too."""
+        return self._worker.log_tail(LOG_LINES_KEPT)
+
     def close(self) -> None:
         stop_first = self._created and not self.closed and not self._worker.busy
         self.closed = True
@@ -165,8 +169,7 @@ class Engine:
             if error.failure.kind != "refused":
                 # Whatever the failure left behind must not be blamed on a later request.
                 self.close()
-                log = self._worker.log_tail(LOG_LINES_KEPT)
-                raise EngineError(self._backend.explain(error.failure, log)) from error
+                raise EngineError(self._backend.explain(error.failure, self.log())) from error
             raise
 
 

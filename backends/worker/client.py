@@ -36,7 +36,8 @@ def find_python(python: str | None) -> str:
     if python is None:
         return sys.executable
     given = Path(python).expanduser()
-    for candidate in (given, given / "bin" / "python", given / "Scripts" / "python.exe"):
+    # Path drops the ./ that marks a file in this folder, so a bare name is looked up as it was typed.
+    for candidate in (python, given, given / "bin" / "python", given / "Scripts" / "python.exe"):
         if found := shutil.which(str(candidate)):
             return str(Path(found).absolute())
     raise UsageError(f"--python {python}: no such interpreter. Give the path of an environment's python.")

@@ -18,7 +18,7 @@ from specparity.bundles.script import make_script
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Finding, Report, Result
 from specparity.reporting.reproduction import Reproduction
-from specparity.running.rerun import _program, _quote
+from specparity.running.rerun import program, quote
 
 _NAME_LENGTH = 60
 
@@ -51,7 +51,7 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         note = f"No bundle could be written in {folder}: {summarise(error)}"
         return replace(finding, notes=(*finding.notes, note))
     python = ["--python", source.setup.python] if source.setup.python else []
-    command = " ".join(map(_quote, [*_program(), "replay", str(bundle), *python]))
+    command = " ".join(map(quote, [*program(), "replay", str(bundle), *python]))
     return replace(finding, bundle=bundle, command=command, notes=(*finding.notes, *notes))
 
 
@@ -89,12 +89,12 @@ def _write(
         "figures": check and redactor.data(check.figures),
     }
     cases = (sent.case.to_dict() for wave in packed.waves for sent in wave)
-    log = "".join(redactor.prose(result.log) for result in results)
+    log = "".join(redactor.prose(result.log) for result in results) or redactor.prose(source.log)
     files = {
         MANIFEST: _json(manifest),
         CASES: "".join(json.dumps({"schema": 1, **case}) + "\n" for case in cases),
         "outputs.json": _json(outputs),
-        "engine.log": many_lines(log) or "The engine did not fail, and so left no log.\n",
+        "engine.log": many_lines(log) or "The engine printed nothing.\n",
         "issue.md": make_issue(finding, check, packed, manifest, redactor, decides=decides),
         "repro.py": script,
     }

@@ -26,3 +26,5 @@ class Reproduction:
     #: The failing case with all that ran beside it and before it.
     waves: tuple[tuple[Sent, ...], ...]
     strict: bool
+    #: The last that the speculative engine printed.
+    log: str = ""

@@ -24,6 +24,7 @@ class Engines:
         #: What the engines really use, once one has started.
         self.info: EngineInfo | None = None
         self._started: list[Engine] = []
+        self._latest: dict[str, Engine] = {}
         #: Spent in starts, all together.
         self.start_seconds = 0.0
 
@@ -67,7 +68,11 @@ class Engines:
                 self._speculative.close()
             self._close_unless_room(self._plain)
             self._speculative, self._spec = self._start_speculative(spec, label), spec
+            self._latest[label] = self._speculative
         return self._speculative
+
+    def log_of(self, label: str) -> str:
+        return self._latest[label].log() if label in self._latest else ""
 
     def has_room(self) -> bool:
         """Whether the other side can be had without closing the one that is loaded."""

@@ -23,7 +23,7 @@ from specparity.running.scenario import Job
 def rerun_command(config: RunConfig, spec: str, scenario: Sequence[Job]) -> str:
     """`scenario` is the case with all that ran beside it and before it, which the fault may need."""
     setup = config.given
-    words = [*_program(), "run"]
+    words = [*program(), "run"]
     optional = {
         "--backend": config.setup.backend,
         "--plain-url": setup.plain_url,
@@ -40,10 +40,10 @@ def rerun_command(config: RunConfig, spec: str, scenario: Sequence[Job]) -> str:
     for flag, value in optional.items():
         words += [] if value is None else [flag, str(value)]
     words += ["--strict"] * config.strict + _case_arguments(scenario)
-    return " ".join([*map(_quote, words), *_settings(config)])
+    return " ".join([*map(quote, words), *_settings(config)])
 
 
-def _program() -> list[str]:
+def program() -> list[str]:
     found = shutil.which("specparity")
     ours = found is not None and Path(found).parent == Path(sys.executable).parent
     return ["specparity"] if ours else [sys.executable, "-m", "specparity"]
@@ -55,9 +55,9 @@ def _settings(config: RunConfig) -> Iterator[str]:
         for key, value in settings.items():
             if is_secret(key, value):
                 variable = re.sub(r"[^A-Z0-9]", "_", key.upper())
-                yield f'{flag} {_quote(key)}="${variable}"'
+                yield f'{flag} {quote(key)}="${variable}"'
             else:
-                yield f"{flag} {_quote(f'{key}={value if isinstance(value, str) else json.dumps(value)}')}"
+                yield f"{flag} {quote(f'{key}={value if isinstance(value, str) else json.dumps(value)}')}"
 
 
 def _case_arguments(scenario: Sequence[Job]) -> list[str]:
@@ -79,10 +79,17 @@ def _case_arguments(scenario: Sequence[Job]) -> list[str]:
     return ["--cases", str(path)]
 
 
-def _quote(word: str) -> str:
+def quote(word: str) -> str:
     if os.name == "nt":
         return subprocess.list2cmdline([word])
     if word.isprintable():
         return shlex.quote(word)
     # Spelt out, so that a control character reaches the command and not the terminal.
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+
+
+def _program() -> list[str]:
+    return program()
+
+
+_quote = quote

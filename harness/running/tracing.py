@@ -36,6 +36,7 @@ class Tracing:
                 tuple(Sent(job.case, job.request, job.source.suite is None) for job in wave) for wave in waves
             ),
             strict=self.config.strict,
+            log=self.engines.log_of(label),
         )
         return replace(
             finding,
