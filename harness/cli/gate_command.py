@@ -71,6 +71,11 @@ def gate_command(options: GateOptions, output: Output) -> int:
                 output.stderr.print(_progress(attempt, cell.id, event))
         except KeyboardInterrupt:
             notes = ["Interrupted. Run the same command again to resume."]
+        except UsageError as error:
+            # A full disk must not hide a new finding.
+            if attempt.document()["outcome"] != Outcome.FAIL:
+                raise
+            notes = [str(error)]
         else:
             notes = []
     return _conclude(attempt, output, notes)

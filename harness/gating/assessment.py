@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from specparity.gating.baseline import PastCell, counterpart, read_cells
+from specparity.gating.baseline import PastCell, counterparts, past_spec, read_cells
 from specparity.gating.cells import Cell, Step
 from specparity.gating.gate_file import Gate
 from specparity.gating.records import Json, Record
@@ -35,22 +35,23 @@ class _CellRuling:
         setups = [record.report["setup"] for record in records if record.report and record.report["setup"]]
         # A step whose engine never started does not know the dtype.
         setup = next((setup for setup in setups if setup.get("dtype")), setups[0] if setups else None)
-        past = counterpart(cell, setup, baseline)
+        self.past = counterparts(cell, setup, baseline)
         by_spec: dict[str, list[Step]] = defaultdict(list)
         for step in cell.steps:
             by_spec[step.name].append(step)
         self.versions = {setup["engine_version"] for setup in setups if setup.get("engine_version")}
         self.specs = [
-            SpecRuling(context, cell, steps, past.spec_for(steps[0]) if past else None)
-            for steps in by_spec.values()
+            SpecRuling(context, cell, steps, past_spec(steps[0], self.past)) for steps in by_spec.values()
         ]
+        lacking = [spec.entry["name"] for spec in self.specs if not spec.entry["baseline"]]
+        what = f"such spec for this cell: {'; '.join(lacking)}" if self.past else "such cell"
         self.entry: Json = {
             "id": cell.id,
             "coordinates": cell.coordinates._asdict(),
             "outcome": combine([Outcome(spec.entry["outcome"]) for spec in self.specs]).value,
             "setup": setup,
-            "baseline_cell": past and past.id,
-            "notes": ["The baseline has no such cell."] if baseline and past is None else [],
+            "baseline_cell": self.past[-1].id if self.past else None,
+            "notes": [f"The baseline has no {what}."] if baseline and lacking else [],
             "specs": [spec.entry for spec in self.specs],
         }
 
@@ -106,14 +107,15 @@ def _idle_engines(cells: Sequence[_CellRuling]) -> Iterator[str]:
     """An engine that is broken skips every toy, and allowing some to be skipped must not hide that."""
     ran: dict[str | None, bool] = defaultdict(bool)
     for cell in cells:
-        for spec in cell.specs:
+        # A bundle brings its own model.
+        for spec in () if cell.entry["coordinates"]["bundle"] else cell.specs:
             skipped = any(gap["what"] == "skipped" for gap in spec.entry["gaps"])
             ran[cell.entry["coordinates"]["engine"]] |= not skipped
     yield from (f"The engine {name} skipped every model." for name in ran if name and not ran[name])
 
 
 def _coverage(scope: Scope, cells: Sequence[_CellRuling]) -> Iterator[str]:
-    used = {cell.entry["baseline_cell"] for cell in cells}
+    used = {past.id for cell in cells for past in cell.past}
     left = [past.id for past in scope.baseline if past.id not in used]
     if left and scope.part is None:
         yield f"The baseline has cells that no cell was compared with: {'; '.join(left)}."

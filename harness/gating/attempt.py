@@ -1,6 +1,6 @@
 """One go at a gate: runs what the journal lacks, and records each step as it ends."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from specparity.backends import UsageError
@@ -8,9 +8,11 @@ from specparity.gating.assessment import Scope, assess
 from specparity.gating.cells import Cell
 from specparity.gating.dispatch import Runner, dispatch
 from specparity.gating.journal import Journal
-from specparity.gating.records import Json, Record
+from specparity.gating.records import UNSEEN, Json, Record
 from specparity.gating.steps import Done, Job
 from specparity.reporting.documents import write_documents
+
+_Held = tuple[Record, Journal]
 
 
 class Attempt:
@@ -24,16 +26,15 @@ class Attempt:
 
     def earlier(self, *, fresh: bool) -> dict[str, Record]:
         """Nothing is taken from a gate that ended, since not every change to an engine can be seen."""
-        if fresh or not self.journal.unfinished:
-            return {}
-        records = (self.journal.read(key) for key in self.keys)
+        unfinished = set() if fresh else self.journal.unfinished()
+        records = (self.journal.read(key) for key in self.keys if key in unfinished)
         return {record.key: record for record in records if record and record.is_final}
 
     def run(self, runner: Runner, *, fresh: bool) -> Iterator[tuple[Cell, Done | str]]:
         """A step is yielded once it is saved."""
         earlier = self.earlier(fresh=fresh)
         others = {step.key for cell in self.scope.gate.cells for step in cell.steps} - set(self.keys)
-        self.journal.begin(forget=self.journal.recorded() - others - earlier.keys())
+        self.journal.begin(self.keys, forget=self.journal.recorded() - others - earlier.keys())
         # Should we be killed, the last gate's verdict must not be found here.
         self.save(self.document("The gate has not ended. If it is not running, run it again to resume."))
         builds = {key: record.build for key, record in earlier.items()}
@@ -47,7 +48,7 @@ class Attempt:
                 self.records[key] = (
                     self.journal.write(event.record, event.files) if event.record else earlier[key]
                 )
-                if event.record is None and not builds[key]:
+                if event.record is None and builds[key].startswith(UNSEEN):
                     self._notes.append(
                         f"Results of {cell.id} come from an earlier attempt. If the server has changed "
                         "since, which cannot be seen from here, give --fresh."
@@ -57,10 +58,8 @@ class Attempt:
     def merge(self, folders: Sequence[Path]) -> None:
         """A step that several shards hold counts once, by its worst final record."""
         journals = [journal for folder in folders for journal in _journals_in(folder, self.journal)]
-        chosen = {}
-        for key in self.keys:
-            if held := [(record, journal) for journal in journals if (record := journal.read(key))]:
-                chosen[key] = max(held, key=lambda pair: _weight(pair[0]))
+        held = {key: [(r, journal) for journal in journals if (r := journal.read(key))] for key in self.keys}
+        chosen = self._worst({key: pairs for key, pairs in held.items() if pairs})
         foreign = {key for journal in journals for key in journal.recorded()} - set(self.keys)
         advice = "The gate file, its cases or specparity's release differ from the shards'."
         if not chosen and foreign:
@@ -70,10 +69,25 @@ class Attempt:
                 f"{len(foreign)} results do not belong to this gate, and were left out. {advice}"
             )
         with self.journal.writing():
-            self.journal.begin(forget=set(self.keys) - chosen.keys())
+            self.journal.begin(self.keys, forget=set(self.keys) - chosen.keys())
             for key, (record, journal) in chosen.items():
                 own = journal.out.resolve() == self.journal.out.resolve()
                 self.records[key] = record if own else self.journal.write(record, journal.files(key))
+
+    def _worst(self, held: Mapping[str, Sequence[_Held]]) -> dict[str, _Held]:
+        chosen = {key: max(pairs, key=lambda pair: _weight(pair[0])) for key, pairs in held.items()}
+
+        def new_findings(pair: _Held) -> int:
+            records = {key: record for key, (record, _) in chosen.items()} | {pair[0].key: pair[0]}
+            findings = assess(self.scope, records, self.journal.out)["findings"]
+            return sum(finding["status"] == "new" for finding in findings)
+
+        # One new finding outweighs any number of known ones.
+        for key, pairs in held.items():
+            causes = _causes(chosen[key][0])
+            if rivals := [pair for pair in pairs if pair[0].is_final and _causes(pair[0]) - causes]:
+                chosen[key] = max([chosen[key], *rivals], key=new_findings)
+        return chosen
 
     def document(self, *notes: str) -> Json:
         return assess(self.scope, self.records, self.journal.out, [*dict.fromkeys(self._notes), *notes])
@@ -82,11 +96,15 @@ class Attempt:
         with self.journal.writing():
             write_documents(document, self.journal.out)
             if all(key in self.records and self.records[key].is_final for key in self.keys):
-                self.journal.finish()
+                self.journal.finish(self.keys)
 
 
 def _weight(record: Record) -> tuple[bool, int, int]:
     return record.is_final, len(record.findings), len(record.gaps)
+
+
+def _causes(record: Record) -> set[tuple[str, str]]:
+    return {(finding["kind"], finding["cause"]) for finding in record.findings}
 
 
 def _journals_in(folder: Path, own: Journal) -> list[Journal]:
@@ -96,5 +114,10 @@ def _journals_in(folder: Path, own: Journal) -> list[Journal]:
     found = [Journal(path.parent) for path in sorted(folder.expanduser().rglob("journal")) if path.is_dir()]
     # An earlier merge's copies would outlast the shards' newer results.
     if shards := [journal for journal in found if journal.out.resolve() != own.out.resolve()]:
+        if Journal(folder).out.resolve() == own.out.resolve():
+            raise UsageError(
+                f"{folder} is also --out, so the next merge would read this one's results and not the "
+                "shards'. Give another --out."
+            )
         return shards
     raise UsageError(f"{folder} holds no journal. Give the --out folder of each shard, whole.")

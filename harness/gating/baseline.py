@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -139,13 +139,20 @@ def _specs(group: Mapping[str, Sequence[Json]], setup: Json, *, searched: bool) 
     return dict(specs)
 
 
-def counterpart(cell: Cell, setup: Json | None, baseline: Sequence[PastCell]) -> PastCell | None:
-    """`setup` is what the cell really used. An engine of the same name comes first, and else the last one."""
+def counterparts(cell: Cell, setup: Json | None, baseline: Sequence[PastCell]) -> list[PastCell]:
+    """One cell of a gate, or the runs and searches that had its specs. `setup` is what it really used."""
     alike = [past for past in baseline if _is_alike(past, cell, setup or {})]
     named = [past for past in alike if past.coordinates == cell.coordinates]
-    # Of several runs, the one that had this cell's specs.
-    alike.sort(key=lambda past: past.coordinates is None and any(map(past.spec_for, cell.steps)))
-    return (named or alike)[-1] if alike else None
+    runs = [past for past in alike if past.coordinates is None and any(map(past.spec_for, cell.steps))]
+    return named[-1:] or runs or alike[-1:]
+
+
+def past_spec(step: Step, cells: Sequence[PastCell]) -> PastSpec | None:
+    """The last run that had this spec, with what the searches found besides."""
+    runs = [spec for cell in cells if not cell.searched and (spec := cell.spec_for(step))]
+    specs = [*runs[-1:], *(spec for cell in cells if cell.searched and (spec := cell.spec_for(step)))]
+    findings = [finding for spec in specs for finding in spec.findings]
+    return replace(specs[0], findings=findings) if specs else None
 
 
 def _is_alike(past: PastCell, cell: Cell, setup: Json) -> bool:

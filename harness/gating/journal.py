@@ -22,15 +22,18 @@ class Journal:
         self.folder = self.out / "journal"
         self._mark = self.folder / "unfinished"
 
-    @property
-    def unfinished(self) -> bool:
-        return self._mark.exists()
+    def unfinished(self) -> set[str]:
+        """The keys of the steps whose attempt has not ended. Parts of a gate can share a folder."""
+        try:
+            return set(self._mark.read_text(encoding="utf-8").split())
+        except (OSError, ValueError):
+            return set()
 
     def recorded(self) -> set[str]:
         """The steps' keys."""
         return {path.stem for path in self.folder.glob("*.json")}
 
-    def begin(self, forget: Collection[str]) -> None:
+    def begin(self, keys: Collection[str], forget: Collection[str]) -> None:
         """The mark comes last, so that a kill in between cannot make old records look like this attempt's."""
         with self.writing():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -38,10 +41,10 @@ class Journal:
                 shutil.rmtree(leftover, ignore_errors=True)
             for key in forget:
                 self.forget(key)
-            self._mark.touch()
+            self._set_unfinished(self.unfinished() - set(forget) | set(keys))
 
-    def finish(self) -> None:
-        self._mark.unlink(missing_ok=True)
+    def finish(self, keys: Collection[str]) -> None:
+        self._set_unfinished(self.unfinished() - set(keys))
 
     def read(self, key: str) -> Record | None:
         """None also for a file that a power cut has damaged."""
@@ -86,6 +89,12 @@ class Journal:
                 f"Cannot write to {self.out}: {error.strerror or error}. Put that right and run the same "
                 "command again: it goes on from what is saved."
             ) from error
+
+    def _set_unfinished(self, keys: Collection[str]) -> None:
+        if keys:
+            write_atomically(self._mark, "\n".join(sorted(keys)))
+        else:
+            self._mark.unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.json"

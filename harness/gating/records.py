@@ -15,13 +15,15 @@ from specparity.reporting.comparison import render_result
 from specparity.reporting.report import Report, Result
 
 Json = dict[str, Any]
+#: Begins the build of a server, of which only the way to reach or launch it is known.
+UNSEEN = "unseen "
 _FULL_DISK = tuple(os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
     key: str
-    #: Of the engine, the weights and the hardware. Empty where they cannot be seen.
+    #: Of the engine, the weights and the hardware.
     build: str = ""
     #: The interpreter, if the gate named one.
     python: str | None = None

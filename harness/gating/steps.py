@@ -21,7 +21,7 @@ from specparity.cases.tiny.sweep import SWEEP
 from specparity.config import RunConfig
 from specparity.gating.cells import Cell, Step, working_in
 from specparity.gating.journal import bundle_name, read_bundles
-from specparity.gating.records import Record, gap_record, make_record, tells_of_full_disk
+from specparity.gating.records import UNSEEN, Record, gap_record, make_record, tells_of_full_disk
 from specparity.reporting.report import Report
 from specparity.running.progress import Progress
 from specparity.running.session import Session
@@ -118,7 +118,8 @@ class _Work:
         """Changes with the engine, the weights or the hardware. It loads no weights."""
         setup = self._config.setup
         if setup.spec_url is not None or setup.serve_arguments is not None:
-            return ""
+            # The step's key has a launch script's path, but not what it says.
+            return UNSEEN + fingerprint.digest(vars(setup))
         backend, session = find_backend(setup.backend), self._session()
         drafters = [fingerprint.of_files(Path(spec.model)) for spec in session.specs.values() if spec.model]
         variables = sorted(

@@ -12,6 +12,7 @@ from typing import Any
 from specparity.backends import UsageError
 from specparity.backends.errors import did_you_mean
 from specparity.cases.files.text import read_text
+from specparity.reporting.secrets import is_secret, without_secret_words
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -105,6 +106,7 @@ class Table:
         # A table may hold secrets.
         holds_table = any(isinstance(item, dict) for item in self.items(key))
         shown = ("a table" if isinstance(value, dict) else "a list of tables") if holds_table else repr(value)
+        shown = "what is given" if is_secret(key, value) else without_secret_words(shown)
         return self.error(key, f"It takes {wanted}, not {shown}.")
 
 

@@ -132,6 +132,13 @@ def test_a_mistake_is_named_before_anything_starts(load, tmp_path, text, said):
         check_machine(make_scope(load(text), tmp_path / "out"), runs_here=True)
 
 
+@pytest.mark.parametrize("line", ["env = ['HF_TOKEN=abc123']", "env.HF_TOKEN = ['abc123']"])
+def test_a_mistake_does_not_show_a_secret(load, line):
+    with pytest.raises(UsageError, match="It takes") as raised:
+        load(ENGINE + line)
+    assert "abc123" not in str(raised.value)
+
+
 @pytest.mark.parametrize(("version", "said"), [("", "Begin the file with"), ("version = 2\n", "Upgrade")])
 def test_the_file_carries_a_version(load, version, said):
     with pytest.raises(UsageError, match=said):

@@ -13,7 +13,9 @@ from specparity.gating.devices import Devices
 from specparity.gating.gate_file import load_gate
 from specparity.gating.records import Record
 from specparity.gating.scoping import make_scope
-from specparity.gating.steps import Done, WorkerLostError
+from specparity.gating.steps import Done, Job, WorkerLostError, _Work, run_steps
+from specparity.running.progress import Progress
+from support.bundles import report_of
 from support.commands import write_cases
 from support.drafting_server import DraftingServer
 from support.gates import gate, statuses
@@ -74,6 +76,30 @@ def test_a_gate_that_was_cut_short_resumes_and_one_that_ended_starts_again(attem
     assert complete(attempt(), fresh=True) == first.keys
 
 
+def test_a_part_of_a_gate_neither_ends_nor_reopens_the_rest(attempt):
+    cut_short(first := attempt())
+    complete(attempt(patterns=["*/ b"]))
+    assert complete(attempt()) == first.keys[2:]
+    with pytest.raises(RuntimeError):
+        complete(attempt(patterns=["*/ b"]), Runner({1: RuntimeError()}))
+    assert complete(attempt()) == first.keys
+
+
+def test_a_step_is_run_again_when_its_launch_script_changes(attempt, tmp_path, monkeypatch):
+    monkeypatch.setattr(_Work, "_run_cases", lambda *_: (report_of(), None))
+    monkeypatch.setattr("specparity.gating.steps._with_bundles", lambda report, _: (report, {}))
+
+    def run(seed, recorded):
+        spec = """'{"method": "ngram", "num_speculative_tokens": 3}'"""
+        (tmp_path / "serve.sh").write_text(f"vllm serve m --seed {seed} --speculative-config {spec}")
+        (cell,) = attempt(text="version = 1\n[engines.served]\nlaunch = 'serve.sh'").scope.cells
+        (done,) = run_steps(Job(cell, recorded), Progress())
+        return done.record
+
+    first = run(1, {})
+    assert [run(seed, {first.key: first.build}) is None for seed in (1, 2)] == [True, False]
+
+
 def test_a_damaged_record_is_made_again(attempt):
     cut_short(first := attempt())
     path = first.journal.folder / f"{first.keys[0]}.json"
@@ -119,6 +145,12 @@ def test_a_merge_shows_a_missing_shard_and_refuses_another_gates(attempt, tmp_pa
     assert (gaps, len(list(tmp_path.glob("merged/bundles/*/repro.py")))) == ([[], ["unfinished"]], 2)
     with pytest.raises(UsageError, match="No result in these folders belongs"):
         attempt("other", MATRIX + "max_tokens = 5").merge([tmp_path / "shards"])
+
+
+def test_a_merge_does_not_write_where_it_would_hide_the_shards(attempt, tmp_path):
+    complete(attempt("shards/1", shard="1/2"))
+    with pytest.raises(UsageError, match="Give another --out"):
+        attempt("shards").merge([tmp_path / "shards"])
 
 
 def test_no_gpu_is_lent_twice(attempt):

@@ -8,11 +8,15 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
+from click.testing import CliRunner
 
-from specparity.backends import Counters, Generation
+from specparity.backends import Counters, Generation, UsageError
 from specparity.cases.case import Case
+from specparity.cli import main
 from specparity.gating.assessment import assess
+from specparity.gating.attempt import Attempt
 from specparity.gating.gate_file import load_gate
+from specparity.gating.journal import Journal
 from specparity.gating.records import gap_record, make_record
 from specparity.gating.scoping import make_scope
 from specparity.gating.terminal import render_gate
@@ -22,6 +26,7 @@ from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.documents import write_documents
 from specparity.reporting.report import Report, SpecSummary
+from support.bundles import bundle_of, report_of
 from support.gates import statuses
 
 ENGINE = "[engines.transformers]\nmodels = 'm'\n"
@@ -63,9 +68,12 @@ def rule(tmp_path):
     def rule(*steps, text=ENGINE, baseline=None):
         """For each step a report, a gap's name, or None if it has not run."""
         (tmp_path / "gate.toml").write_text("version = 1\n" + text)
-        (tmp_path / "old.json").write_text(json.dumps(baseline))
+        olds = baseline if isinstance(baseline, list) else [baseline] * bool(baseline)
+        for number, old in enumerate(olds):
+            (tmp_path / f"{number}.json").write_text(json.dumps(old))
+        names = [str(tmp_path / f"{number}.json") for number in range(len(olds))]
         gate = load_gate(str(tmp_path / "gate.toml"))
-        scope = make_scope(gate, tmp_path / "out", baselines=[str(tmp_path / "old.json")] * bool(baseline))
+        scope = make_scope(gate, tmp_path / "out", baselines=names)
         pairs = zip((step for cell in gate.cells for step in cell.steps), steps, strict=True)
         records = {
             step.key: gap_record(step, ran, "why") if isinstance(ran, str) else make_record(step, ran)
@@ -205,6 +213,19 @@ def test_a_search_is_a_baseline_for_its_method(rule):
     assert answer(rule(report(a="crash"), baseline=old)) == ("pass", {"crash": "known"})
 
 
+def test_a_search_in_the_baseline_does_not_hide_a_run(rule):
+    cases = {f"c{number}": "identical" for number in range(20)} | {"a": "hang"}
+    olds = [report(**cases).to_dict(), replace(report(s="crash"), search={"seed": 0}).to_dict()]
+    document = rule(report(accepted=30, b="crash", **cases), baseline=olds)
+    assert answer(document) == ("fail", {"hang": "known", "crash": "known", "acceptance_drop": "new"})
+
+
+def test_a_spec_that_the_baseline_lacks_is_named(rule):
+    fine = report(a="identical")
+    (cell,) = rule(fine, text=ENGINE + "specs = 'ngram:k=7'", baseline=rule(fine))["cells"]
+    assert cell["notes"] == ["The baseline has no such spec for this cell: ngram:k=7."]
+
+
 def test_a_sweep_is_a_baseline_for_each_of_its_models(rule):
     old = report(a="overrun:stop").to_dict()
     old["findings"][0]["model"] = "m"
@@ -221,9 +242,37 @@ def test_an_engine_that_skips_everything_is_no_pass(rule):
     assert rule(report(a="identical"), "skipped", text=text)["outcome"] == "inconclusive"
 
 
+def test_a_bundle_does_not_stand_in_for_the_models(rule, tmp_path):
+    bundle_of(report_of(), tmp_path / "kept")
+    text = f"allow = ['skipped']\nbundles = 'kept'\n{ENGINE}"
+    assert rule("skipped", report(a="identical"), text=text)["outcome"] == "inconclusive"
+
+
 def test_machines_with_different_releases_are_no_pass(rule):
     reports = (report(a="identical", version=version) for version in "12")
     assert rule(*reports, text=ENGINE.replace("'m'", "['m', 'n']"))["outcome"] == "inconclusive"
+
+
+def test_a_merge_keeps_the_result_with_a_new_finding(tmp_path):
+    (tmp_path / "gate.toml").write_text("version = 1\n" + WAIVER)
+    scope = make_scope(load_gate(str(tmp_path / "gate.toml")), tmp_path / "out")
+    for name, verdict in (("1", "overrun:stop"), ("2", "crash")):
+        Journal(tmp_path / name).write(make_record(scope.cells[0].steps[0], report(a=verdict)), {})
+    (merged := Attempt(scope, tmp_path / "out")).merge([tmp_path / "1", tmp_path / "2"])
+    assert answer(merged.document()) == ("fail", {"crash": "new"})
+
+
+def test_a_full_disk_hides_no_new_finding(tmp_path, monkeypatch):
+    def run(attempt, runner, fresh):
+        step = attempt.scope.cells[0].steps[0]
+        attempt.records[step.key] = make_record(step, report(a="crash"))
+        raise UsageError("No space left on device")
+
+    monkeypatch.setattr(Attempt, "run", run)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    (file := tmp_path / "gate.toml").write_text("version = 1\n" + ENGINE)
+    result = CliRunner().invoke(main, ["gate", str(file), "--out", str(tmp_path / "out")])
+    assert (result.exit_code, "No space left" in result.stdout) == (1, True)
 
 
 def test_a_crash_on_a_full_disk_is_no_finding(rule):
