@@ -10,6 +10,7 @@ from specparity.judging.acceptance import (
     judge_floor,
     measure,
 )
+from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.verdicts import Outcome
 
 TRIALS = 200
@@ -86,6 +87,12 @@ def test_intervals_cover_the_truth(count, likeness, as_total):
     assert covered.min() / TRIALS >= 0.92
 
 
+def test_one_large_part_among_small_ones_still_gives_a_useful_interval():
+    parts = [(30, 20, 10), (12, 12, 4), (21, 3, 7), (9, 2, 3), (259, 177, 90)]
+    low, high = measure([Counters(drafted=a, accepted=b, drafts=c) for a, b, c in parts]).interval
+    assert 0.25 < low < 0.5 < 0.8 < high < 0.95
+
+
 def paired(a, b):
     return compare_paired(list(zip(a, b, strict=True)))
 
@@ -98,6 +105,7 @@ def summed(a, b):
     return unpaired([Counters.total(a)], [Counters.total(b)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("count", [4, 24])
 @pytest.mark.parametrize(
     ("compare", "same_prompts", "likeness"),
@@ -111,8 +119,7 @@ def test_equal_setups_alarm_no_more_often_than_stated(compare, same_prompts, lik
         others = given if same_prompts else prompts(rng, count, likeness)
         alarms += compare(requests(rng, given), requests(rng, others)).outcome is Outcome.FAIL
     print(f"{compare.__name__}, {count} requests: {alarms} alarms in {TRIALS}")
-    # The stated 2.5% is 5 trials on average, and at most 9 for 19 seeds in 20.
-    assert alarms <= 9
+    assert alarms <= TAIL * TRIALS
 
 
 @pytest.mark.parametrize("k", [K, None])

@@ -22,6 +22,8 @@ DEFAULT_MARGIN = 0.1
 _FEWEST_PAIRS = 3
 # Budgets and stops cut drafts short, which moves their mean length by less than this factor.
 _SAME_LENGTH = 1.25
+# Requests' rates are skewed. With all of a tail of 2.5%, unpaired sides of 24 alarmed 3% of the time.
+_MEASURED_SHARE = 0.6
 
 Pair = tuple[Counters, Counters]
 
@@ -143,7 +145,10 @@ def _paired(
 def _unpaired(baseline: Acceptance, candidate: Acceptance, tail: float) -> Interval:
     """Newcombe's: each side's distance to the end of its own interval, added in quadrature."""
     (a_low, a_high), (b_low, b_high) = (
-        rate_interval(side.clusters, side.likely_length, tail)[0] for side in (baseline, candidate)
+        rate_interval(side.clusters, side.likely_length, tail * (1 if side.assumption else _MEASURED_SHARE))[
+            0
+        ]
+        for side in (baseline, candidate)
     )
     a, b = _rate(baseline), _rate(candidate)
     return b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)

@@ -14,6 +14,9 @@ TAIL = 0.025
 ASSUMED_CORRELATION = 4.0
 # Below this a measured variance is itself off by half or more, so a small one is not believed.
 _FEW_CLUSTERS = 8
+# The assumed correlation bounds a small variance from below, which does some of the work of Student's t.
+# With fewer degrees of freedom than this, an interval on hundreds of tokens would span the whole scale.
+_LEAST_FREEDOM = 3
 
 
 def totals(rows: Sequence[Row]) -> list[float]:
@@ -36,11 +39,11 @@ def effective_count(sizes: Sequence[float]) -> float:
     return math.fsum(sizes) ** 2 / math.fsum(size**2 for size in sizes)
 
 
-def student(sizes: Sequence[float], tail: float) -> float:
+def student(sizes: Sequence[float], tail: float, least_freedom: int = 1) -> float:
     """How many standard errors to allow, when they were measured on clusters of these sizes."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(max(effective_count(sizes) - 1, 1), 1 - tail))
+    return float(stdtrit(max(effective_count(sizes) - 1, least_freedom), 1 - tail))
 
 
 def wilson(share: float, trials: float, tail: float = TAIL) -> Interval:
@@ -70,7 +73,7 @@ def share_interval(
     if effective_count(sizes) < _FEW_CLUSTERS and measured > assumed:
         return wilson(share, assumed, tail), True
     # Korn and Graubard's correction for a variance that was measured on few clusters.
-    measured *= (NormalDist().inv_cdf(tail) / student(sizes, tail)) ** 2
+    measured *= (NormalDist().inv_cdf(tail) / student(sizes, tail, _LEAST_FREEDOM)) ** 2
     return wilson(share, min(measured, independent), tail), False
 
 
