@@ -14,7 +14,7 @@ from specparity.running.drafter_health import DrafterHealth
 from specparity.running.progress import Progress
 from specparity.running.scenario import Job
 from specparity.running.session import Session
-from specparity.running.waves import play
+from specparity.running.waves import play, wave_slices
 
 #: The requests whose counts are paired as one, where an engine counts only totals.
 Unit = tuple[Ask, ...]
@@ -101,8 +101,9 @@ class Side:
         alone = self.session.independent
         for index, unit in enumerate(units):
             if alone or self._counts_each:
-                rest, size = [ask for later in units[index:] for ask in later], 1 if alone else _WAVE
-                yield from (tuple(rest[start : start + size]) for start in range(0, len(rest), size))
+                rest, size = tuple(ask for later in units[index:] for ask in later), 1 if alone else _WAVE
+                for part in wave_slices([*map(self.job, rest)], size, self.session.engines.info):
+                    yield rest[part]
                 return
             yield unit
 

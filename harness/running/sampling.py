@@ -22,7 +22,7 @@ from specparity.running.engines import Engines
 from specparity.running.progress import Progress
 from specparity.running.scenario import Job
 from specparity.running.self_teacher import SelfTeacher
-from specparity.running.waves import play
+from specparity.running.waves import play, wave_slices
 
 # Tokens and samples to reach: first always, then if that leaves a doubt. The subtlest planted fault takes
 # under 1,000 tokens (docs/sampling.md), and a symptom needs 15 samples that show it.
@@ -76,10 +76,12 @@ class Sampling:
         if self._missing(*goal):
             self._progress.doing(f"Drawing further samples of the sampled cases, to {goal[0]:,} tokens")
         while size := min(self._missing(*goal), self._wave):
-            wave = tuple(islice(self._jobs, size))
-            (played,) = play((wave,), self._speculative)
-            self._counters.append(played.counters)
-            self._samples += [_Sample(job, None, out) for job, out in zip(wave, played.outputs, strict=True)]
+            jobs = tuple(islice(self._jobs, size))
+            waves = tuple(jobs[part] for part in wave_slices(jobs, size, self._engines.info))
+            for wave, played in zip(waves, play(waves, self._speculative), strict=True):
+                self._counters.append(played.counters)
+                outputs = zip(wave, played.outputs, strict=True)
+                self._samples += [_Sample(job, None, output) for job, output in outputs]
         self._ask_drafter([(sample.job, sample.speculative) for sample in self._samples])
 
     def settle(self) -> Mapping[str, Judgement]:
@@ -121,8 +123,8 @@ class Sampling:
             probes = self._baseline.undrafted([known for known in ids if self._observed.get(known)])
             self._samples += [_Sample(job, output, None) for job, output in probes]
         else:
-            for start in range(0, len(lacking), self._wave):
-                wave = lacking[start : start + self._wave]
+            for part in wave_slices([sample.job for sample in lacking], self._wave, self._engines.info):
+                wave = lacking[part]
                 for sample, output in zip(wave, self._baseline.redraw([s.job for s in wave]), strict=True):
                     sample.plain = output
         self._ask_drafter([(sample.job, sample.plain) for sample in self._samples])

@@ -1,18 +1,22 @@
 """Plays a scenario on one side, and carries on past crashes and hangs."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
-from specparity.backends import Counters, Failure, Generation, Request
+from specparity.backends import Counters, EngineInfo, Failure, Generation, Request
 from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.running.progress import Progress
-from specparity.running.scenario import Scenario, jobs_of
+from specparity.running.scenario import Job, Scenario, jobs_of
 
 # Each costs a start. An engine that has failed this often on single requests fails on most.
 MOST_RESTARTS_PER_WAVE = 3
+# vLLM on a CPU dies when it has to split the prefill of a seeded request, with or without speculation. It
+# splits at 4,096 tokens, less room for drafts. A CPU gains little from a larger prefill.
+_PROMPT_TOKENS_ON_A_CPU = 2048
 _warm: WeakSet[Engine] = WeakSet()
 
 
@@ -31,6 +35,19 @@ def announce(progress: Progress, scenario: Scenario, how: str) -> None:
     jobs = jobs_of(scenario)
     single = len(jobs) == 1
     progress.doing(f"Decoding {jobs[0].case.id if single else f'{len(jobs)} cases'} {how}", brief=single)
+
+
+def wave_slices(jobs: Sequence[Job], size: int, engine: EngineInfo | None) -> Iterator[slice]:
+    """Cuts jobs whose neighbours do not matter into waves of at most `size`."""
+    room = _PROMPT_TOKENS_ON_A_CPU if engine and engine.device == "cpu" else math.inf
+    start = tokens = 0
+    for index, job in enumerate(jobs):
+        tokens += len(job.request.prompt_ids)
+        if index > start and (index - start == size or tokens > room):
+            yield slice(start, index)
+            start, tokens = index, len(job.request.prompt_ids)
+    if jobs:
+        yield slice(start, len(jobs))
 
 
 def play(scenario: Scenario, get_engine: Callable[[], Engine]) -> Iterator[Played]:

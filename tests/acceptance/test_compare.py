@@ -151,6 +151,7 @@ def test_drafters_that_are_equally_dead_do_not_pass(serve):
 
 
 @pytest.mark.engine
+@pytest.mark.long
 @pytest.mark.parametrize(("change", "status"), [("spec=draft:error_rate=0.8", 1), ("env.UNUSED=1", 0)])
 def test_a_worse_drafter_fails_on_a_real_engine_and_the_same_one_passes(change, status):
     setup = "--model", "tiny:llama", "--spec", "draft:error_rate=0.2", "--max-tokens", 12

@@ -74,9 +74,20 @@ def test_a_hidden_default_on_both_sides_is_no_fault_and_no_pass():
     assert "plain side's own samples" in check.message
 
 
+@pytest.mark.parametrize(
+    ("setup", "outcome"),
+    [({}, "pass"), ({"fault": "greedy"}, "fail"), ({"always": {"top_k": 2}}, "inconclusive")],
+)
+def test_a_server_with_no_plain_twin_is_its_own_control(setup, outcome):
+    check, _ = check_samples(MarkovEngine(**setup), WARM, alone=True)
+    assert check.outcome == outcome
+
+
 def test_cases_that_share_a_seed_count_once():
     def samples(seeds):
-        cases = [{"temperature": 1.0, "prompt_ids": (10,), "max_tokens": 1001, "seed": seed} for seed in seeds]
+        cases = [
+            {"temperature": 1.0, "prompt_ids": (10,), "max_tokens": 1001, "seed": seed} for seed in seeds
+        ]
         check, _ = check_samples(MarkovEngine(), cases)
         return check.outcome, check.figures["samples"]
 
@@ -118,7 +129,9 @@ class TestWithoutScores:
         assert "which chance does not explain" in judgement.message
 
     def test_one_sample_that_loops_does_not(self):
-        check, [judgement] = self.check(lambda asked, tokens: tokens if asked.seed else looping(asked, tokens))
+        check, [judgement] = self.check(
+            lambda asked, tokens: tokens if asked.seed else looping(asked, tokens)
+        )
         assert (check.outcome, judgement.outcome) == ("inconclusive", "inconclusive")
 
     def test_nor_does_a_model_that_loops_on_both_sides(self):

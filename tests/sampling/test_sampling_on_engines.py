@@ -19,7 +19,9 @@ REFERENCE_FAULTS = [
 
 
 def run(backend, spec, **arguments):
-    report = specparity.run(backend=backend, model="tiny:llama", specs=[spec], suites=["sampling"], **arguments)
+    report = specparity.run(
+        backend=backend, model="tiny:llama", specs=[spec], suites=["sampling"], **arguments
+    )
     print(report)
     return report
 

@@ -16,6 +16,7 @@ from specparity.judging.trial import Trial
 from specparity.running.progress import Progress
 from specparity.running.sampling import Sampling
 from specparity.running.scenario import Job
+from specparity.running.self_teacher import SelfTeacher
 from support.values import MODEL, SPECIAL
 
 # More than an engine lists, so that the check must allow for a tail that it cannot see.
@@ -59,7 +60,7 @@ def _rows(logits, request, token_ids):
 class MarkovEngine:
     """`always` overrides every request's settings, as a server's defaults do. `edit` changes an output."""
 
-    closed = False
+    closed, device = False, "cpu"
 
     def __init__(self, *, k=K, fault=None, dtype="float32", always=None, scores=True, edit=None):
         self.k, self.fault, self.dtype, self.scores = k, fault, dtype, scores
@@ -119,22 +120,25 @@ def _draw(rng, weights):
     return int(sums.searchsorted(rng.random() * sums[-1], side="right"))
 
 
-def check_samples(speculative, cases, plain=None):
-    """Runs the check as a run does. Each case is the fields of a request. Gives it and the cases' verdicts."""
+def check_samples(speculative, cases, plain=None, *, alone=False):
+    """The check and each case's judgement, as in a run. A case is the fields of a request."""
     plain = plain or MarkovEngine(k=0, dtype=speculative.dtype)
+    engines = SimpleNamespace(model=CHAIN_MODEL, info=speculative, any=lambda: speculative)
     sampling = Sampling(
-        baseline=plain,
-        engines=SimpleNamespace(model=CHAIN_MODEL, info=SimpleNamespace(dtype=plain.dtype)),
-        speculative=lambda: speculative,
+        baseline=SelfTeacher(engines) if alone else plain,
+        engines=engines,
+        speculative=engines.any,
         progress=Progress(),
         one_by_one=False,
         specs_in_run=1,
     )
-    for number, fields in enumerate(cases):
-        fields = {"prompt_ids": (10, 11 + number), "max_tokens": 64, "seed": number} | fields
+    for number, given in enumerate(cases):
+        fields = {"prompt_ids": (10, 11 + number), "max_tokens": 64, "seed": number} | given
         case, request = Case(id=f"case-{number}", **fields), Request(**fields)
         [[without], [drafted]] = (side.generate([request]) for side in (plain, speculative))
-        trial = Trial(request=request, model=CHAIN_MODEL, plain=without, speculative=drafted)
+        trial = Trial(
+            request=request, model=CHAIN_MODEL, plain=None if alone else without, speculative=drafted
+        )
         sampling.add(Job(Selected(case, None), case, request), trial)
     sampling.draw()
     judgements = sampling.settle()
