@@ -22,8 +22,14 @@ PLANTED = [fault for fault in FAULTS.values() if fault.family]
 
 
 def each_of(*families, but=()):
-    names = [name for name, fault in FAULTS.items() if fault.family in families and name not in but]
-    return pytest.mark.parametrize("name", names)
+    """All but the first fault of each family are left to the long run."""
+    cases = []
+    for family in families:
+        first, *others = (
+            name for name, fault in FAULTS.items() if fault.family == family and name not in but
+        )
+        cases += [first, *(pytest.param(name, marks=pytest.mark.long) for name in others)]
+    return pytest.mark.parametrize("name", cases)
 
 
 def request(length, text=0, **fields):
@@ -215,6 +221,7 @@ class TestEachFault:
     def test_a_control_changes_nothing(self, name, fired):
         assert fired(name) == []
 
+    @pytest.mark.long
     @pytest.mark.parametrize("name", [None, *(fault.name for fault in PLANTED if fault.family == 11)])
     def test_it_skews_samples_alone(self, name, decoder_of):
         import torch
