@@ -22,7 +22,8 @@ def prepare_for_cpu():
 
     package = pathlib.Path((importlib.util.find_spec("vllm") or give_up("There is no vllm.")).origin).parent
     built = [*package.glob("_C_AVX*"), *package.parent.glob("vllm*cpu*.dist-info")]
-    on_cpu = os.environ.get("VLLM_TARGET_DEVICE", "cpu" if built else "") == "cpu"
+    plug_in = importlib.util.find_spec("vllm_ascend")
+    on_cpu = os.environ.get("VLLM_TARGET_DEVICE", "cpu" if built and not plug_in else "") == "cpu"
     for name, value in ({"VLLM_NO_USAGE_STATS": "1"} | (CPU_VARIABLES if on_cpu else {})).items():
         if name != "GLOO_SOCKET_IFNAME" or os.path.exists("/sys/class/net/lo"):
             os.environ.setdefault(name, value)
