@@ -97,12 +97,13 @@ def counters(engine):
 def regrets(engine, request, ids):
     """By the decoding loop up to the first other token, and from there by one pass over the prompt."""
     prompt, found, listing = request["input_ids"], [], {"stream": False, "return_logprob": True}
-    own = together(engine, ask, [request | listing | {"top_logprobs_num": 64}])[0][0]
-    for token, chosen, row in zip(ids, own["output_ids"], own["meta_info"]["output_top_logprobs"]):
-        row = {entry[1]: float("-inf") if entry[0] is None else entry[0] for entry in row}
-        found.append(max(row.values()) - row.get(token, min(row.values())))
-        if token != chosen:
-            break
+    if not ALONE:  # With no plain server, the loop is what is in doubt.
+        own = together(engine, ask, [request | listing | {"top_logprobs_num": 64}])[0][0]
+        for token, chosen, row in zip(ids, own["output_ids"], own["meta_info"]["output_top_logprobs"]):
+            row = {entry[1]: float("-inf") if entry[0] is None else entry[0] for entry in row}
+            found.append(max(row.values()) - row.get(token, min(row.values())))
+            if token != chosen:
+                break
     if RAW_LOGITS[WAVES[-1].index(request)]:
         whole = {"input_ids": (prompt + ids)[:LONGEST_PROMPT], "sampling_params": {"max_new_tokens": 1}}
         listing |= {"top_logprobs_num": 1, "logprob_start_len": len(prompt) - 1}
@@ -117,6 +118,7 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
     head = constants(
         **(_servers(setup) if setup.spec_url else _engine(setup, model, spec)),
         WAVES=[[_body(request) for request in wave] for wave in waves],
+        ALONE=setup.spec_url is not None and setup.plain_url is None,
         LONGEST_PROMPT=model.context_length,
         RAW_LOGITS=[
             request.options.keys() <= set(bodies.NEUTRAL_OPTIONS) and not request.min_tokens
