@@ -69,8 +69,8 @@ class Examination:
 def examine(model: str, specs: Mapping[str, Spec], options: Mapping[str, Any]) -> Examination:
     doctor = Doctor(model, options)
     own = [*doctor.target.weights.entries, *(() if specs else doctor.examine(Spec()))]
-    by_spec = {label: doctor.examine(spec) for label, spec in specs.items()}
-    return Examination(doctor.target.name, {None: own, **by_spec})
+    by_spec = [(label, doctor.examine(spec)) for label, spec in specs.items()]
+    return Examination(doctor.target.name, dict([(None, own), *by_spec]))
 
 
 def _finding(spec: str | None, problem: Problem) -> dict[str, Any]:

@@ -19,6 +19,7 @@ def read_tokens(files: Files) -> Tokens:
     if not vocabulary:
         return {}
     decoder = section(files.read_json("tokenizer_config.json"), "added_tokens_decoder")
+    pairs: list[tuple[int | str, object]]
     try:
         # Unigram models list pieces with their scores, in the order of their ids.
         if isinstance(vocabulary, list):

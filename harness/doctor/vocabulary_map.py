@@ -42,7 +42,7 @@ def check_offsets(target: Model, head: Model, tensors: Tensors) -> Entries:
         yield _problem(f"d2t is {list(d2t.shape)}, but the head's vocabulary has {size:,} tokens.")
     else:
         try:
-            offsets, mask = read_integers(head, d2t), t2d and read_integers(head, t2d)
+            offsets, mask = read_integers(head, d2t), read_integers(head, t2d) if t2d else None
         except UnavailableError as error:
             yield Unchecked(f"The values of the vocabulary map: {error}.")
             return

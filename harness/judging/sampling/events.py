@@ -129,7 +129,7 @@ def _drafter_weights(nucleus: Nucleus, rows: Sequence[Distribution]) -> Floats:
             id_: value - row.logprobs[0] for id_, value in zip(row.token_ids, row.logprobs, strict=True)
         }
         target[:] = [listed.get(token_id, -np.inf) for token_id in token_ids]
-    return np.exp(logprobs / nucleus.temperature)
+    return np.asarray(np.exp(logprobs / nucleus.temperature))
 
 
 def _copies(prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[tuple[int, int]]:
