@@ -124,10 +124,8 @@ def _coverage(scope: Scope, cells: Sequence[_CellRuling]) -> Iterator[str]:
 def _stale_waivers(context: Context, cells: Sequence[_CellRuling]) -> Iterator[Json]:
     specs = [spec for cell in cells for spec in cell.specs]
     matched = [waiver for spec in specs for waiver in spec.waivers]
-    # The finding may lie in what has not run.
-    complete = not any(gap["what"] in ("error", "unfinished") for spec in specs for gap in spec.entry["gaps"])
     for waiver in context.gate.waivers:
-        unmatched = complete and waiver not in matched
+        unmatched = waiver not in matched and not any(spec.may_need(waiver) for spec in specs)
         if unmatched or not waiver.holds(context.today):
             table = waiver.selector.table
             match = {key: table.values[key] for key in waiver.selector.patterns}

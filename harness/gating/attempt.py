@@ -1,11 +1,13 @@
 """One go at a gate: runs what the journal lacks, and records each step as it ends."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from specparity.backends import UsageError
 from specparity.gating.assessment import Scope, assess
-from specparity.gating.cells import Cell
+from specparity.gating.cells import Cell, Step
 from specparity.gating.dispatch import Runner, dispatch
 from specparity.gating.journal import Journal
 from specparity.gating.records import UNSEEN, Json, Record
@@ -45,9 +47,9 @@ class Attempt:
         for cell, event in dispatch(jobs, runner):
             if isinstance(event, Done):
                 key = event.step.key
-                self.records[key] = (
-                    self.journal.write(event.record, event.files) if event.record else earlier[key]
-                )
+                python = cell.config.setup.python if cell.config else None
+                record = event.record and replace(event.record, named_python=python)
+                self.records[key] = self.journal.write(record, event.files) if record else earlier[key]
                 if event.record is None and builds[key].startswith(UNSEEN):
                     self._notes.append(
                         f"Results of {cell.id} come from an earlier attempt. If the server has changed "
@@ -59,6 +61,9 @@ class Attempt:
         """A step that several shards hold counts once, by its worst final record."""
         journals = [journal for folder in folders for journal in _journals_in(folder, self.journal)]
         held = {key: [(r, journal) for journal in journals if (r := journal.read(key))] for key in self.keys}
+        for cell in self.scope.cells:
+            for step in cell.steps:
+                _refuse_conflicts(cell, step, held[step.key])
         chosen = self._worst({key: pairs for key, pairs in held.items() if pairs})
         foreign = {key for journal in journals for key in journal.recorded()} - set(self.keys)
         advice = "The gate file, its cases or specparity's release differ from the shards'."
@@ -97,6 +102,30 @@ class Attempt:
             write_documents(document, self.journal.out)
             if all(key in self.records and self.records[key].is_final for key in self.keys):
                 self.journal.finish(self.keys)
+
+
+def _refuse_conflicts(cell: Cell, step: Step, held: Sequence[_Held]) -> None:
+    """A key holds no interpreter, whose path varies by machine, so another release's records fit it too."""
+    for (one, here), (other, there) in combinations(held, 2):
+        if one.engine_version and other.engine_version and one.engine_version != other.engine_version:
+            conflict = f"from two releases, {one.engine_version} and {other.engine_version}"
+        elif one.named_python != other.named_python and _answer(step, one) != _answer(step, other):
+            # Two builds can have one version, and an engine that did not start has none.
+            pythons = " and ".join(record.named_python or "the default" for record in (one, other))
+            conflict = f"that disagree, from two interpreters, {pythons}"
+        else:
+            continue
+        raise UsageError(
+            f"{here.out} and {there.out} hold results of {cell.id} with {step.name} {conflict}. "
+            "Give only the candidate's folders."
+        )
+
+
+def _answer(step: Step, record: Record) -> object:
+    """What a search finds differs from machine to machine."""
+    if step.source == "fuzz":
+        return record.is_final, record.report is None
+    return _causes(record), {gap["what"] for gap in record.gaps}
 
 
 def _weight(record: Record) -> tuple[bool, int, int]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.cases.files.text import read_text
+from specparity.gating.baseline_shape import find_damage
 from specparity.gating.cells import Cell, Coordinates, Step
 from specparity.gating.records import Json
 from specparity.reporting.report import SCHEMA
@@ -63,10 +64,13 @@ def load_baseline(path: Path) -> list[PastCell]:
         raise UsageError(
             f"{file} has the schema {schema}, and this release reads {SCHEMA}. Upgrade specparity."
         )
+    problem = f"{file}: This is not a whole report of an engine's results"
+    if damage := find_damage(document):
+        raise UsageError(f"{problem}: {damage}. {_ADVICE}")
     try:
         cells = list(read_cells(document))
-    except (KeyError, TypeError, AttributeError, ValueError, UsageError):
-        raise UsageError(f"{file}: This is not a report of an engine's results. {_ADVICE}") from None
+    except UsageError as error:
+        raise UsageError(f"{problem}: {str(error).removeprefix('--')} {_ADVICE}") from None
     searches = (past.entry.get("search") for cell in cells for past in cell.specs.values())
     if not (document["results"] or document.get("search") or any(searches)):
         raise UsageError(f"{file}: The report has no results. {_ADVICE}")
@@ -106,16 +110,17 @@ def read_cells(document: Json) -> Iterator[PastCell]:
 
 def _for_each_model(finding: Json, results: Sequence[Json]) -> list[Json]:
     """A run of `tiny:all` reports a named cause once, for all its models and specs."""
-    if not (finding.get("model") and finding["cause"] and finding["cases"]):
+    if not (finding.get("model") and finding.get("cause") and finding["cases"]):
         return [finding]
     cases: dict[tuple[str, str], list[str]] = defaultdict(list)
     for result in results:
         if result["verdict"] == finding["kind"] and result["case"] in finding["cases"]:
             cases[result["model"], result["spec"]].append(result["case"])
-    smallest = finding["case"]
+    smallest = finding["case"] or {}
     return [
         finding
-        | {"model": model, "spec": spec, "cases": ids, "case": smallest if smallest["id"] in ids else None}
+        | {"model": model, "spec": spec, "cases": ids}
+        | {"case": smallest if smallest.get("id") in ids else None}
         for (model, spec), ids in cases.items()
     ]
 
@@ -132,11 +137,20 @@ def _specs(group: Mapping[str, Sequence[Json]], setup: Json, *, searched: bool) 
             specs[result["spec"]].results[result["case"]] = {"outcome": result["outcome"], **counts}
     for finding in group.get("findings", ()):
         if finding["kind"] != ACCEPTANCE_DROP:
-            known = {key: finding[key] for key in _FINDING_KEYS}
-            specs[finding["spec"]].findings.append(known | {"cause": finding.get("cause", "")})
+            past = specs[finding["spec"]]
+            known = {key: finding[key] for key in _FINDING_KEYS} | {"cause": finding.get("cause", "")}
+            past.findings.append(known | {"found_with": _found_with(finding, past)})
     for label in specs:
         parse_spec(label)
     return dict(specs)
+
+
+def _found_with(finding: Json, past: PastSpec) -> Json:
+    """An unchecked finding brings its own, since the report that hands it on ran with other settings."""
+    if "found_with" in finding:
+        return dict(finding["found_with"])
+    settings = {key: past.entry[key] for key in ("max_tokens", "min_acceptance") if key in past.entry}
+    return settings if finding["cases"] else settings | {"cases": list(past.results)}
 
 
 def counterparts(cell: Cell, setup: Json | None, baseline: Sequence[PastCell]) -> list[PastCell]:

@@ -1,5 +1,6 @@
 """Tells a finding from others across releases, and whether one of the baseline's is gone."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
@@ -20,14 +21,20 @@ def identity(cell: Cell, step: Step, finding: Json) -> str:
     return digest(where, spec, finding["kind"], finding["cause"])[:_IDENTITY_LENGTH]
 
 
-def why_unchecked(finding: Json, past: PastSpec, entry: Json, record: Record | None) -> str | None:
+def why_unchecked(finding: Json, step: Step, entry: Json, record: Record | None) -> str | None:
     """None if what showed the finding ran again and passed. `entry` is the spec's in the new report."""
     if record is None or record.report is None or not record.is_final:
         return "Its cases did not run."
     if not entry["accepted"]:
         return "No draft was accepted, so speculation was not tested."
+    if step.source == "bundle":
+        # It runs with settings of its own, and its cases can pass without showing that the fault is gone.
+        if record.report["outcome"] != Outcome.PASS:
+            return "Its bundle's replay did not show it to be gone."
+    elif why := _why_settings_differ(finding, entry):
+        return why
     if not finding["cases"]:
-        return _why_check_unsure(finding, past, entry, record)
+        return _why_check_unsure(finding, record)
     results = {result["case"]: result for result in record.report["results"]}
     if missing := [case for case in finding["cases"] if case not in results]:
         return (
@@ -36,12 +43,6 @@ def why_unchecked(finding: Json, past: PastSpec, entry: Json, record: Record | N
     case = finding["case"]
     if case and record.cases.get(case.get("id")) != digest(case):
         return f"Its case {case.get('id')} has changed."
-    if (
-        case
-        and "max_tokens" not in case
-        and past.entry.get("max_tokens", entry["max_tokens"]) != entry["max_tokens"]
-    ):
-        return "The gate's max_tokens has changed."
     return _why_not_passed(finding["kind"], finding["cases"], results)
 
 
@@ -57,13 +58,26 @@ def _why_not_passed(kind: str, cases: Sequence[str], results: Mapping[str, Json]
     return None
 
 
-def _why_check_unsure(finding: Json, past: PastSpec, entry: Json, record: Record) -> str | None:
+def _why_settings_differ(finding: Json, entry: Json) -> str | None:
+    then = finding["found_with"]
+    # A report holds only the smallest of a finding's cases.
+    has_own_limit = len(finding["cases"]) == 1 and "max_tokens" in (finding["case"] or {})
+    if not has_own_limit and then.get("max_tokens", entry["max_tokens"]) != entry["max_tokens"]:
+        return "The gate's max_tokens has changed."
+    if finding["kind"] != "acceptance" or "floor" not in finding["message"]:
+        return None
+    floor, now = then.get("min_acceptance"), entry["min_acceptance"]
+    if floor is None and (said := re.search(r"floor of (\d+\.\d)%", finding["message"])):
+        # A run's report has its floor only there, rounded.
+        floor = (float(said[1]) - 0.05) / 100
+    return "Its floor was lowered or removed." if now is None or now < (floor or 0) else None
+
+
+def _why_check_unsure(finding: Json, record: Record) -> str | None:
     kind = finding["kind"]
     if kind != "acceptance":
         return None if record.checks.get(kind) == Outcome.PASS else f"The {kind} check did not pass."
     if record.checks.get(kind) not in (Outcome.PASS, Outcome.SKIPPED):
         return "The acceptance check did not pass."
-    floor = past.entry.get("min_acceptance")
-    if "floor" in finding["message"] and (entry["min_acceptance"] or -1) < (floor or 0):
-        return "Its floor was lowered or removed."
-    return None if past.results.keys() <= record.cases.keys() else "Not all of its cases are in the gate."
+    complete = all(case in record.cases for case in finding["found_with"].get("cases", ()))
+    return None if complete else "Not all of its cases are in the gate."

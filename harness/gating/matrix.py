@@ -62,10 +62,17 @@ class Matrix:
             method = config.specs[label].method
             place = {**where.place(), "spec": (name, label, method)}
             step = Step(key="", source="cases", name=name, spec=label, method=method)
+            floors = [floor for floor in self._floors if floor.selector.matches(place)]
+            rate = floors[-1].min_acceptance if floors else engine.min_acceptance
             if kept := tuple(suite for suite in (*engine.suites, *engine.files) if self._keeps(place, suite)):
-                floors = [floor.min_acceptance for floor in self._floors if floor.selector.matches(place)]
-                yield replace(step, suites=kept, min_acceptance=[engine.min_acceptance, *floors][-1])
+                yield replace(step, suites=kept, min_acceptance=rate)
             if engine.fuzz_budget and self._keeps(place, FUZZ):
+                if rate and not kept:
+                    raise (floors[-1].selector.table if floors else engine.table).error(
+                        "",
+                        f"{name} in {where} has a min_acceptance but only a search, which checks no floor. "
+                        "Give it a suite or cases, or exempt it with a later [[floor]] of 0.",
+                    )
                 yield replace(step, source="fuzz", budget=engine.fuzz_budget, seed=engine.fuzz_seed)
 
     def _keeps(self, place: Place, suite: str) -> bool:

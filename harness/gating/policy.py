@@ -6,12 +6,13 @@ from datetime import date, datetime
 from typing import Any
 
 from specparity.backends.errors import did_you_mean
-from specparity.gating.selector import CELL_AXES, Selector, fits
+from specparity.gating.selector import CELL_AXES, Place, Selector, fits
 from specparity.gating.table import Table
 from specparity.judging.verdicts import Verdict
 
 ALLOWABLE = ("refused", "skipped", "inconclusive", "acceptance")
 _AXES = (*CELL_AXES, "bundle", "spec")
+_ACCEPTANCE_KINDS = ("acceptance", "acceptance_drop")
 _FINDING_KEYS = ("identity", "kind", "cause")
 
 
@@ -30,6 +31,13 @@ class Waiver:
 
     def holds(self, today: date) -> bool:
         return self.expires is None or today <= self.expires
+
+    def may_lie_in(self, gap: str, place: Place) -> bool:
+        """Whether such a gap at this place could hide its finding."""
+        if gap == "acceptance":
+            place = {**place, "kind": _ACCEPTANCE_KINDS}
+        known = {axis: given for axis, given in self.selector.patterns.items() if axis in place}
+        return Selector(self.selector.table, known).matches(place)
 
     def to_dict(self) -> dict[str, Any]:
         return {"reason": self.reason, "expires": self.expires and self.expires.isoformat()}
@@ -55,7 +63,7 @@ def read_waivers(top: Table, elsewhere: dict[str, str]) -> Iterator[Waiver]:
             raise table.error("reason", "A waiver needs a reason, such as a link to the bug.")
         if "identity" not in table and "kind" not in table:
             raise table.error("", "Give the finding's `identity`, or its `kind`, as a report shows them.")
-        kinds = [*map(str, Verdict), "acceptance", "acceptance_drop", "sampling"]
+        kinds = [*map(str, Verdict), *_ACCEPTANCE_KINDS, "sampling"]
         for kind in table.texts("kind"):
             # A check of another name may come from a later release, so only a near miss is a mistake.
             if not any(fits(known, kind) for known in kinds) and (advice := did_you_mean(kind, kinds)):

@@ -27,6 +27,8 @@ class Record:
     build: str = ""
     #: The interpreter, if the gate named one.
     python: str | None = None
+    #: The interpreter as the gate spelt it. A step that failed to start has this too.
+    named_python: str | None = None
     #: As `run` or `fuzz` prints it. A finding's `bundle` is relative to the journal's folder.
     report: Json | None = None
     #: What it could not tell: `what` and `message`.
@@ -47,6 +49,11 @@ class Record:
         if self.report is None or not any(spec["accepted"] for spec in self.report["specs"]):
             return False
         return any(part["outcome"] == Outcome.PASS for part in (self.report, *self.report["results"]))
+
+    @property
+    def engine_version(self) -> str | None:
+        setup: Json = (self.report or {}).get("setup") or {}
+        return setup.get("engine_version")
 
     @property
     def findings(self) -> list[Json]:

@@ -14,7 +14,7 @@ from specparity.gating.policy import Waiver
 from specparity.gating.records import Json, Record, gap_record
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
-from specparity.running.rerun import _program, _quote
+from specparity.running.rerun import program, quote
 
 _MOST_NAMES = 3
 
@@ -54,6 +54,18 @@ class SpecRuling:
         self.unchecked: list[Json] = []
         self._look_back()
         self._conclude()
+
+    def may_need(self, waiver: Waiver) -> bool:
+        """Whether the waiver's finding could lie in what this spec left untested."""
+        if any(self._covers(waiver, finding) for finding in self.unchecked):
+            return True
+        place = self._cell.place(self._step)
+        return any(waiver.may_lie_in(gap["what"], place) for gap in self._gaps)
+
+    def _covers(self, waiver: Waiver, finding: Json) -> bool:
+        identity = history.identity(self._cell, self._step, finding)
+        own = {"identity": [identity], "kind": [finding["kind"]], "cause": [finding["cause"]]}
+        return waiver.selector.matches({**self._cell.place(self._step), **own})
 
     def _origin(self, step: Step) -> Json:
         return {"cell": self._cell.id, "spec": step.spec, "source": step.source}
@@ -97,12 +109,12 @@ class SpecRuling:
         if finding["bundle"] is None:
             return {"bundle": None, "command": finding["command"] and self._from_folder(finding["command"])}
         bundle = str(self._context.out / finding["bundle"])
-        words = [*_program(), "replay", bundle, *(["--python", record.python] if record.python else [])]
-        return {"bundle": bundle, "command": " ".join(map(_quote, words))}
+        words = [*program(), "replay", bundle, *(["--python", record.python] if record.python else [])]
+        return {"bundle": bundle, "command": " ".join(map(quote, words))}
 
     def _from_folder(self, command: str) -> str:
         folder = self._cell.folder
-        return command if folder == Path.cwd() else f"(cd {_quote(str(folder))} && {command})"
+        return command if folder == Path.cwd() else f"(cd {quote(str(folder))} && {command})"
 
     def _compare_acceptance(self) -> Iterator[Json]:
         report, gate = self._main and self._main.report, self._context.gate
@@ -135,8 +147,7 @@ class SpecRuling:
     def _with_status(self, finding: Json) -> Json:
         gate = self._context.gate
         identity = history.identity(self._cell, self._step, finding)
-        place = {"identity": [identity], "kind": [finding["kind"]], "cause": [finding["cause"]]}
-        waivers = [w for w in gate.waivers if w.selector.matches({**self._cell.place(self._step), **place})]
+        waivers = [waiver for waiver in gate.waivers if self._covers(waiver, finding)]
         self.waivers += waivers
         waiver = next((waiver for waiver in waivers if waiver.holds(self._context.today)), None)
         notes, status = list(finding["notes"]), "new"
@@ -164,7 +175,7 @@ class SpecRuling:
                 seen.append(old)
                 identity = history.identity(self._cell, self._step, old)
                 shown = old | {"cell": self._cell.id, "spec": self._step.spec, "identity": identity}
-                if why := history.why_unchecked(old, past, self.entry, self._main):
+                if why := history.why_unchecked(old, self._step, self.entry, self._main):
                     self.unchecked.append(shown | {"why": why})
                 else:
                     self.fixed.append(shown)
@@ -182,7 +193,7 @@ class SpecRuling:
         }
         unique = {(gap["what"], gap["message"]): gap for gap in self._gaps}.values()
         gaps: list[Json] = [{**gap, "allowed": gap["what"] in allowed} for gap in unique]
-        tested = self.findings or any(record.tested for _, record in self._records)
+        tested = self.findings or any(_has_tested(*pair) for pair in self._records)
         if any(finding["status"] == "new" for finding in self.findings):
             outcome = Outcome.FAIL
         elif not all(gap["allowed"] for gap in gaps):
@@ -191,6 +202,11 @@ class SpecRuling:
             outcome = Outcome.PASS if tested else Outcome.SKIPPED
         notes = [note for note in self.entry["notes"] if not any(note in gap["message"] for gap in gaps)]
         self.entry |= {"outcome": outcome.value, "gaps": gaps, "notes": notes}
+
+
+def _has_tested(step: Step, record: Record) -> bool:
+    """A replay asks one question, and its cases can pass without answering it."""
+    return record.tested and not (step.source == "bundle" and record.gaps)
 
 
 def _is_same(one: Json, other: Json) -> bool:

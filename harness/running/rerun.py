@@ -86,10 +86,3 @@ def quote(word: str) -> str:
         return shlex.quote(word)
     # Spelt out, so that a control character reaches the command and not the terminal.
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
-
-
-def _program() -> list[str]:
-    return program()
-
-
-_quote = quote

@@ -25,6 +25,7 @@ options = { max-model-len = 512 }
 option_sets = { eager = { enforce_eager = true, env = { A = 1 } }, compiled = {} }
 """
 ENGINE = "[engines.transformers]\n"
+SEARCH = ENGINE + "suites = []\nfuzz_budget = 1\n"
 
 
 @pytest.fixture
@@ -113,6 +114,12 @@ def test_exclusions_and_floors_reach_specs_and_suites(load):
             "floor[1].spec: 'ngam' matches nothing. Did",
         ),
         (ENGINE + "[[floor]]\nmin_acceptance = 30", "floor[1].min_acceptance: It takes a fraction"),
+        (SEARCH + "[[floor]]\nmin_acceptance = 0.3", "floor[1]: ngram in transformers has a min_acceptance"),
+        (SEARCH + "min_acceptance = 0.3", "only a search, which checks no floor"),
+        (
+            MATRIX + "fuzz_budget = 1\nmin_acceptance = 0.3\n[[exclude]]\nspec = 'ngram'\nsuite = '[sl]*'",
+            "engines.next: ngram in next / chat",
+        ),
         (ENGINE + "[[exclude]]\nspec = 'ngram'", "exclude: It leaves no cell"),
         (ENGINE + "[[waive]]\nkind = 'crash'", "waive[1].reason: A waiver needs a reason"),
         (ENGINE + "[[waive]]\nreason = 'all'", "waive[1]: Give the finding's `identity`"),
@@ -151,6 +158,11 @@ def test_a_steps_key_follows_its_cases_but_not_the_policy(load, tmp_path):
         return load(f"{policy}\n{ENGINE}cases = 'cases.jsonl'").cells[0].steps[0].key
 
     assert key("a") == key("a", "allow = ['refused']") != key("b")
+
+
+def test_a_floor_of_zero_exempts_a_search(load):
+    (cell,) = load(SEARCH + "min_acceptance = 0.3\n[[floor]]\nmin_acceptance = 0").cells
+    assert [step.source for step in cell.steps] == ["fuzz"]
 
 
 def test_shards_share_out_every_cell_once(load, tmp_path):

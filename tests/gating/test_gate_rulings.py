@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from importlib.resources import files
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import jsonschema
@@ -19,13 +20,15 @@ from specparity.gating.gate_file import load_gate
 from specparity.gating.journal import Journal
 from specparity.gating.records import gap_record, make_record
 from specparity.gating.scoping import make_scope
+from specparity.gating.steps import Done
 from specparity.gating.terminal import render_gate
 from specparity.judging.outcomes import combine
 from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import make_finding, make_result
+from specparity.reporting.checks import Check
 from specparity.reporting.documents import write_documents
-from specparity.reporting.report import Report, SpecSummary
+from specparity.reporting.report import Finding, Report, SpecSummary
 from support.bundles import bundle_of, report_of
 from support.gates import statuses
 
@@ -135,6 +138,82 @@ def test_a_finding_is_fixed_only_if_its_case_ran_and_passed(rule, now):
 def test_an_unchecked_finding_stays_known(rule):
     between = rule(report(b="identical"), baseline=rule(report(a="crash")))
     assert answer(rule(report(a="crash"), baseline=between)) == ("pass", {"crash": "known"})
+
+
+def test_a_finding_stays_unchecked_until_its_max_tokens_is_back(rule):
+    document, fine = rule(report(a="crash"), text=ENGINE + "max_tokens = 64"), report(a="identical")
+    for limit, status in ((8, "unchecked"), (8, "unchecked"), (64, "fixed")):
+        document = rule(fine, text=f"{ENGINE}max_tokens = {limit}", baseline=document)
+        assert statuses(document) == {"crash": status}
+
+
+def with_floor(outcome, cases="ab"):
+    ran, message = report(**dict.fromkeys(cases, "identical")), "It is below the floor of 60.0%."
+    check = Check(name="acceptance", outcome=outcome, message=message, lines=(), figures={})
+    finding = Finding(
+        kind="acceptance", message=message, symptoms=(), spec="ngram", results=(), case=None, command=None
+    )
+    specs = (replace(ran.specs[0], checks=(check,)),)
+    return replace(ran, specs=specs, findings=(finding,) * (outcome is Outcome.FAIL))
+
+
+@pytest.mark.parametrize("from_gate", [True, False])
+@pytest.mark.parametrize(("floor", "cases"), [(0.1, "ab"), (0.6, "a")])
+def test_a_finding_stays_unchecked_until_its_floor_and_cases_are_back(rule, from_gate, floor, cases):
+    low, text = with_floor(Outcome.FAIL), ENGINE + "min_acceptance = "
+    document = rule(low, text=f"{text}0.6") if from_gate else low.to_dict()
+    for rate, ids, status in (*[(floor, cases, "unchecked")] * 2, (0.6, "ab", "fixed")):
+        document = rule(with_floor(Outcome.SKIPPED, ids), text=f"{text}{rate}", baseline=document)
+        assert statuses(document) == {"acceptance": status}
+
+
+@pytest.mark.parametrize(
+    ("replay", "said"), [(Outcome.PASS, ("pass", "fixed")), (Outcome.INCONCLUSIVE, ("skipped", "unchecked"))]
+)
+def test_a_bundles_finding_is_fixed_only_if_its_replay_passes(rule, tmp_path, replay, said):
+    bundle_of(report_of(), tmp_path / "kept")
+    text, fine = f"allow = ['inconclusive']\nbundles = 'kept'\n{ENGINE}", report(a="identical")
+    old = rule(fine, report(a="crash"), text=text)
+    document = rule(fine, replace(fine, outcome=replay), text=text, baseline=old)
+    assert (document["cells"][1]["outcome"], statuses(document)["crash"]) == said
+
+
+@pytest.mark.parametrize("gap", ["skipped", "error", report(a="refused"), report(a="no_baseline")])
+def test_a_waiver_is_not_unmatched_where_a_gap_could_hide_its_finding(rule, gap):
+    def stale(more):
+        document = rule(report(a="identical"), gap, text=WAIVER.replace("'m'", "['m', 'n']") + more)
+        return [waiver["why"] for waiver in document["stale_waivers"]]
+
+    assert (stale(""), stale("model = 'n'"), stale("model = 'm'")) == ([], [], ["unmatched"])
+    assert stale("expires = 2001-01-01") == ["expired"]
+
+
+def test_the_waiver_of_an_unchecked_finding_is_not_unmatched(rule):
+    old = rule(report(a="overrun:stop"))
+    assert rule(report(b="identical"), text=WAIVER, baseline=old)["stale_waivers"] == []
+
+
+@pytest.mark.parametrize(
+    ("from_gate", "path", "value", "said"),
+    [
+        (False, ("setup", "settings"), ..., "setup.settings is missing"),
+        (False, ("setup", "model"), 3, "setup.model is 3, not a name"),
+        (False, ("specs", 0, "spec"), "ngram:k=0", "ngram:k=0: k is the number"),
+        (True, ("findings", 0, "cases"), None, "findings[0].cases is null, not a list"),
+        (True, ("results", 0, "speculative", "drafted"), "9", "speculative.drafted is text, not a count"),
+        (True, ("cells", 0, "specs", 0, "acceptance"), [1], "acceptance is a list, not an object"),
+    ],
+)
+def test_a_damaged_baseline_is_named_with_its_cause(rule, from_gate, path, value, said):
+    part = old = rule(report(a="crash")) if from_gate else report(a="crash").to_dict()
+    for key in path[:-1]:
+        part = part[key]
+    if value is ...:
+        del part[path[-1]]
+    else:
+        part[path[-1]] = value
+    with pytest.raises(UsageError, match=rf"0\.json: .*{re.escape(said)}"):
+        rule(report(a="identical"), baseline=old)
 
 
 def test_a_known_finding_hides_no_doubt(rule):
@@ -260,6 +339,47 @@ def test_a_merge_keeps_the_result_with_a_new_finding(tmp_path):
         Journal(tmp_path / name).write(make_record(scope.cells[0].steps[0], report(a=verdict)), {})
     (merged := Attempt(scope, tmp_path / "out")).merge([tmp_path / "1", tmp_path / "2"])
     assert answer(merged.document()) == ("fail", {"crash": "new"})
+
+
+@pytest.fixture
+def merge(tmp_path):
+    def merge(*shards):
+        """For each folder its interpreter, its shard, and a report or a gap's name."""
+        (tmp_path / "gate.toml").write_text("version = 1\n" + ENGINE.replace("'m'", "['m', 'n']"))
+        gate = load_gate(str(tmp_path / "gate.toml"))
+        for number, (python, shard, ran) in enumerate(shards):
+
+            def run(job, ran=ran):
+                (step,) = job.cell.steps
+                record = gap_record(step, ran, "why") if isinstance(ran, str) else make_record(step, ran)
+                yield Done(step, record)
+
+            out = tmp_path / "shards" / str(number)
+            scope = make_scope(gate, out, shard=shard, pythons=[python])
+            list(Attempt(scope, out).run(SimpleNamespace(width=1, run=run), fresh=True))
+        (merged := Attempt(make_scope(gate, tmp_path / "out"), tmp_path / "out")).merge([tmp_path / "shards"])
+        return merged.document()
+
+    return merge
+
+
+def test_shards_with_different_interpreter_paths_merge(merge):
+    fine = report(a="identical")
+    shards = [("here", "1/2", "error"), ("here", "1/2", fine), ("there", "2/2", fine), ("third", "2/2", fine)]
+    assert merge(*shards)["outcome"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("python", "now", "said"),
+    [
+        ("old", report(a="identical", version="2"), "two releases, 1 and 2"),
+        ("new", report(a="crash"), "two interpreters, old and new"),
+        ("new", "error", "two interpreters, old and new"),
+    ],
+)
+def test_a_merge_refuses_another_releases_journal(merge, python, now, said):
+    with pytest.raises(UsageError, match=said):
+        merge(("old", None, report(a="identical")), (python, "1/2", now))
 
 
 def test_a_full_disk_hides_no_new_finding(tmp_path, monkeypatch):
