@@ -129,6 +129,18 @@ class ReferenceBackend(Backend):
     def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution]:
         return scoring.distributions(self._model.module, request.prompt_ids, token_ids)
 
+    def drafter_distributions(
+        self, request: Request, token_ids: Sequence[int]
+    ) -> Sequence[Distribution] | None:
+        from .drafters import ModelDrafter
+
+        if not isinstance(drafter := self._decoder.drafter, ModelDrafter):
+            return None
+        model, tokens = drafter.runner.model, (*request.prompt_ids, *token_ids)
+        if max(tokens) >= model.size or len(tokens) > model.context_length:
+            return ()
+        return scoring.distributions(model.module, request.prompt_ids, token_ids)
+
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         from .following import follow
 

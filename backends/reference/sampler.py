@@ -13,7 +13,7 @@ from .row import Draft, Pick, Row
 class Sampler:
     def verify(self, row: Row, draft: Draft, logits: Sequence[Any]) -> list[Pick]:
         """The accepted tokens and one more: a correction, or the bonus after a draft that is all right."""
-        block = []
+        block: list[Pick] = []
         for token, proposal, own in zip(draft.tokens, draft.proposals, logits, strict=False):
             if not self.accepts(row, own, token, proposal):
                 return [*block, Pick(self.correct(row, own, token, proposal), own)]

@@ -56,7 +56,7 @@ def write_tiny_model(folder: Path, name: str, options: Mapping[str, Any] | None 
     ) from errors[0]
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator,unused-ignore]
 def _write(folder: Path, config: Any, enough: float) -> None:
     with torch.device("meta"):
         outline = AutoModelForCausalLM.from_config(config)

@@ -76,6 +76,8 @@ class Campaign(ABC):
         specs = tuple(tally.summary() for tally in self.tallies)
         outcome, notes = combine([summary.outcome for summary in specs]), [*self.notes]
         verdicts = sum((tally.verdicts for tally in self.tallies), Counter[str]())
+        if sampled := sum(tally.sampled for tally in self.tallies):
+            notes.append(f"Sampled cases differ by chance ({sampled} did), and were checked by rule alone.")
         if cut_short:
             notes.append(cut_short)
         elif outcome is Outcome.SKIPPED:

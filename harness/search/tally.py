@@ -22,6 +22,8 @@ class Tally:
     notes: list[str] = field(default_factory=list)
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     counters: Counters | None = None
+    #: Made-up cases that differ, as samples may.
+    sampled: int = 0
     listed: list[Result] = field(default_factory=list)
     _outcomes: set[Outcome] = field(default_factory=set)
     _reasons: dict[str, str] = field(default_factory=dict)
@@ -36,6 +38,7 @@ class Tally:
             Outcome.SKIPPED if made_up and expected and result.outcome is not Outcome.FAIL else result.outcome
         )
         self._outcomes.add(outcome)
+        self.sampled += sampled and outcome is Outcome.SKIPPED
         if outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE) and not sampled:
             self._reasons.setdefault(result.verdict, result.message)
         if (outcome is result.outcome and self.verdicts[result.verdict] <= _MOST_LISTED) or not made_up:

@@ -13,6 +13,7 @@ REFERENCE_FAULTS = [
     "ngram:fault=silently-greedy",
     "ngram:fault=no-residual",
     "draft:fault=silently-greedy",
+    "draft:fault=no-residual",
     "draft:fault=proposal-mismatch",
     "draft:fault=filters-skipped",
 ]
