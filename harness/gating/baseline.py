@@ -149,7 +149,7 @@ def _found_with(finding: Json, past: PastSpec) -> Json:
     """An unchecked finding brings its own, since the report that hands it on ran with other settings."""
     if "found_with" in finding:
         return dict(finding["found_with"])
-    settings = {key: past.entry[key] for key in ("max_tokens", "min_acceptance") if key in past.entry}
+    settings: Json = {key: past.entry[key] for key in ("max_tokens", "min_acceptance") if key in past.entry}
     return settings if finding["cases"] else settings | {"cases": list(past.results)}
 
 
