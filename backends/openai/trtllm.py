@@ -1,6 +1,7 @@
 """What trtllm-serve does in its own way. It gives token ids or text, never both, and no scores."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +18,9 @@ from .transport import Transport
 
 OWNER = "tensorrt_llm"
 # In these, a one-model engine that is asked for logprobs fails an assertion and takes the server with it.
-_DIES_OF_LOGPROBS = ("1.0", "1.1", "1.2")
+# The fix came among the 1.3 candidates, and a server that does not tell its release may be older.
+_DIES_OF_LOGPROBS = re.compile(r"$|0\.|1\.[0-2]\.|1\.3\.0rc")
+_LOGITS_OPTIONS = ("logprobs", "prompt_logprobs", "return_context_logits", "return_generation_logits")
 _ECHO = "one two three four five " * 6
 
 
@@ -41,10 +44,8 @@ class TrtllmServer(Server):
         return Vocabulary(unk_id=self._decoder and self._decoder.token_to_id("<unk>"))
 
     def complete(self, request: Request, *, stream: bool) -> Generation:
-        asks = any(request.options.get(key) for key in ("logprobs", "return_context_logits"))
-        if asks and self._speculative and self._release.startswith(_DIES_OF_LOGPROBS):
-            message = f"not sent, since logprobs with speculation can bring {self.version()} down"
-            raise EngineError(Failure(kind="refused", message=message))
+        if self._speculative and (reason := self._why_not(request)):
+            raise EngineError(Failure(kind="refused", message=f"not sent, since {reason}"))
         try:
             return super().complete(request, stream=stream)
         except EngineError as error:
@@ -76,6 +77,16 @@ class TrtllmServer(Server):
     def _release(self) -> str:
         return super().version()
 
+    def _why_not(self, request: Request) -> str | None:
+        # logprobs=0 asks for the chosen token's.
+        asked = (request.options.get(key) for key in _LOGITS_OPTIONS)
+        asks = any(value is not None and value is not False for value in asked)
+        if asks and _DIES_OF_LOGPROBS.match(self._release):
+            return f"logprobs with speculation can bring {self.version()} down"
+        if request.ignore_eos and request.stop_token_ids:
+            return f"{TRTLLM_SERVE} may drop stop_token_ids under ignore_eos"
+        return None
+
     def _body(self, request: Request, *, stream: bool) -> tuple[str, dict[str, Any]]:
         return trtllm_body(request, self.name, stream=stream, ids=self._decoder is not None)
 
@@ -85,6 +96,10 @@ class TrtllmServer(Server):
             pieces = split_text(self._decode, (), output.token_ids)
             output = replace(output, text="".join(pieces), pieces=pieces)
         last = [choice for chunk in chunks for choice in chunk["choices"]][-1]
+        tokens, mean = output.completion_tokens, last.get("avg_decoded_tokens_per_iter")
+        if isinstance(last.get("stop_reason"), str):
+            # Past a stop that the model spells otherwise it decodes on, and counts what it cuts off.
+            output = replace(output, completion_tokens=None)
         if stats := last.get("speculative_decoding"):
             counters = Counters(
                 drafted=stats["total_draft_tokens"],
@@ -92,7 +107,6 @@ class TrtllmServer(Server):
                 drafts=stats.get("num_spec_steps"),
             )
             return replace(output, counters=counters)
-        tokens, mean = output.completion_tokens, last.get("avg_decoded_tokens_per_iter")
         if self._speculative and self._k and tokens and mean:
             return replace(output, counters=from_steps(tokens, round(tokens / mean), self._k))
         return output

@@ -81,7 +81,7 @@ class TensorRTLLMBackend(Backend):
             Checkpoint(drafter, {})
 
     def check_request(self, request: Request) -> None:
-        sampling_params(request, self._vocabulary)
+        self._params(request)
         if len(request.prompt_ids) >= self._context:
             raise UsageError(
                 f"The prompt is too long: it leaves no room in max_seq_len={self._context}, "
@@ -160,14 +160,15 @@ class TensorRTLLMBackend(Backend):
         if self._llm is not None:
             self._llm.shutdown()
 
+    def _params(self, request: Request, **more: Any) -> Any:
+        return sampling_params(request, self._vocabulary, self._checkpoint.tokenizer, **more)
+
     def _submit(self, request: Request) -> Any:
         from tensorrt_llm.llmapi import RequestError
 
-        if self._decoding is not None:
-            mixed = getattr(self._llm.args, "enable_mixed_sampler", True)
-            if limit := limits.silent_limit(request, self._decoding, samples_per_request=mixed):
-                return Failure(kind="refused", message=limit)
-        params = sampling_params(request, self._vocabulary)
+        if self._decoding and (limit := limits.silent_limit(request, self._decoding, self._llm.args)):
+            return Failure(kind="refused", message=limit)
+        params = self._params(request)
         try:
             return self._llm.generate_async(list(request.prompt_ids), params, streaming=request.stream)
         except (ValueError, RequestError) as error:
@@ -194,7 +195,7 @@ class TensorRTLLMBackend(Backend):
         """For the plain side only: asked for logits, some speculative engines die."""
         reuses = self._arguments["kv_cache_config"]["enable_block_reuse"]
         salts = reuses and "cache_salt" in argument_names(self._llm.generate_async)
-        params = sampling_params(request, self._vocabulary, detokenize=False, **more)
+        params = self._params(request, detokenize=False, **more)
         keywords = {"cache_salt": uuid.uuid4().hex} if salts else {}
         return self._llm.generate_async(list(request.prompt_ids), params, **keywords).result()
 

@@ -11,12 +11,18 @@ from .speculation import Speculation
 
 _FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
 _RELAXED = "use_relaxed_acceptance_for_thinking"
+# Each with its neutral value. The default sampler took these in silence until the 1.3 candidates.
+_PENALTIES = {
+    "repetition_penalty": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "no_repeat_ngram_size": 0,
+}
 # With these, a one-model engine that has no check of its own either ignores the option or dies of it.
 _BEYOND_ONE_MODEL = {
-    **dict.fromkeys(("bad", "bad_token_ids", "embedding_bias", "no_repeat_ngram_size")),
-    **dict.fromkeys(("frequency_penalty", "presence_penalty", "min_p"), 0),
-    **dict.fromkeys(("logprobs", "prompt_logprobs", "return_context_logits", "return_generation_logits"), 0),
-    "repetition_penalty": 1,
+    **dict.fromkeys(("bad", "bad_token_ids", "embedding_bias", "logprobs", "prompt_logprobs")),
+    **dict.fromkeys(("min_p", "return_context_logits", "return_generation_logits"), 0),
+    **_PENALTIES,
 }
 # Narrow, because a fault in a forward pass reaches each request as the same RequestError.
 _DECLINES = re.compile(
@@ -41,17 +47,23 @@ def refuse_spec(spec: Spec, speculation: Speculation, config: Mapping[str, Any])
             raise RefusedError(f"{name} changes the output by design, so there is no parity to check.")
 
 
-def silent_limit(request: Request, decoding: Any, *, samples_per_request: bool) -> str | None:
+def silent_limit(request: Request, decoding: Any, arguments: Any) -> str | None:
     """Why the speculative side would not do as asked, where the release would not say so itself."""
-    if request.temperature and not samples_per_request:
-        return "This release samples by request only with --engine enable_mixed_sampler=true."
+    if request.temperature and hasattr(arguments, "enable_mixed_sampler"):
+        if request.temperature != 1 or (request.top_k or 0) > 0:
+            return "A release as old as this may ignore the temperature and top_k."
+        if not arguments.enable_mixed_sampler:
+            return "This release samples by request only with --engine enable_mixed_sampler=true."
     fields = type(decoding).model_fields
     # The setting came with the engine's own checks.
-    if "enable_penalty" in fields or not decoding.spec_dec_mode.without_logits():
+    if "enable_penalty" in fields:
         return None
-    unheeded = ["min_tokens"] * bool(request.min_tokens)
-    unheeded += [key for key, off in _BEYOND_ONE_MODEL.items() if request.options.get(key) not in (None, off)]
-    if unheeded:
+    if not decoding.spec_dec_mode.without_logits():
+        ignored = _in_use(request, _PENALTIES)
+        if ignored and getattr(arguments, "sampler_type", None) != "TRTLLMSampler":
+            return f"A release as old as this may ignore {ignored[0]} on both sides."
+        return None
+    if unheeded := ["min_tokens"] * bool(request.min_tokens) + _in_use(request, _BEYOND_ONE_MODEL):
         return f"This release has no {unheeded[0]} where the drafter runs inside the target's engine."
     switch = fields.get("allow_advanced_sampling")
     retired = switch and (switch.json_schema_extra or {}).get("status") == "deprecated"
@@ -59,3 +71,7 @@ def silent_limit(request: Request, decoding: Any, *, samples_per_request: bool) 
         advice = " Add allow_advanced_sampling=true to the spec." if switch else ""
         return f"This method decodes greedily here, whatever the temperature.{advice}"
     return None
+
+
+def _in_use(request: Request, neutral: Mapping[str, Any]) -> list[str]:
+    return [key for key, off in neutral.items() if request.options.get(key) not in (None, off)]

@@ -42,8 +42,12 @@ def submit(engine, request, **more):
     params = json.loads(json.dumps(request["params"]))  # The engine adds to its lists.
     if isinstance(params.get("guided_decoding"), dict):
         params["guided_decoding"] = llmapi.GuidedDecodingParams(**params["guided_decoding"])
+    sampling, encode = SamplingParams(**params), engine["llm"].tokenizer.encode
+    for key in params.keys() & {"stop", "bad"} if "end_id" in params else ():  # It would not tokenise them.
+        words = [params[key]] if isinstance(params[key], str) else params[key] or ()
+        setattr(sampling, f"_{key}_word_ids", [encode(word, add_special_tokens=False) for word in words])
     more["streaming"] = request.get("stream", False)
-    return engine["llm"].generate_async(request["prompt"], SamplingParams(**params), **more)
+    return engine["llm"].generate_async(request["prompt"], sampling, **more)
 
 
 def generate(engine, wave):

@@ -26,14 +26,14 @@ def sampling_fields(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
         "stop_token_ids": [*request.stop_token_ids, *(() if request.ignore_eos else vocabulary.eos_ids[1:])]
         or None,
     }
-    # Without an end_id the engine adds the generation config's EOS ids as stops, even under ignore_eos.
-    # With one it leaves strings untokenised.
-    if request.ignore_eos and vocabulary.eos_ids and not request.stop and "bad" not in request.options:
-        optional["end_id"] = vocabulary.eos_ids[0]
+    # This is what the engine makes of ignore_eos. Given no end_id, it would add the further EOS ids as stops.
+    if request.ignore_eos:
+        optional["end_id"] = -1
     return {
         "max_tokens": request.max_tokens,
         "temperature": request.temperature,
-        "ignore_eos": request.ignore_eos,
+        # Under it, later releases drop every stop.
+        "ignore_eos": request.ignore_eos and not (request.stop or request.stop_token_ids),
         # Otherwise a stop is cut from the token ids too.
         "include_stop_str_in_output": True,
         **{key: value for key, value in optional.items() if value is not None},
@@ -41,7 +41,7 @@ def sampling_fields(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
     }
 
 
-def sampling_params(request: Request, vocabulary: Vocabulary, **more: Any) -> Any:
+def sampling_params(request: Request, vocabulary: Vocabulary, tokenizer: Any, **more: Any) -> Any:
     """A new one each time, since the engine changes it."""
     from tensorrt_llm import SamplingParams, llmapi
 
@@ -56,6 +56,12 @@ def sampling_params(request: Request, vocabulary: Vocabulary, **more: Any) -> An
     try:
         if isinstance(fields.get("guided_decoding"), dict):
             fields["guided_decoding"] = llmapi.GuidedDecodingParams(**fields["guided_decoding"])
-        return SamplingParams(**fields)
+        params = SamplingParams(**fields)
     except (TypeError, ValueError) as error:
         raise UsageError(f"TensorRT-LLM rejects the request: {error}") from error
+    # Given an end_id, the engine leaves strings untokenised and then fails on them.
+    for key in fields.keys() & {"stop", "bad"} if request.ignore_eos else ():
+        words = [fields[key]] if isinstance(fields[key], str) else fields[key] or ()
+        spellings = [tokenizer.encode(word, add_special_tokens=False) for word in words]
+        setattr(params, f"_{key}_word_ids", spellings)
+    return params

@@ -1,5 +1,7 @@
 """Each way in which the engine could give a false result."""
 
+import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -126,7 +128,7 @@ def test_a_one_model_engine_refuses_alone_what_it_would_ignore(release, adapter,
 @pytest.mark.parametrize(
     ("name", "method", "options", "advice"),
     [
-        ("1.0", "draft", {}, "enable_mixed_sampler"),
+        ("1.0", "draft", {}, "ignore the temperature"),
         ("1.2", "eagle3", {}, "allow_advanced_sampling"),
         ("1.2", "eagle3", {"allow_advanced_sampling": True}, None),
         ("1.2", "draft", {}, None),
@@ -138,6 +140,23 @@ def test_a_temperature_is_heeded_or_refused(release, adapter, tiny_llama, name, 
     backend = adapter(Spec(method=method, model=tiny_llama, k=1, options=options))
     first, second = backend.generate([ask(backend, temperature=2.0, max_tokens=6)] * 2)
     assert advice in first.message if advice else first.token_ids != second.token_ids
+
+
+@each_release
+def test_a_penalty_is_heeded_or_refused(release, adapter, name):
+    release(name)
+    backend = adapter(NGRAM)
+    output = answer(backend, options={"repetition_penalty": 0.01})
+    assert output.token_ids != answer(backend).token_ids if name == "dev" else output.kind == "refused"
+
+
+@each_release
+def test_stops_hold_while_the_eos_is_ignored(release, adapter, name):
+    release(name)
+    backend = adapter(None)
+    said = answer(backend).token_ids
+    assert answer(backend, stop_token_ids=said[2:3]).token_ids == said[: said.index(said[2]) + 1]
+    assert answer(backend, stop=(backend._checkpoint.decode(said[1:3]),)).token_ids == said[:3]
 
 
 @each_release
@@ -217,3 +236,14 @@ def test_a_moved_api_is_named(release, adapter, missing):
     release("dev", without=missing)
     with pytest.raises(UsageError, match=rf"TensorRT-LLM 1\.4\.0rc4: .*{missing.rpartition('.')[2]}"):
         answer(adapter(NGRAM), stream=True)
+
+
+def test_the_script_keeps_the_stops_while_the_eos_is_ignored(release, adapter):
+    release("dev")
+    backend = adapter(None)
+    said = answer(backend).token_ids
+    request = ask(backend, stop=(backend._checkpoint.decode(said[1:3]),))
+    script = {"json": json, "os": os}
+    exec(backend.reproducer(backend.setup, backend.describe(), NGRAM, [[request]]), script)
+    (output,) = script["generate"](script["start"](True), script["WAVES"][0])
+    assert output["ids"] == list(said[:3])

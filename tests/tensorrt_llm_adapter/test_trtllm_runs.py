@@ -31,10 +31,11 @@ def test_the_unk_then_replay_bug_has_both_symptoms(tiny_llama):
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["1.0", "1.2", "dev"])
 def test_the_adapter_conforms(tiny_llama, name):
-    options = {"enable_mixed_sampler": True} if name == "1.0" else {}
     env = ENV | {"STAND_IN_RELEASE": name}
-    setup = Setup(backend="tensorrt-llm", model=tiny_llama, env=env, options=options)
-    assert check_conformance(setup, Spec(method="draft", model=tiny_llama)) == []
+    setup = Setup(backend="tensorrt-llm", model=tiny_llama, env=env)
+    problems = check_conformance(setup, Spec(method="draft", model=tiny_llama))
+    # The first release itself does not sample as asked.
+    assert [line.partition(":")[0] for line in problems] == ["samples_as_asked"] * (name == "1.0")
 
 
 @pytest.mark.long

@@ -71,6 +71,14 @@ def test_swapped_servers_are_found_out(serve):
         client(serve("1.2")[::-1])
 
 
+def test_what_is_decoded_past_a_stop_string_is_not_compared(serve):
+    backend = client(serve("1.2"), max_draft_len=2)
+    whole = answer(backend)
+    cut = answer(backend, stop=(whole.text[3],), stream=True)
+    assert (whole.completion_tokens, cut.finish_reason) == (10, "stop")
+    assert (cut.completion_tokens, cut.streamed.completion_tokens) == (None, None)
+
+
 def test_a_stop_id_stays_among_the_ids(serve, tiny_llama):
     backend = client(serve("dev"), tokenizer=tiny_llama)
     said = answer(backend).token_ids
@@ -78,11 +86,16 @@ def test_a_stop_id_stays_among_the_ids(serve, tiny_llama):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("1.2", {"logprobs": 1}), ("dev", {"repetition_penalty": 1.5})]
+    ("name", "fields"),
+    [
+        ("1.2", {"options": {"logprobs": 0}}),
+        ("dev", {"options": {"repetition_penalty": 1.5}}),
+        ("dev", {"ignore_eos": True, "stop_token_ids": (5,)}),
+    ],
 )
-def test_what_it_cannot_do_is_refused_and_leaves_it_up(serve, name, options):
+def test_what_it_cannot_do_is_refused_and_leaves_it_up(serve, name, fields):
     backend = client(serve(name))
-    assert answer(backend, options=options).kind == "refused"
+    assert answer(backend, **fields).kind == "refused"
     assert answer(backend).text
 
 

@@ -67,20 +67,24 @@ class LLM:
             )
         samples = heeds or DEV or getattr(self._config, "allow_advanced_sampling", False)
         greedy = params._is_greedy() or not samples or not getattr(self.args, "enable_mixed_sampler", True)
+        # The first sampler has no temperature, and takes top_p or else top_k.
+        temperature = 1 if FIRST else params.temperature or 1
+        top_k = None if FIRST and params.top_p is not None else params.top_k
+        stops = () if params.ignore_eos and not FIRST else params._stops()
         bias = {"logit_bias": dict.fromkeys(params.bad_token_ids or (), -1e9)}
         row = self._decoder.row(
             Request(
                 prompt_ids=tuple(inputs),
                 max_tokens=min(params.max_tokens, self.args.max_seq_len - len(inputs)),
                 min_tokens=(params.min_tokens or 0) * heeds,
-                stop=tuple(word for _, word in params._stops()),
+                stop=tuple(word for _, word in stops),
                 ignore_eos=True,
                 stop_token_ids=() if params.ignore_eos else (params.end_id,),
-                temperature=0 if greedy else params.temperature or 1,
-                top_k=params.top_k,
+                temperature=0 if greedy else temperature,
+                top_k=top_k,
                 top_p=params.top_p,
                 seed=next(self._seeds),
-                options=params._penalties() | bias if heeds or DEV else {},
+                options=(params._penalties() if DEV else {}) | (bias if heeds or DEV else {}),
             )
         )
         row.logits = []
