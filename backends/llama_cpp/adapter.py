@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .. import fingerprint, memory
 from ..errors import EngineError, RefusedError, UsageError
+from ..pieces import HALF_A_CHARACTER
 from ..protocol import Backend
 from ..values import (
     Distribution,
@@ -185,7 +186,7 @@ class LlamaCppBackend(Backend):
             return Failure(kind="refused", message="llama.cpp has no min_tokens")
         try:
             if request.stream:
-                return complete_both_ways(cast(Any, self._server), request)
+                return _with_unsent_end(complete_both_ways(cast(Any, self._server), request))
             return self._server.complete(request, stream=False)
         except EngineError as error:
             return error.failure
@@ -200,6 +201,14 @@ class LlamaCppBackend(Backend):
         server = self._server
         with server.fields_of("/completion"):
             return method(server, request, token_ids[: server.context - len(request.prompt_ids)])
+
+
+def _with_unsent_end(output: Generation) -> Generation:
+    """With or without speculation, a stream never sends the last tokens if they end within a character."""
+    text, streamed = output.text or "", output.streamed
+    if streamed and text.endswith(HALF_A_CHARACTER) and text.startswith(streamed.text or ""):
+        return replace(output, streamed=replace(streamed, text=text))
+    return output
 
 
 def _is_file(value: object) -> bool:

@@ -95,6 +95,8 @@ def generate(engine, wave):
         for length, token in enumerate(output["ids"] or [], start=1):
             if token in request.get("stop_ids", []):
                 return output | {"ids": output["ids"][:length], "text": "", "finish": "stop", "usage": None}
+        if streamed and output["text"].endswith("\\ufffd") and output["text"].startswith(streamed["text"]):
+            streamed["text"] = output["text"]  # A stream never sends an end that is half a character.
         return output | {"streamed": streamed} if streamed and not sampled else output
 
     with ThreadPoolExecutor(engine["slots"]) as pool:

@@ -39,6 +39,13 @@ def test_stray_bytes_are_output_and_not_a_crash(plain):
     assert [output.token_ids for output in outputs] == [(continuation, continuation)] * 2
 
 
+def test_a_stream_that_ends_within_a_character_is_not_at_odds_with_the_reply(plain):
+    first, _ = plain.encode("é", {})
+    half = replace(REQUEST, max_tokens=1, stream=True, options={"logit_bias": [[first, 100]]})
+    (output,) = plain.generate([half])
+    assert output.streamed.text == output.text == "\ufffd"
+
+
 def test_half_a_character_is_scored_and_its_text_goes_to_the_last_token(plain):
     token_ids = plain.encode("aé", {})
     assert [score.exact for score in plain.score(REQUEST, token_ids)] == [True, False, True]
