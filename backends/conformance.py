@@ -27,10 +27,10 @@ def check_conformance(setup: Setup, spec: Spec) -> list[str]:
         engine.check_spec(spec)
         setup = engine.pin([spec]) or setup
         engine.start(None)
-        problems = _run(engine, _PLAIN_CHECKS)
+        problems = _run(engine, _PLAIN_CHECKS, is_server=setup.spec_url is not None)
     with Engine(setup, engine.model) as engine:
         engine.start(spec)
-        return problems + _run(engine, [counts_drafts])
+        return problems + _run(engine, [counts_drafts], is_server=setup.spec_url is not None)
 
 
 @dataclass
@@ -57,17 +57,20 @@ def _generate(engine: Engine, requests: Sequence[Request]) -> list[Generation]:
     return [output for output in outputs if isinstance(output, Generation)]
 
 
-def _run(engine: Engine, checks: Sequence[_Check]) -> list[str]:
+def _run(engine: Engine, checks: Sequence[_Check], *, is_server: bool) -> list[str]:
     request = Request(prompt_ids=engine.encode(PROMPT), max_tokens=LENGTH, ignore_eos=True)
+    request = request if request.prompt_ids else replace(request, prompt=PROMPT)
     problems, name = [], "generate"
     try:
         (output,) = _generate(engine, [request])
-        if not output.token_ids:
+        if output.token_ids is None and is_server and output.text:
+            checks = [text_check for check in checks for text_check in _IN_TEXT.get(check, ())]
+        elif not output.token_ids:
             return ["generate: the output has no token ids"]
         for check in checks:
             name = check.__name__
             problems += [
-                f"{name}: {text}" for text in check(_Probe(engine, request, output, output.token_ids))
+                f"{name}: {text}" for text in check(_Probe(engine, request, output, output.token_ids or ()))
             ]
     except (EngineError, UsageError) as error:
         problems.append(f"{name}: {error}; the later checks did not run")
@@ -89,7 +92,8 @@ def gives_a_piece_for_each_token(probe: _Probe) -> Iterator[str]:
 
 
 def is_greedy_by_default(probe: _Probe) -> Iterator[str]:
-    if probe.vary(probe.request).token_ids != probe.token_ids:
+    again = probe.vary(probe.request)
+    if (again.token_ids, again.text) != (probe.output.token_ids, probe.output.text):
         yield "one request gave two outputs; is a sampling default of the checkpoint still in force?"
 
 
@@ -197,6 +201,23 @@ def counts_drafts(probe: _Probe) -> Iterator[str]:
         yield "the counts per position do not add up to the accepted tokens"
 
 
+def keeps_budgets_in_text(probe: _Probe) -> Iterator[str]:
+    short, whole = _generate(probe.engine, [replace(probe.request, max_tokens=LENGTH // 3), probe.request])
+    start, text = (short.text or "").rstrip("\ufffd"), whole.text or ""
+    if not text.startswith(start) or (len(start) >= len(text) and whole.finish_reason == "length"):
+        yield "a smaller budget does not give the start of the longer output; are the answers in order?"
+
+
+def ends_before_a_stop_string(probe: _Probe) -> Iterator[str]:
+    text = probe.output.text or ""
+    for index, letter in enumerate(text):
+        if index > 1 and letter.isascii() and letter.isalpha() and text.find(letter) == index:
+            output = probe.vary(replace(probe.request, stop=(letter,)))
+            if output.text not in (text[:index], text[: index + 1]) or output.finish_reason != "stop":
+                yield f"the text must end at {letter!r}, for reason 'stop'"
+            return
+
+
 _PLAIN_CHECKS: list[_Check] = [
     keeps_the_budget,
     gives_a_piece_for_each_token,
@@ -211,3 +232,12 @@ _PLAIN_CHECKS: list[_Check] = [
     samples_as_asked,
     counts_nothing_when_plain,
 ]
+# For a server that gives text alone: what stands in for each check that can still be made.
+_IN_TEXT: dict[_Check, tuple[_Check, ...]] = {
+    keeps_the_budget: (keeps_budgets_in_text,),
+    ends_at_a_stop_string: (ends_before_a_stop_string,),
+    **{
+        c: (c,)
+        for c in (is_greedy_by_default, streams_the_same_text, counts_nothing_when_plain, counts_drafts)
+    },
+}

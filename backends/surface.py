@@ -49,7 +49,10 @@ class Surface:
         )
 
     def require(self, *names: str) -> None:
-        """Raise UsageError that lists every missing `module:Name.attribute(argument, ...)`."""
+        """Raise UsageError that lists every missing `module:Name.attribute(argument, ...)`.
+
+        A `!` at the end is for a callable that ignores unknown keywords: it must name each argument.
+        """
         if missing := list(dict.fromkeys(lack for name in names for lack in _lacks(name))):
             raise self.moved(f"it has no {', no '.join(missing)}")
 
@@ -92,7 +95,7 @@ def argument_names(target: Any) -> set[str]:
 
 def _lacks(name: str) -> Iterator[str]:
     module, _, rest = name.partition(":")
-    path, _, arguments = rest.rstrip(")").partition("(")
+    path, _, arguments = rest.rstrip(")!").partition("(")
     try:
         found = importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -107,7 +110,7 @@ def _lacks(name: str) -> Iterator[str]:
             yield place
             return
         found = getattr(found, attribute)
-    if (wanted := re.findall(r"\w+", arguments)) and not _takes_any_keyword(found):
+    if (wanted := re.findall(r"\w+", arguments)) and (name.endswith("!") or not _takes_any_keyword(found)):
         known = argument_names(found)
         yield from (f"argument {argument!r} of {place}" for argument in wanted if argument not in known)
 

@@ -41,7 +41,7 @@ _NEEDED = (
     f"{_GENERATOR}({', '.join(plans.GENERATOR_OPTIONS)})",
     *(f"{_GENERATOR}.{name}" for name in ("enqueue", "iterate", "num_remaining_jobs", "reset_page_table")),
     "exllamav2.generator:ExLlamaV2DynamicJob"
-    "(input_ids, max_new_tokens, min_new_tokens, gen_settings, seed, stop_conditions, return_logits)",
+    "(input_ids, max_new_tokens, min_new_tokens, gen_settings, seed, stop_conditions, return_logits)!",
     "exllamav2.generator:ExLlamaV2Sampler.Settings"
     "(temperature, top_k, top_p, token_repetition_penalty, token_bias)",
 )

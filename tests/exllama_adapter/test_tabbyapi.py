@@ -9,7 +9,8 @@ import threading
 import pytest
 
 import specparity
-from specparity.backends import Setup
+from specparity.backends import Setup, Spec
+from specparity.backends.conformance import check_conformance
 from specparity.backends.exllama import keeper
 from support.commands import SPECPARITY
 from support.routed_server import HttpError
@@ -56,6 +57,13 @@ def test_one_server_is_both_sides_and_is_left_as_found(tabby):
         True,
         True,
     )
+
+
+def test_it_conforms_as_far_as_text_can_show(tabby):
+    server = tabby()
+    setup = Setup(backend="exllama", model="", spec_url=server.url, options=RELOAD)
+    assert check_conformance(setup, Spec(method="draft")) == []
+    assert is_as_found(server)
 
 
 def test_nothing_is_reloaded_unasked(tabby):

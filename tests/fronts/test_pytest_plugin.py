@@ -46,7 +46,7 @@ class TestInTheCheckout:
             tmp_path / "c.jsonl",
             {"id": "good", "prompt": "x" * 20, "ignore_eos": True},
             {"id": "bad\x1b", "prompt_ids": [70, 71, 72, 73], "ignore_eos": True},
-            {"id": "sampled", "prompt": "x" * 20, "temperature": 2, "seed": 1},
+            {"id": "unanswered", "prompt": "x" * 20, "options": {"bad_words_ids": [[999]]}},
             {"id": "unwanted", "prompt_ids": [70, 71, 72]},
         )
         done = in_checkout(
@@ -56,10 +56,10 @@ class TestInTheCheckout:
         )
         assert done.returncode == 1
         assert "2 failed, 1 passed, 3 skipped, 2 deselected" in done.stdout
-        wrong, sampled = (node.text for node in ElementTree.parse(tmp_path / "junit.xml").iter("failure"))
+        wrong, unanswered = (node.text for node in ElementTree.parse(tmp_path / "junit.xml").iter("failure"))
         assert wrong.startswith("wrong_token: Token 5")
         assert all(label in wrong for label in ("shared", "[[", "top choices", "symptoms", "rerun"))
-        assert sampled.startswith("inconclusive")
+        assert unanswered.startswith("inconclusive")
 
     @pytest.mark.engine
     @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 import json
+import re
 import shlex
 import signal
 import subprocess
 import venv
+from pathlib import Path
 
 import psutil
 import pytest
@@ -23,6 +25,7 @@ overrun in stop with ngram:k=3
   plain        (ends here)
   speculative  [[(]]pQ[  (#12)
   symptoms     overrun
+  bundle       BUNDLE
   rerun        COMMAND
 
 FAIL: 1 overrun; 1 finding
@@ -52,10 +55,11 @@ def test_a_finding_is_shown_saved_and_reproduced_by_its_command(tmp_path):
     }
     assert expected.items() <= result.items()
     assert {"token_ids": [84, 62], "text": "pZ"}.items() <= result["plain"].items()
-    assert {"kind": "overrun", "case": case, "bundle": None}.items() <= finding.items()
+    assert {"kind": "overrun", "case": case}.items() <= finding.items()
+    assert Path(finding["bundle"], "repro.py").is_file()
 
     again = subprocess.run(shlex.split(finding["command"]), capture_output=True, text=True, cwd=tmp_path)
-    shown = again.stdout.replace(finding["command"], "COMMAND")
+    shown = re.sub(r"(?<=  bundle       ).*", "BUNDLE", again.stdout.replace(finding["command"], "COMMAND"))
     assert (again.returncode, shown.replace(document["setup"]["engine_version"], "VERSION")) == (1, FINDING)
 
 
@@ -117,7 +121,9 @@ def test_an_interrupt_keeps_the_results_and_leaves_no_worker(tiny_llama, tmp_pat
     assert [result["case"] for result in document["results"]] == ["done"]
     assert "Traceback" not in stderr
     assert len(children) >= 2
-    assert not any(child.is_running() for child in children)
+    # A forked worker's parent is reaped by init, which may take a moment or never do it.
+    _, unreaped = psutil.wait_procs(children, timeout=5)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in unreaped)
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["diff", __file__, __file__]])

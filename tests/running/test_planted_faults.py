@@ -78,7 +78,8 @@ def test_a_side_that_ignores_a_penalty_is_not_excused_by_raw_scores(report):
 
 def test_samples_are_not_judged_by_equal_tokens(report):
     result = by_id(report, "sampled")
-    assert (result.verdict, result.outcome) == ("differs", "inconclusive")
+    assert (result.verdict, result.outcome) == ("consistent", "pass")
+    assert result.plain.token_ids != result.speculative.token_ids
 
 
 def test_one_cause_is_one_finding_with_its_smallest_case(report):

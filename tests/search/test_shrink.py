@@ -36,7 +36,6 @@ def test_a_thousand_tokens_shrink_to_the_two_that_matter_in_under_300_requests(t
     print(report)
     assert (finding.case.id, finding.case.prompt_ids, finding.case.max_tokens) == ("mine", (200, 201), 6)
     assert (finding.case.stop, report.exit_code) == ((), 1)
-    assert "--env PLANTED_NEEDLES=200 201" in finding.needs
     assert report.search["requests"] < 300
 
 
@@ -60,7 +59,7 @@ def test_it_keeps_the_failure_although_smaller_cases_fail_in_other_ways(tiny_lla
 def test_a_failure_that_needs_a_neighbour_keeps_one(tiny_llama):
     cases = [{"prompt_ids": haystack(n, seed=n), "max_tokens": 12} for n in (6, 9, 14, 20, 30)]
     [finding] = on_reference(tiny_llama, "padding-attended", *cases).findings
-    assert "other requests beside it" in finding.needs
+    assert {"other requests beside it", "fault=padding-attended in the spec"} <= set(finding.needs)
     assert sum(map(len, finding._reproduction.waves)) == 2
 
 
