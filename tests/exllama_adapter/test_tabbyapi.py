@@ -9,9 +9,10 @@ import threading
 import pytest
 
 import specparity
-from specparity.backends import Setup, Spec
+from specparity.backends import Setup
 from specparity.backends.conformance import check_conformance
 from specparity.backends.exllama import keeper
+from specparity.config import make_config
 from support.commands import SPECPARITY
 from support.routed_server import HttpError
 from support.stand_in_bundles import script_status
@@ -61,8 +62,8 @@ def test_one_server_is_both_sides_and_is_left_as_found(tabby):
 
 def test_it_conforms_as_far_as_text_can_show(tabby):
     server = tabby()
-    setup = Setup(backend="exllama", model="", spec_url=server.url, options=RELOAD)
-    assert check_conformance(setup, Spec(method="draft")) == []
+    config = make_config(backend="exllama", spec_url=server.url, engine=RELOAD)
+    assert check_conformance(config.setup, *config.specs.values()) == []
     assert is_as_found(server)
 
 

@@ -55,8 +55,10 @@ class TestInTheCheckout:
             *("--env", f"PYTHONPATH={PLANTED['PYTHONPATH']}"),
         )
         assert done.returncode == 1
-        assert "2 failed, 1 passed, 3 skipped, 2 deselected" in done.stdout
-        wrong, unanswered = (node.text for node in ElementTree.parse(tmp_path / "junit.xml").iter("failure"))
+        assert "3 failed, 1 passed, 2 skipped, 2 deselected" in done.stdout
+        wrong, unanswered, _ = (
+            node.text for node in ElementTree.parse(tmp_path / "junit.xml").iter("failure")
+        )
         assert wrong.startswith("wrong_token: Token 5")
         assert all(label in wrong for label in ("shared", "[[", "top choices", "symptoms", "rerun"))
         assert unanswered.startswith("inconclusive")

@@ -27,6 +27,7 @@ overrun in stop with ngram:k=3
   symptoms     overrun
   bundle       BUNDLE
   rerun        COMMAND
+  The bundle holds your own prompts and their outputs. Read it before sharing.
 
 FAIL: 1 overrun; 1 finding
 """
