@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import boundaries, fingerprint, preloading
 from ..checkpoint import Checkpoint
-from ..errors import RefusedError
+from ..errors import RefusedError, UsageError
 from ..protocol import Backend
 from ..values import (
     Counters,
@@ -68,6 +68,9 @@ class TransformersBackend(Backend):
 
     def check_request(self, request: Request) -> None:
         arguments.check_options(request.options)
+        # With none, `generate` is given an id outside the vocabulary, which this penalty would index by.
+        if "exponential_decay_length_penalty" in request.options and not stop_ids(request, self._vocabulary):
+            raise UsageError("exponential_decay_length_penalty needs an EOS or a stop id. Remove ignore_eos.")
 
     def start(self, spec: Spec | None) -> EngineInfo:
         from .state import ModelState

@@ -23,7 +23,7 @@ _MOST_REPEATS = 10
 _SHORT_PROMPT = 16
 _AIMED_OUTPUT = 48
 _AIMS = 4
-_TRIES_BELOW_A_BOUNDARY = 6
+_TRIES_BELOW_A_BOUNDARY = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,13 +208,11 @@ class Shrinker:
         return False
 
     def _name_the_boundary(self) -> None:
-        """Even a short case crosses a toy's boundaries by chance, so its fault must lie at one."""
+        """Even a short case crosses a toy's boundaries by chance, so shorter ones are tried first."""
         if self._needs and self.best.size[1] <= _SHORT_PROMPT:
             return
         k, place = self._k(), len(self.best.job.request.prompt_ids) + self._fault_position()
-        near = {
-            name: length for name, length in self._boundaries.items() if -k - 1 <= place - length <= 2 * k
-        }
+        near = {name: length for name, length in self._boundaries.items() if length - k - 1 <= place}
         if not near:
             return
         name = max(near, key=near.__getitem__)
@@ -224,7 +222,7 @@ class Shrinker:
         if room > 0 and self._take_case(with_prompt(self._with_budget(room), prompt) for prompt in prompts):
             self._cut_output()
         else:
-            self._needs[name] = f"a length near the {name} ({near[name]:,} tokens)"
+            self._needs[name] = f"a length near or past the {name} ({near[name]:,} tokens)"
 
     def _shrink_setup(self) -> None:
         setup = self._bench.config.setup

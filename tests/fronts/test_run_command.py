@@ -28,6 +28,7 @@ overrun in stop with ngram:k=3
   bundle       BUNDLE
   rerun        COMMAND
   The bundle holds your own prompts and their outputs. Read it before sharing.
+  Left out of the bundle as secret: SOME_TOKEN.
 
 FAIL: 1 overrun; 1 finding
 """
