@@ -1,6 +1,7 @@
 """Splits an output's text by token."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 # A token's text can depend on the tokens before it: a leading space, or the rest of a character.
 CONTEXT_TOKENS = 4
@@ -29,3 +30,13 @@ def split_text(
             pieces.append(text[len(known.rstrip(HALF_A_CHARACTER)) :])
         context, waiting = (context + waiting)[-2 * CONTEXT_TOKENS :], []
     return tuple(pieces)
+
+
+def ready(tokenizer: Any) -> Any:
+    """A `tokenizers.Tokenizer` without padding or truncation. From tokenizers 1.0, only a compiled one can encode."""
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding = tokenizer.truncation = None
+        return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EngineError, UsageError, summarise
-from ..pieces import split_text
+from ..pieces import ready, split_text
 from ..tensorrt_llm.counters import from_steps
 from ..values import Counters, Failure, Generation, Request, Vocabulary
 from .bodies import TRTLLM_SERVE, trtllm_body
@@ -124,13 +124,14 @@ class TrtllmServer(Server):
 
 
 def _load_tokenizer(name: str) -> Any:
+    from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
     path = Path(name).expanduser()
     try:
         if path.exists():
-            return Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
-        return Tokenizer.from_pretrained(name)
+            return ready(Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path)))
+        return ready(Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")))
     except Exception as error:
         raise UsageError(
             f"--engine tokenizer={name} does not load ({summarise(error)}). "

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from specparity.backends import Generation, UsageError, Vocabulary
 from specparity.backends.errors import summarise
-from specparity.backends.pieces import split_text
+from specparity.backends.pieces import ready, split_text
 
 
 class SavedTokenizer:
@@ -18,7 +18,7 @@ class SavedTokenizer:
     def __init__(self, name: str) -> None:
         try:
             loaded = Tokenizer.from_file(str(_find(name, "tokenizer.json")))
-            self._tokenizer = _ready(loaded)
+            self._tokenizer = ready(loaded)
         except Exception as error:
             raise UsageError(
                 f"--tokenizer {name}: cannot load its tokenizer.json ({summarise(error)}). "
@@ -51,16 +51,6 @@ class SavedTokenizer:
         content = token.get("content") if isinstance(token, dict) else token
         token_id: int | None = self._tokenizer.token_to_id(content) if isinstance(content, str) else None
         return token_id
-
-
-def _ready(tokenizer: Any) -> Any:
-    """Without padding or truncation. From tokenizers 1.0, only a compiled one can encode."""
-    if hasattr(tokenizer, "compile"):
-        tokenizer.padding = tokenizer.truncation = None
-        return tokenizer.compile()
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
 
 
 def _find(name: str, file: str) -> Path:

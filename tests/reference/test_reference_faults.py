@@ -15,7 +15,6 @@ from specparity.backends import Counters, Request, UsageError
 from specparity.backends.reference.faults.catalogue import FAULTS
 from specparity.backends.reference.faults.fault import Site
 from specparity.backends.reference.row import Draft
-from specparity.cases.tiny.tokenizer import BYTES, SPECIAL_TOKENS
 
 K, LENGTH = 4, 20
 PLANTED = [fault for fault in FAULTS.values() if fault.family]
@@ -80,6 +79,8 @@ def lengths(*prompts):
 
 def characters(plain):
     """The penalty makes the two bytes of an é take turns."""
+    from specparity.cases.tiny.tokenizer import BYTES, SPECIAL_TOKENS
+
     first, second = (len(SPECIAL_TOKENS) + BYTES.index(byte) for byte in "Ã©")
     halves = {"logit_bias": {first: 50.5, second: 50}, "frequency_penalty": 1}
     return [[request(5, options=halves), request(5)]]

@@ -15,6 +15,11 @@ from support.commands import CHECKOUT, python_of
 pytestmark = pytest.mark.long
 
 
+@pytest.fixture(autouse=True)
+def _in_the_checkout(monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+
+
 def rows(heading):
     section = (CHECKOUT / "docs/bugs.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
     found = re.findall(r"^\| `(\w+)` \|.*\| `(.*)` \|$", section, flags=re.MULTILINE)
@@ -44,8 +49,7 @@ def test_on_the_older_transformers(kind, options):
 
 @pytest.mark.vllm
 @pytest.mark.parametrize(("kind", "options"), rows("vLLM 0.32.0"))
-def test_on_vllm(kind, options, monkeypatch):
+def test_on_vllm(kind, options):
     if "SPECPARITY_TEST_VLLM" not in os.environ:
         pytest.skip("needs SPECPARITY_TEST_VLLM, the python that `python dev.py vllm` prints")
-    monkeypatch.chdir(CHECKOUT)
     assert kind in kinds_found(options, "--backend", "vllm", "--python", os.environ["SPECPARITY_TEST_VLLM"])

@@ -79,16 +79,14 @@ def test_passing_cases_leave_nothing_to_shrink(tiny_llama):
 @pytest.mark.long
 def test_the_command_aims_a_stop_anew_and_writes_a_bundle(tiny_llama, tmp_path):
     engine = {"backend": "reference", "model": tiny_llama}
-    spec, prompt = "draft:error_rate=0.05,fault=stop-id-missed", haystack(300)
+    spec, prompt = "draft:error_rate=0.05,fault=stop-string-at-block-end", haystack(300)
     probe = specparity.run(**engine, specs=[spec], cases=[{"prompt_ids": prompt, "max_tokens": 8}])
-    stops = probe.results[0].plain.token_ids[1:4]
-    cases = write_cases(
-        tmp_path / "c.jsonl", *({"prompt_ids": prompt, "stop_token_ids": [id_]} for id_ in stops)
-    )
+    stops = probe.results[0].plain.pieces[1:4]
+    cases = write_cases(tmp_path / "c.jsonl", *({"prompt_ids": prompt, "stop": [stop]} for stop in stops))
     flags = ("--backend", "reference", "--model", tiny_llama, "--spec", spec, "--out", tmp_path / "out")
     done = command("shrink", *flags, "--cases", cases, "--json")
     [finding] = json.loads(done.stdout)["findings"]
-    assert (done.returncode, finding["kind"], "stop_token_ids" in finding["needs"]) == (1, "overrun", True)
+    assert (done.returncode, finding["kind"], "stop" in finding["needs"]) == (1, "overrun", True)
     assert len(finding["case"]["prompt_ids"]) <= 16
     assert command("replay", finding["bundle"]).returncode == 1
 
