@@ -33,7 +33,7 @@ def split_text(
 
 
 def ready(tokenizer: Any) -> Any:
-    """A `tokenizers.Tokenizer` without padding or truncation. From tokenizers 1.0, only a compiled one can encode."""
+    """A `tokenizers.Tokenizer` with no padding or truncation. From 1.0, only a compiled one can encode."""
     if hasattr(tokenizer, "compile"):
         tokenizer.padding = tokenizer.truncation = None
         return tokenizer.compile()
