@@ -70,3 +70,18 @@ def test_one_gate_covers_three_engines(tmp_path):
     outcomes = {cell["setup"]["backend"]: cell["outcome"] for cell in document["cells"]}
     assert (status, outcomes) == (0, dict.fromkeys(("transformers", "vllm", "llama-cpp"), "pass")), said
     assert all(0 < spec["accepted"] < spec["drafted"] for cell in document["cells"] for spec in cell["specs"])
+
+
+def test_the_adapters_that_need_a_gpu_work_in_a_gate_on_their_stand_ins(tmp_path):
+    tests = Path(__file__).parents[1]
+    sections = []
+    for backend, folder in {"tensorrt-llm": "trtllm", "sglang": "sglang", "exllama": "exllama"}.items():
+        path = os.pathsep.join(map(str, [tests / "support" / f"{folder}_stand_in", tests]))
+        sections.append(f"[engines.{backend}]\nenv = {{ PYTHONPATH = {json.dumps(path)} }}\n")
+    (file := tmp_path / "gate.toml").write_text(
+        'version = 1\n[matrix]\nmodels = "tiny:llama"\nspecs = "draft"\nmax_tokens = 16\n'
+        + "".join(sections)
+        + "options = { spare_tokens = 8 }\n"
+    )
+    status, document, said = gate(file, tmp_path / "out")
+    assert (status, [cell["outcome"] for cell in document["cells"]]) == (0, ["pass"] * 3), said
