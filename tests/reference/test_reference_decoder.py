@@ -125,6 +125,8 @@ def test_speculation_batching_and_the_prefix_cache_change_nothing(seed, decoder_
         request(rng.choice([1, 2, 5, 16, 17, 33]), seed, options=rng.choice(PENALTIES)) for _ in range(16)
     ]
     requests = [varied(rng, *pair) for pair in zip(bases, plain.generate(bases), strict=True)]
+    # A random model may repeat nothing, and then no n-gram draft would be accepted.
+    requests.append(replace(bases[0], options={"logit_bias": {"70": 100}}, stream=True))
     sizes = {"prefill_chunk": rng.choice([3, 8]), "block_size": rng.choice([1, 4]), "max_batch": 6}
 
     outputs = decoder_of(method, (4, 1, 30, 2, 7)[seed % 5], architecture, **sizes).generate(requests)
