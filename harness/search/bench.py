@@ -110,9 +110,12 @@ class Bench:
         return sum(session.engines.starts for session in self._sessions)
 
     @property
-    def start_seconds(self) -> float:
-        """What one start has cost, on average."""
-        return sum(session.engines.start_seconds for session in self._sessions) / max(self.starts, 1)
+    def seconds_starting(self) -> float:
+        return sum(session.engines.start_seconds for session in self._sessions)
+
+    @property
+    def seconds_per_start(self) -> float:
+        return self.seconds_starting / max(self.starts, 1)
 
     def described_setup(self) -> Mapping[str, Any]:
         """As in a run's report, for the first variant that ran."""

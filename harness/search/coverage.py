@@ -68,7 +68,7 @@ def _of_request(case: Case, prompt_length: int, ground: Ground) -> Iterator[Feat
     for name, length in ground.boundaries.items():
         if prompt_length and -2 * ground.k - 2 <= prompt_length - length <= ground.k + 1:
             yield f"prompt lengths around the {name} ({length:,})", f"{prompt_length - length:+d}"
-    for name in traits.of_request(case, 0, 0, {}):
+    for name in traits.of_settings(case):
         yield "settings", name.removeprefix("options.")
 
 

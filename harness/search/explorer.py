@@ -97,7 +97,7 @@ class Explorer:
         self._overall.record(seen, self.ground)
         new = self._coverage.record(seen, self.ground)
         case, output, prompt_ids = seen.case, seen.result.speculative, seen.job.request.prompt_ids
-        if traits.of_request(case, 0, 0, {}) or len(prompt_ids) > _LONGEST_SAMPLE_PROMPT:
+        if traits.of_settings(case) or len(prompt_ids) > _LONGEST_SAMPLE_PROMPT:
             return
         sample = Sample.of(replace(case, id="", wave=0), prompt_ids, seen.result.plain)
         drafted_well = output.counters.accepted if output.counters else len(sample.copied)

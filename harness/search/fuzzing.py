@@ -153,7 +153,7 @@ class Fuzzing(Campaign):
         session = self.bench.use(tally.variant)
         ground, roomy = session.survey.ground(), session.engines.has_room()
         explorer = Explorer(ground, self._strategy, self.coverage, f"{self.seed} {tally.variant}")
-        seconds = max(seconds, _WORK_PER_START * self.bench.start_seconds)
+        seconds = max(seconds, _WORK_PER_START * self.bench.seconds_per_start)
         welcome, left, empty = partial(self._welcome, tally.variant), seconds, 0
         scenarios = [example.cases for example in self._stored]
         while not tally.verdicts or min(left, self._seconds_to_search()) > 0:
@@ -182,11 +182,11 @@ class Fuzzing(Campaign):
         named = [
             [replace(case, id=f"{SEARCHED}/{next(self._numbers)}") for case in cases] for cases in scenarios
         ]
-        began = time.monotonic() - self._seconds_starting()
+        began = time.monotonic() - self.bench.seconds_starting
         cases: list[Case] = []
 
         def working() -> float:
-            return time.monotonic() - self._seconds_starting() - began
+            return time.monotonic() - self.bench.seconds_starting - began
 
         def enough(played: int) -> bool:
             tested = sum(map(len, named[:played])) >= _FEWEST or working() > _LONGEST_OVERRUN
@@ -196,7 +196,7 @@ class Fuzzing(Campaign):
         for seen in self.bench.play(tally.variant, named, enough=enough):
             cases.append(seen.case)
             self.record(tally, seen, made_up=True)
-            settings = traits.of_request(seen.case, 0, 0, {})
+            settings = traits.of_settings(seen.case)
             self._sent[settings] += 1
             self._declined[settings] += seen.result.verdict in (Verdict.REFUSED, Verdict.NO_BASELINE)
             if seen.result.speculative != Generation():
@@ -226,11 +226,8 @@ class Fuzzing(Campaign):
     def _seconds_to_search(self) -> float:
         return self.seconds_left() - _RESERVE * self.budget
 
-    def _seconds_starting(self) -> float:
-        return self.bench.start_seconds * self.bench.starts
-
     def _can_start(self) -> bool:
-        return self._seconds_to_search() > _WORK_PER_START * self.bench.start_seconds
+        return self._seconds_to_search() > _WORK_PER_START * self.bench.seconds_per_start
 
 
 def _hopeless(tally: Tally, explorer: Explorer) -> bool:

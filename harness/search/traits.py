@@ -33,11 +33,15 @@ def telling(needs: Iterable[str]) -> frozenset[str]:
     return frozenset(needs) - {"k", *_INCIDENTAL}
 
 
+def of_settings(case: Case) -> frozenset[str]:
+    """Those that hold whatever the prompt."""
+    named = {name for name in _SETTINGS if name not in _INCIDENTAL and getattr(case, name)}
+    return frozenset(named | {f"options.{key}" for key in case.options})
+
+
 def of_request(case: Case, prompt_length: int, k: int, boundaries: Mapping[str, int]) -> frozenset[str]:
-    settings = {name for name in _SETTINGS if name not in _INCIDENTAL and getattr(case, name)}
     reach = prompt_length + (case.max_tokens or 0) + k
-    reached = {name for name, length in boundaries.items() if reach >= length}
-    return frozenset(settings | reached | {f"options.{key}" for key in case.options})
+    return of_settings(case) | {name for name, length in boundaries.items() if reach >= length}
 
 
 def of_variant(variant: Variant, base: Variant) -> frozenset[str]:

@@ -88,7 +88,7 @@ class Trials:
         return next(self._bench.play(candidate.variant, [candidate.cases], judged=self._id), None)
 
     def check_time(self, starts: int = 0) -> None:
-        if time.monotonic() + starts * self._bench.start_seconds >= self.deadline:
+        if time.monotonic() + starts * self._bench.seconds_per_start >= self.deadline:
             raise OutOfTimeError
 
     def _is_the_same(self, seen: Seen) -> bool:
