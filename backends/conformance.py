@@ -155,6 +155,17 @@ def scores_another_token_lower(probe: _Probe) -> Iterator[str]:
             yield f"{name} does not give the logprob of the token that it was asked about"
 
 
+def lists_the_logprobs_of_its_output(probe: _Probe) -> Iterator[str]:
+    (output,) = probe.engine.generate([probe.request], logprobs=True)
+    if isinstance(output, Failure):
+        if output.kind != "refused":
+            raise EngineError(output)
+    elif len(output.logprobs or ()) != len(output.token_ids or ()):
+        yield "generate_with_logprobs must give a Distribution for each token"
+    elif any(row.logprobs[0] - row.logprob > SCORE_SLACK for row in output.logprobs or ()):
+        yield "a greedy token is not the best of its own logprobs; are they shifted by a position?"
+
+
 def lists_raw_distributions(probe: _Probe) -> Iterator[str]:
     scores = probe.engine.score(probe.request, probe.token_ids)
     listed = probe.engine.distributions(replace(probe.request, **_HOT), probe.token_ids)
@@ -228,6 +239,7 @@ _PLAIN_CHECKS: list[_Check] = [
     streams_the_same_text,
     scores_its_own_output_best,
     scores_another_token_lower,
+    lists_the_logprobs_of_its_output,
     lists_raw_distributions,
     samples_as_asked,
     counts_nothing_when_plain,

@@ -29,6 +29,7 @@ from .worker.client import MissingModulesError, Worker
 STOP_SECONDS = 20.0
 # An engine queues what it cannot batch, so a large wave needs several requests' time.
 REQUESTS_PER_TIMEOUT = 16
+_NO_LOGPROBS = Failure(kind="refused", message="the adapter gives no logprobs of its outputs")
 
 
 def adapter_location(backend: type) -> Path:
@@ -98,11 +99,12 @@ class Engine:
         self.info = info
         return info
 
-    def generate(self, requests: Sequence[Request]) -> list[Generation | Failure]:
+    def generate(self, requests: Sequence[Request], *, logprobs: bool = False) -> list[Generation | Failure]:
         self.requests += len(requests)
         limit = self._timeout * math.ceil(len(requests) / REQUESTS_PER_TIMEOUT)
+        method = "generate_with_logprobs" if logprobs else "generate"
         try:
-            return list(self._call("generate", requests, timeout=limit))
+            return list(self._call(method, requests, timeout=limit) or [_NO_LOGPROBS] * len(requests))
         except EngineError as error:
             return [error.failure] * len(requests)
 

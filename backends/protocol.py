@@ -91,6 +91,10 @@ class Backend(ABC):
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
         """Run the requests together, asking for no logprobs, and answer in the same order."""
 
+    def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation | Failure] | None:
+        """As `generate`, with up to OWN_CHOICES of the logprobs that each token was chosen from."""
+        return None
+
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         """Score each of `token_ids` after the prompt, in one teacher-forced pass, or return None."""
         return None

@@ -12,6 +12,8 @@ FailureKind = Literal["crash", "hang", "refused", "unavailable"]
 TOP_CHOICES = 5
 #: How many a Distribution lists at most. The usual top_k settings, 20 to 50, then lie within the list.
 LISTED_TOKENS = 64
+#: How many a Generation lists at each token. Rounding moves the teacher's best down a few places at most.
+OWN_CHOICES = 2 * TOP_CHOICES
 #: Tokens in a draft, where a spec does not say.
 DEFAULT_K = 4
 
@@ -120,6 +122,10 @@ class Generation:
     #: The length that a server reports as usage.
     completion_tokens: int | None = None
     counters: Counters | None = None
+    #: Drafted and accepted tokens of each step, from the first token on. A step emits one more than it keeps.
+    steps: tuple[tuple[int, int], ...] | None = None
+    #: From `generate_with_logprobs` alone: what each token was chosen from.
+    logprobs: "tuple[Distribution, ...] | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,6 +233,8 @@ class EngineInfo:
     device: str
     #: Whether a second engine of this size can start while this one stays loaded.
     room_for_another: bool = False
+    #: Whether, once this one is closed, the same setup should start in float32.
+    fits_in_float32: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: The engine's lengths at which behaviour changes, by name: a block, a prefill chunk.
     boundaries: Mapping[str, int] = field(default_factory=dict)

@@ -53,10 +53,11 @@ class ReferenceBackend(Backend):
         self._checkpoint = Checkpoint(self.setup.model, self._loading)
         config = loading.load_config(self._checkpoint, self._loading).get_text_config()
         self._size: int = config.vocab_size
+        window = self._settings.sliding_window
         return ModelInfo(
             engine_version=f"on transformers {transformers.__version__}",
             vocabulary=self._checkpoint.vocabulary(self._size, loading.eos_ids(self._checkpoint, config)),
-            context_length=loading.context_length(config),
+            context_length=self._settings.max_model_len or loading.context_length(config),
             has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
             fingerprint=fingerprint.digest(
                 fingerprint.of_packages("transformers"),
@@ -64,7 +65,7 @@ class ReferenceBackend(Backend):
                 self._checkpoint.fingerprint(),
             ),
             before_top_p=("temperature", "top_k"),
-            boundaries=boundaries.of_config(config.to_dict()),
+            boundaries=boundaries.of_config(config.to_dict()) | ({"window": window} if window else {}),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -104,6 +105,7 @@ class ReferenceBackend(Backend):
         self._model = Model(
             self.setup.model, self.setup.dtype, self.setup.options.get("device"), self._loading
         )
+        self._model.narrow(settings.max_model_len, settings.sliding_window)
         self._decoder = Decoder(self._model, None if spec is None else self._drafter(spec), settings)
         options = spec.options if spec else {}
         self._site = Site(find_fault(options["fault"]), self._decoder) if "fault" in options else None
@@ -122,6 +124,10 @@ class ReferenceBackend(Backend):
         finally:
             if self._truth is not None:
                 write_truth(str(self._truth), self._site, rows)
+
+    def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation]:
+        rows = self._decoder.run([self._decoder.row(request, logprobs=True) for request in requests])
+        return [self._decoder.frontend.generation(row) for row in rows]
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         return scoring.teacher_forced(self._model.module, self._checkpoint, request.prompt_ids, token_ids)

@@ -15,7 +15,7 @@ from .settings import Settings
 
 
 def follow(model: Model, settings: Settings, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
-    token_ids = scoring._up_to_first_invalid(model.module, token_ids)
+    token_ids = scoring.up_to_first_invalid(model.module, token_ids)
     if not token_ids:
         return []
     decoder = Decoder(model, settings=settings)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..pieces import HALF_A_CHARACTER, LONGEST_WAIT, split_text
 from ..transformers import scoring
-from ..values import Generation
+from ..values import Distribution, Generation
 from .model import Model
 from .row import Pick, Row
 
@@ -33,9 +33,11 @@ class Frontend:
         row.text += self.detokenise(row, final=False)
         if row.scores is not None:
             sequence = [*row.request.prompt_ids, *row.output]
-            resolution = scoring._resolution(pick.logits, self._model.module.dtype)
+            resolution = scoring.resolution_of(pick.logits, self._model.module.dtype)
             row.scores.append(
-                scoring._score(self._model.checkpoint, pick.logits, sequence, len(sequence) - 1, resolution)
+                scoring.score_row(
+                    self._model.checkpoint, pick.logits, sequence, len(sequence) - 1, resolution
+                )
             )
 
     def detokenise(self, row: Row, final: bool) -> str:
@@ -75,6 +77,7 @@ class Frontend:
             text="".join(step.chunk for step in row.steps),
             finish_reason=row.finish_reason,
         )
+        steps = tuple((len(step.draft), step.accepted) for step in row.steps)
         return Generation(
             token_ids=tuple(row.output),
             text=row.text,
@@ -82,4 +85,6 @@ class Frontend:
             finish_reason=row.finish_reason,
             streamed=streamed if row.request.stream else None,
             counters=row.counters(),
+            steps=steps if any(drafted for drafted, _ in steps) else None,
+            logprobs=None if row.scores is None else tuple(map(Distribution.of_score, row.scores)),
         )

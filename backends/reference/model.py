@@ -1,11 +1,13 @@
 """A loaded checkpoint. It holds nothing of any request, so that many decoders can share it."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..errors import RefusedError
+from ..errors import RefusedError, UsageError
 from ..transformers import loading
+from .packing import pack_weights
 
 #: Those whose only state is a KV cache, and that honour given positions and masks. Each has a test.
 ARCHITECTURES = (
@@ -32,10 +34,32 @@ class Model:
         _check_config(config)
         self.module, self.missing_weights = loading.load_model(self.checkpoint, dtype, device, options)
         _check_module(self.module)
+        pack_weights(self.module)
         self.size: int = config.vocab_size
         self.vocabulary = self.checkpoint.vocabulary(self.size, loading.eos_ids(self.checkpoint, config))
         self.context_length: int = loading.context_length(config) or config.max_position_embeddings
         self.windows = _windows(config)
+
+    def narrow(self, context_length: int | None, window: int | None) -> None:
+        """Shorten the context, or give every layer a window."""
+        if (context_length or 0) > self.context_length:
+            raise UsageError(f"max_model_len is beyond the model's {self.context_length} tokens. Lower it.")
+        self.context_length = context_length or self.context_length
+        if window:
+            self.windows = dict.fromkeys(self.windows, window)
+            self.module.register_forward_pre_hook(partial(_mask_beyond, window), with_kwargs=True)
+
+
+def _mask_beyond(window: int, module: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    """For the teacher's pass, which leaves its mask to the model."""
+    import torch
+
+    if keywords.get("use_cache"):
+        return None
+    positions = torch.arange(keywords["input_ids"].shape[1], device=module.device)
+    distance = positions[:, None] - positions
+    mask = torch.where((distance < 0) | (distance >= window), torch.finfo(module.dtype).min, 0.0)
+    return args, keywords | {"attention_mask": mask.to(module.dtype)[None, None]}
 
 
 def _check_config(config: Any) -> None:

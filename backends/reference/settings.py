@@ -21,10 +21,16 @@ class Settings:
     prefix_cache: bool = True
     #: Further requests wait until a row ends.
     max_batch: int = 32
+    #: In place of the model's own, so that a short request reaches them.
+    max_model_len: int | None = None
+    sliding_window: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("prefill_chunk", "block_size", "max_batch"):
             check_count(name, getattr(self, name))
+        for name in ("max_model_len", "sliding_window"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
         if type(self.prefix_cache) is not bool:
             raise UsageError(f"prefix_cache is true or false, not {self.prefix_cache!r}.")
 

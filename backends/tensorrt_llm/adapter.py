@@ -133,7 +133,7 @@ class TensorRTLLMBackend(Backend):
     def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
         listed = []
         for row, token_id in zip(self._teacher_forced(request, token_ids), token_ids, strict=False):
-            own, ids, logprobs = scoring._best(row, token_id, LISTED_TOKENS)
+            own, ids, logprobs = scoring.best_of_row(row, token_id, LISTED_TOKENS)
             listed.append(
                 Distribution(logprob=own, token_ids=ids, logprobs=logprobs, resolution=self._resolution(row))
             )
@@ -215,14 +215,14 @@ class TensorRTLLMBackend(Backend):
     def _scores(self, rows: Any, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
         sequence = [*request.prompt_ids, *token_ids]
         return [
-            scoring._score(self._checkpoint, row, sequence, position, self._resolution(row))
+            scoring.score_row(self._checkpoint, row, sequence, position, self._resolution(row))
             for position, row in enumerate(rows[: len(token_ids)], start=len(request.prompt_ids))
         ]
 
     def _resolution(self, row: Any) -> float:
         import torch
 
-        return scoring._resolution(row, getattr(torch, self._dtype))
+        return scoring.resolution_of(row, getattr(torch, self._dtype))
 
 
 def _as_refusal(error: Exception) -> Failure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from .. import boundaries, fingerprint, preloading
@@ -9,7 +10,7 @@ from ..checkpoint import Checkpoint
 from ..errors import RefusedError, UsageError
 from ..protocol import Backend
 from ..values import (
-    Counters,
+    OWN_CHOICES,
     Distribution,
     EngineInfo,
     Generation,
@@ -90,6 +91,9 @@ class TransformersBackend(Backend):
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
         return [self._generate(request) for request in requests]
 
+    def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation]:
+        return [self._generate(request, logprobs=True) for request in requests]
+
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         if self._options.changes_logits:
             return None
@@ -116,7 +120,7 @@ class TransformersBackend(Backend):
         with self._leaving_no_trace():
             return scoring.step_by_step(self._model, self._checkpoint, self._arguments(request), token_ids)
 
-    def _generate(self, request: Request) -> Generation:
+    def _generate(self, request: Request, *, logprobs: bool = False) -> Generation:
         import torch
 
         if request.seed is not None:
@@ -130,18 +134,26 @@ class TransformersBackend(Backend):
                 tally.watch(self._model)
             try:
                 keywords = self._arguments(request) | (self._speculation or {})
+                if logprobs:
+                    keywords |= {"output_scores": True, "return_dict_in_generate": True}
                 output = self._model.generate(**keywords, streamer=streamer)
             except Exception as error:
-                if tally.steps <= 1 and is_refusal(error):
+                if tally.calls <= 1 and is_refusal(error):
                     raise RefusedError(str(error)) from error
                 raise
         token_ids = getattr(output, "sequences", output)[0, len(request.prompt_ids) :].tolist()
         streamed = streamer.token_ids[len(request.prompt_ids) :] if streamer else None
-        return self._generation(request, token_ids, streamed, tally.counters())
+        generation = self._generation(request, token_ids, streamed)
+        listed = self._listed(output.scores, token_ids) if logprobs else None
+        return replace(
+            generation, counters=tally.counters(), steps=tuple(tally.steps) or None, logprobs=listed
+        )
 
-    def _generation(
-        self, request: Request, token_ids: list[int], streamed: list[int] | None, counters: Counters | None
-    ) -> Generation:
+    def _listed(self, scores: Sequence[Any], token_ids: Sequence[int]) -> tuple[Distribution, ...]:
+        rows = zip(scores, token_ids, strict=False)
+        return tuple(scoring.list_row(row[0], id_, OWN_CHOICES, self._model.dtype) for row, id_ in rows)
+
+    def _generation(self, request: Request, token_ids: list[int], streamed: list[int] | None) -> Generation:
         pieces = self._checkpoint.pieces(request.prompt_ids, token_ids)
         ended_by_id = bool(token_ids) and token_ids[-1] in stop_ids(request, self._vocabulary)
         stopped = ended_by_id or any(stop in "".join(pieces) for stop in request.stop)
@@ -152,7 +164,6 @@ class TransformersBackend(Backend):
             # `generate` gives no reason, so it is read off the output.
             finish_reason="stop" if stopped or len(token_ids) < request.max_tokens else "length",
             streamed=None if streamed is None else self._streamed(streamed),
-            counters=counters,
         )
 
     def _streamed(self, token_ids: list[int]) -> Generation:

@@ -103,10 +103,12 @@ def describe_loaded(model: Any, missing_weights: Sequence[str]) -> EngineInfo:
     settings = {"attention": model.config._attn_implementation, "torch": str(torch.__version__)}
     if missing_weights:
         settings["missing_weights"] = len(missing_weights)
+    room = free > _ROOM_IN_MODELS * model.get_memory_footprint() + _ROOM_BESIDES
     return EngineInfo(
         dtype=str(model.dtype).removeprefix("torch."),
         device=str(model.device),
-        room_for_another=free > _ROOM_IN_MODELS * model.get_memory_footprint() + _ROOM_BESIDES,
+        room_for_another=room,
+        fits_in_float32=room and getattr(model.config, "quantization_config", None) is None,
         settings=settings,
     )
 

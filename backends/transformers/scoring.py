@@ -15,25 +15,27 @@ def teacher_forced(
 ) -> list[TokenScore]:
     sequence = [*prompt_ids, *token_ids]
     return [
-        _score(checkpoint, row, sequence, position, _resolution(row, model.dtype))
+        score_row(checkpoint, row, sequence, position, resolution_of(row, model.dtype))
         for position, row in enumerate(_logits(model, prompt_ids, token_ids), start=len(prompt_ids))
     ]
 
 
 def distributions(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[Distribution]:
-    listed = []
-    for row, token_id in zip(_logits(model, prompt_ids, token_ids), token_ids, strict=False):
-        logprob, ids, logprobs = _best(row, token_id, LISTED_TOKENS)
-        resolution = _resolution(row, model.dtype)
-        listed.append(Distribution(logprob=logprob, token_ids=ids, logprobs=logprobs, resolution=resolution))
-    return listed
+    rows = zip(_logits(model, prompt_ids, token_ids), token_ids, strict=False)
+    return [list_row(row, token_id, LISTED_TOKENS, model.dtype) for row, token_id in rows]
+
+
+def list_row(logits: Any, token_id: int, count: int, dtype: Any) -> Distribution:
+    logprob, ids, logprobs = best_of_row(logits, token_id, count)
+    resolution = resolution_of(logits, dtype)
+    return Distribution(logprob=logprob, token_ids=ids, logprobs=logprobs, resolution=resolution)
 
 
 def _logits(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Any:
     """A row for each token, from one pass."""
     import torch
 
-    token_ids = _up_to_first_invalid(model, token_ids)
+    token_ids = up_to_first_invalid(model, token_ids)
     if not token_ids:
         return []
     input_ids = torch.tensor([[*prompt_ids, *token_ids[:-1]]], device=model.device)
@@ -56,7 +58,7 @@ def step_by_step(
     """
     import torch
 
-    token_ids = _up_to_first_invalid(model, token_ids)
+    token_ids = up_to_first_invalid(model, token_ids)
     prompt_ids = keywords["input_ids"][0].tolist()
     sequence = [*prompt_ids, *token_ids]
     # Guidance takes g times one pass less g - 1 times another, and so multiplies their rounding.
@@ -69,9 +71,9 @@ def step_by_step(
 
         def process(input_ids: Any, logits: Any) -> Any:
             position = len(prompt_ids) + len(scores)
-            resolution = gain * _resolution(logits[0], model.dtype)
+            resolution = gain * resolution_of(logits[0], model.dtype)
             scores.append(
-                _score(checkpoint, processors(input_ids, logits)[0], sequence, position, resolution)
+                score_row(checkpoint, processors(input_ids, logits)[0], sequence, position, resolution)
             )
             if len(scores) == len(token_ids):
                 raise _AllScoredError
@@ -94,23 +96,23 @@ class _AllScoredError(Exception):
     """Ends the loop without changing its length limit, which some processors read."""
 
 
-def _up_to_first_invalid(model: Any, token_ids: Sequence[int]) -> Sequence[int]:
+def up_to_first_invalid(model: Any, token_ids: Sequence[int]) -> Sequence[int]:
     """An id outside the vocabulary can be scored, as impossible, but cannot be fed back in."""
     size = model.config.get_text_config().vocab_size
     invalid = next((index for index, token_id in enumerate(token_ids) if not 0 <= token_id < size), None)
     return token_ids if invalid is None else token_ids[: invalid + 1]
 
 
-def _score(
+def score_row(
     checkpoint: Checkpoint, logits: Any, sequence: Sequence[int], position: int, resolution: float
 ) -> TokenScore:
-    logprob, ids, logprobs = _best(logits, sequence[position], TOP_CHOICES)
+    logprob, ids, logprobs = best_of_row(logits, sequence[position], TOP_CHOICES)
     before = sequence[max(position - CONTEXT_TOKENS, 0) : position]
     top = tuple(checkpoint.choice(before, *choice) for choice in zip(ids, logprobs, strict=True))
     return TokenScore(logprob=logprob, top=top, resolution=resolution)
 
 
-def _best(logits: Any, token_id: int, count: int) -> tuple[float, tuple[int, ...], tuple[float, ...]]:
+def best_of_row(logits: Any, token_id: int, count: int) -> tuple[float, tuple[int, ...], tuple[float, ...]]:
     """The token's logprob, then the best ids and their logprobs."""
     logprobs = logits.float().log_softmax(dim=-1)
     best = logprobs.topk(min(count, len(logprobs)))
@@ -118,7 +120,7 @@ def _best(logits: Any, token_id: int, count: int) -> tuple[float, tuple[int, ...
     return own, tuple(best.indices.tolist()), tuple(best.values.tolist())
 
 
-def _resolution(logits: Any, dtype: Any) -> float:
+def resolution_of(logits: Any, dtype: Any) -> float:
     import torch
 
     best = abs(float(logits.max()))

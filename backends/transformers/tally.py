@@ -10,7 +10,8 @@ class Tally:
 
     def __init__(self) -> None:
         #: Calls for a draft, whether or not one came.
-        self.steps = 0
+        self.calls = 0
+        self.steps: list[tuple[int, int]] = []
         self._watching = False
         self._start = 0
         self._draft: list[int] = []
@@ -33,7 +34,7 @@ class Tally:
         get_candidates, update_strategy = generator.get_candidates, generator.update_candidate_strategy
 
         def drafting(input_ids: Any, *args: Any, **kwargs: Any) -> Any:
-            self.steps += 1
+            self.calls += 1
             candidates = get_candidates(input_ids, *args, **kwargs)
             self._start = input_ids.shape[1]
             self._draft = candidates[0][0, self._start :].tolist()
@@ -47,6 +48,7 @@ class Tally:
         return generator
 
     def _count(self, accepted: int, emitted: list[int]) -> None:
+        self.steps.append((len(self._draft), accepted))
         if self._draft:
             rejected = any(drafted != kept for drafted, kept in zip(self._draft, emitted, strict=False))
             self._blocks.append(

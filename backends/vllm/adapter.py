@@ -14,6 +14,7 @@ from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_met
 from ..protocol import Backend
 from ..values import (
     LISTED_TOKENS,
+    OWN_CHOICES,
     TOP_CHOICES,
     Counters,
     Distribution,
@@ -28,7 +29,7 @@ from ..values import (
 )
 from . import ascend, cpu, failures, repro, settings, speculation
 from .api import REQUIRED, SURFACE
-from .counters import per_request_counters, total_counters
+from .counters import per_request_counters, per_request_steps, total_counters
 from .logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .sampling import NEUTRAL_OPTIONS, sampling_params
 from .search import SEARCH
@@ -140,10 +141,12 @@ class VllmBackend(Backend):
             raise
         config = self._llm.llm_engine.vllm_config
         self._device = str(current_platform.device_type)
+        room = self._on_cpu and _twin_fits(config)
         return EngineInfo(
             dtype=str(config.model_config.dtype).removeprefix("torch."),
             device=self._device,
-            room_for_another=self._on_cpu and _twin_fits(config),
+            room_for_another=room,
+            fits_in_float32=room and not config.model_config.quantization,
             settings=settings.watched(config)
             | {
                 "block_size": config.cache_config.block_size,
@@ -155,13 +158,10 @@ class VllmBackend(Backend):
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
-        # Queued one by one, so that a request which vLLM declines does not take its neighbours with it.
-        refusals = [self._enqueue(request) for request in requests]
-        outputs = iter(self._llm.wait_for_completion(use_tqdm=False))
-        return [
-            refusal or self._generation(request, next(outputs).outputs[0])
-            for request, refusal in zip(requests, refusals, strict=True)
-        ]
+        return self._generate(requests)
+
+    def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
+        return self._generate(requests, logprobs=min(OWN_CHOICES, self._most_logprobs()))
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         rows = self._teacher_forced(request, token_ids, TOP_CHOICES)
@@ -185,24 +185,37 @@ class VllmBackend(Backend):
     def counters(self) -> Counters | None:
         return total_counters(_samples(self._llm.get_metrics()))
 
-    def _enqueue(self, request: Request) -> Failure | None:
+    def _generate(self, requests: Sequence[Request], **overrides: int) -> list[Generation | Failure]:
+        # Queued one by one, so that a request which vLLM declines does not take its neighbours with it.
+        refusals = [self._enqueue(request, overrides) for request in requests]
+        outputs = iter(self._llm.wait_for_completion(use_tqdm=False))
+        return [
+            refusal or self._generation(request, next(outputs).outputs[0], overrides.get("logprobs"))
+            for request, refusal in zip(requests, refusals, strict=True)
+        ]
+
+    def _enqueue(self, request: Request, overrides: Mapping[str, int]) -> Failure | None:
         from vllm.exceptions import VLLMValidationError
 
         prompt = {"prompt_token_ids": list(request.prompt_ids)}
         try:
-            self._llm.enqueue([prompt], sampling_params(request), use_tqdm=False)
+            self._llm.enqueue([prompt], sampling_params(request, **overrides), use_tqdm=False)
         except (ValueError, VLLMValidationError) as error:
             return Failure(kind="refused", message=f"vLLM declines the request: {settings.reason(error)}")
         return None
 
-    def _generation(self, request: Request, output: Any) -> Generation:
+    def _generation(self, request: Request, output: Any, listed: int | None) -> Generation:
         metrics = getattr(output, "spec_decode_metrics", None)
+        summary = None if metrics is None else metrics.to_dict()
+        rows = _by_id(list(output.logprobs or ())) if listed else []
         return Generation(
             token_ids=tuple(output.token_ids),
             text=output.text,
             pieces=self._checkpoint.pieces(request.prompt_ids, output.token_ids),
             finish_reason=output.finish_reason,
-            counters=None if metrics is None else per_request_counters(metrics.to_dict()),
+            counters=None if summary is None else per_request_counters(summary),
+            steps=None if summary is None else per_request_steps(summary, len(output.token_ids)),
+            logprobs=tuple(read_distributions(rows, output.token_ids, listed)) if listed else None,
         )
 
     def _run_alone(self, prompt_ids: Sequence[int], params: Any) -> Any:

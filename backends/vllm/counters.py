@@ -10,14 +10,24 @@ from ..values import Counters
 def per_request_counters(summary: Mapping[str, Any]) -> Counters:
     # Entry j counts the steps that accepted exactly j tokens.
     histogram = summary.get("acceptance_histogram") or []
-    steps = list(zip(summary.get("per_step_accepted", ()), summary.get("per_step_drafted", ()), strict=False))
+    steps = _steps(summary)
     return Counters(
         drafted=summary["num_draft_tokens"],
         accepted=summary["num_accepted_draft_tokens"],
         drafts=summary.get("num_spec_steps"),
-        rejections=sum(kept < drafted for kept, drafted in steps) if steps or not sum(histogram) else None,
+        rejections=sum(kept < drafted for drafted, kept in steps) if steps or not sum(histogram) else None,
         accepted_per_position=tuple(sum(histogram[place:]) for place in range(1, len(histogram))),
     )
+
+
+def per_request_steps(summary: Mapping[str, Any], length: int) -> tuple[tuple[int, int], ...] | None:
+    """vLLM lists only the steps that had a draft, so their places are known only if they fill the output."""
+    steps = ((0, 0), *_steps(summary))
+    return steps if len(steps) > 1 and sum(kept + 1 for _, kept in steps) >= length else None
+
+
+def _steps(summary: Mapping[str, Any]) -> list[tuple[int, int]]:
+    return list(zip(summary.get("per_step_drafted", ()), summary.get("per_step_accepted", ()), strict=False))
 
 
 def total_counters(samples: Iterable[tuple[str, int, float]]) -> Counters | None:
