@@ -1,13 +1,13 @@
 """The plain model's scores for given tokens."""
 
-import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..pieces import CONTEXT_TOKENS
 from ..values import LISTED_TOKENS, TOP_CHOICES, Distribution, TokenScore
+from .logits import last_rows
 
 
 def teacher_forced(
@@ -31,22 +31,10 @@ def list_row(logits: Any, token_id: int, count: int, dtype: Any) -> Distribution
     return Distribution(logprob=logprob, token_ids=ids, logprobs=logprobs, resolution=resolution)
 
 
-def _logits(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Any:
+def _logits(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> Iterator[Any]:
     """A row for each token, from one pass."""
-    import torch
-
-    token_ids = up_to_first_invalid(model, token_ids)
-    if not token_ids:
-        return []
-    input_ids = torch.tensor([[*prompt_ids, *token_ids[:-1]]], device=model.device)
-    # The prompt's own logits are not needed, and over a long one they would not fit in memory.
-    accepted = inspect.signature(model.forward).parameters
-    keep = {name: len(token_ids) for name in ("logits_to_keep", "num_logits_to_keep") if name in accepted}
-    with torch.no_grad():
-        output = model(
-            input_ids=input_ids, attention_mask=torch.ones_like(input_ids), use_cache=False, **keep
-        )
-    return output.logits[0, -len(token_ids) :]
+    if token_ids := up_to_first_invalid(model, token_ids):
+        yield from last_rows(model, [*prompt_ids, *token_ids[:-1]], len(token_ids))
 
 
 def step_by_step(
