@@ -1,14 +1,32 @@
 """Imports that every worker of an engine needs, made once in the process that they are forked from."""
 
+import gc
 import importlib
 import importlib.util
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 TRANSFORMERS = f"{__name__}:transformers"
 VLLM = f"{__name__}:vllm"
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """An engine's import makes a million objects that stay. Searching them for garbage is a quarter of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # A forked worker would also copy every page that the collector visits.
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
+@importing()
 def transformers() -> None:
     import transformers
 
@@ -17,6 +35,7 @@ def transformers() -> None:
         getattr(transformers, name)
 
 
+@importing()
 def vllm() -> None:
     from .vllm import cpu
 

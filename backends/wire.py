@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,10 @@ _TYPES = {
     for name, kind in vars(values).items()
     if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }
+_FIELDS = {kind: tuple(field.name for field in dataclasses.fields(kind)) for kind in _TYPES.values()}
+_SCALARS = frozenset([int, float, str, bool, type(None)])
+# A run holds millions of token ids, and few that differ.
+_shared_integers: dict[int, int] = {}
 
 
 def dumps(value: object) -> str:
@@ -20,26 +25,38 @@ def dumps(value: object) -> str:
 
 
 def loads(text: str | bytes) -> Any:
-    return _unpack(json.loads(text))
+    # Each value is built as soon as it is read, so that a large message is never held as bare JSON.
+    return _with_tuples(json.loads(text, object_hook=_build))
 
 
 def _pack(value: object) -> object:
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: _pack(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return {type(value).__name__: fields}
-    if isinstance(value, Mapping):
-        return {"mapping": dict(value)}
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if kind in _FIELDS:
+        return {kind.__name__: [_pack(getattr(value, name)) for name in _FIELDS[kind]]}
     if isinstance(value, list | tuple):
-        return [_pack(item) for item in value]
+        return value if _SCALARS.issuperset(map(type, value)) else list(map(_pack, value))
+    if isinstance(value, Mapping):
+        # As text, so that what is inside cannot be taken for one of our values.
+        return {"mapping": json.dumps(dict(value)) if value else ""}
     return value
 
 
-def _unpack(value: object) -> object:
-    if isinstance(value, list):
-        return tuple(_unpack(item) for item in value)
-    if isinstance(value, dict):
-        ((tag, content),) = value.items()
-        if tag == "mapping":
-            return content
-        return _TYPES[tag](**{name: _unpack(item) for name, item in content.items()})
-    return value
+def _build(tagged: dict[str, Any]) -> object:
+    ((tag, content),) = tagged.items()
+    if tag == "mapping":
+        return json.loads(content) if content else {}
+    kind = _TYPES[tag]
+    return kind(**dict(zip(_FIELDS[kind], map(_with_tuples, content), strict=True)))
+
+
+def _with_tuples(value: Any) -> Any:
+    if type(value) is not list:
+        return value
+    kinds = set(map(type, value))
+    if kinds == {int}:
+        return tuple(map(_shared_integers.setdefault, value, value))
+    if kinds == {str}:
+        return tuple(map(sys.intern, value))
+    return tuple(map(_with_tuples, value) if list in kinds else value)

@@ -1,0 +1,20 @@
+from specparity.backends import Choice, Counters, Generation, Request, TokenScore, wire
+
+
+def test_values_come_back_equal_and_of_the_same_types():
+    options = {"Choice": [1, "a", 0.5], "nested": {"mapping": "{}", "list": [[1], []]}}
+    sent = (
+        Request(prompt_ids=(1, 2), prompt=({"role": "user"}, {}), max_tokens=1, options=options),
+        Generation(token_ids=(), pieces=("\ud800",), counters=Counters(drafted=1, accepted=0)),
+        Generation(steps=((1, 0), (2, 2))),
+        TokenScore(logprob=float("-inf"), top=(Choice(token_id=1, piece="a", logprob=-1.0),)),
+        ((1,), (1.0,), (True,), (1, True, None)),
+    )
+    assert repr(wire.loads(wire.dumps(sent))) == repr(sent)
+
+
+def test_outputs_share_their_ids_and_pieces():
+    message = wire.dumps(Generation(token_ids=(40_000,), pieces=(" word",)))
+    one, other = wire.loads(message), wire.loads(message)
+    assert one.token_ids[0] is other.token_ids[0]
+    assert one.pieces[0] is other.pieces[0]
