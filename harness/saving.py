@@ -7,6 +7,7 @@ from pathlib import Path
 from specparity.backends import UsageError
 from specparity.bundles.writing import write_bundles
 from specparity.reporting.report import Report
+from specparity.reporting.streaming import lazy_document
 from specparity.running.cache import cache_root
 
 
@@ -39,4 +40,4 @@ def write_reports(report: Report, out: Path | None) -> None:
         # It brings the templates, which most runs do without.
         from specparity.reporting.documents import write_documents
 
-        write_documents(report.to_dict(), out)
+        write_documents(lazy_document(report), out)

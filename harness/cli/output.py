@@ -13,6 +13,7 @@ from rich.text import Text
 from specparity.backends import UsageError
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import SCHEMA, Report
+from specparity.reporting.streaming import json_parts, lazy_document
 from specparity.reporting.terminal import render_report
 
 EXIT_USAGE = 2
@@ -30,7 +31,7 @@ class Output:
         self.stderr = Console(stderr=True, soft_wrap=True)
 
     def show(self, report: Report) -> int:
-        self.present(render_report(report), report.to_dict())
+        self.present(render_report(report), lazy_document(report))
         return report.exit_code
 
     def present(self, text: Text, document: dict[str, Any]) -> None:
@@ -48,12 +49,8 @@ class Output:
 
     def _answer(self, document: dict[str, Any]) -> None:
         if self._as_json and not self._answered:
-            print(as_json_text(document), end="")
+            sys.stdout.writelines(json_parts(document, json.JSONEncoder(default=str).encode))
             self._answered = True
-
-
-def as_json_text(document: dict[str, Any]) -> str:
-    return json.dumps(document, default=str) + "\n"
 
 
 def deliver(command: Callable[[Output], int], *, as_json: bool) -> int:

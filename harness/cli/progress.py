@@ -5,7 +5,6 @@ from types import TracebackType
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
-from rich.text import Text
 
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Result
@@ -55,9 +54,11 @@ class TerminalProgress(Progress):
     def judged(self, result: Result) -> None:
         self._done += 1
         spec = (result.spec or "")[:_SPEC_WIDTH]
-        self._bar.advance(self._task)
+        if self._live:
+            self._bar.advance(self._task)
         self._log(f"[{self._done}/{self._total}] {spec} {result.case and result.case.id}: {result.verdict}")
 
     def _log(self, line: str) -> None:
         if not self._live:
-            self._console.print(Text(one_line(line)))
+            # Rendering a line takes Rich longer than judging its result takes us.
+            print(one_line(line), file=self._console.file, flush=True)

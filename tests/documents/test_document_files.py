@@ -243,6 +243,14 @@ class TestHostileText:
 
 
 class TestWriting:
+    def test_results_that_come_one_at_a_time_give_the_same_files(self, tmp_path):
+        document = run_document("same", "wrong")
+        write_documents(document, tmp_path / "whole")
+        write_documents(document | {"results": iter(document["results"])}, tmp_path / "lazy")
+        assert (tmp_path / "lazy" / "report.json").read_text() == json.dumps(document) + "\n"
+        for name in FILES:
+            assert (tmp_path / "lazy" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
     def test_a_folder_that_cannot_be_made_is_a_usage_error(self, tmp_path):
         (tmp_path / "file").touch()
         with pytest.raises(UsageError, match=r"Cannot write .*report\.json.*--out"):
@@ -251,14 +259,16 @@ class TestWriting:
     @pytest.mark.parametrize(("full_at", "left"), [("report.json", FILES), ("junit.xml", ["report.json"])])
     def test_a_full_disk_leaves_neither_half_a_file_nor_two_runs(self, full_at, left, tmp_path, monkeypatch):
         write_documents(run_document("same"), tmp_path)
-        write_bytes = Path.write_bytes
+        open_file = Path.open
 
-        def fill(path, content):
-            write_bytes(path, content[:10] if full_at in path.name else content)
-            if full_at in path.name:
+        def fill(path, mode="r", *arguments, **keywords):
+            if full_at in path.name and "w" in mode:
+                with open_file(path, mode) as file:
+                    file.write(b"half")
                 raise OSError(errno.ENOSPC, "No space left on device")
+            return open_file(path, mode, *arguments, **keywords)
 
-        monkeypatch.setattr(Path, "write_bytes", fill)
+        monkeypatch.setattr(Path, "open", fill)
         with pytest.raises(UsageError, match="No space left"):
             write_documents(run_document("wrong"), tmp_path)
         assert sorted(path.name for path in tmp_path.iterdir()) == left

@@ -12,6 +12,8 @@ from specparity.judging.verdicts import Outcome
 Json = Mapping[str, Any]
 #: The order in which a reader wants them.
 WORST_FIRST = ("fail", "inconclusive", "skipped", "pass")
+#: Results that are shown as one text, and not token by token.
+TEXT_ONLY_VERDICTS = ("identical", "consistent")
 _STATUSES = ("new", None, "known", "waived")
 
 

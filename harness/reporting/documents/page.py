@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from itertools import accumulate
 from typing import Any
@@ -24,7 +24,7 @@ _MOST_COLUMNS = 6
 _LONGEST_PROMPT = 400
 
 
-def render_page(overview: Overview) -> str:
+def page_parts(overview: Overview) -> Iterator[str]:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, finalize=_inert
     )
@@ -43,7 +43,7 @@ def render_page(overview: Overview) -> str:
     rows: dict[object, list[tuple[int, Entry]]] = {cell: [] for cell in overview.cells}
     for number, entry in enumerate(overview.entries):
         rows[entry.cell].append((number, entry))
-    return environment.from_string(_asset("page.html.jinja")).render(
+    return environment.from_string(_asset("page.html.jinja")).generate(
         overview=overview,
         document=overview.document,
         columns=columns if len(columns) <= _MOST_COLUMNS and len(rows) > 1 else [],
@@ -54,7 +54,7 @@ def render_page(overview: Overview) -> str:
         style=Markup(style),
         script=Markup(script),
         # With no "<" in it, nothing can end the element that holds it.
-        data=Markup(json.dumps(data.to_dict(), separators=(",", ":")).replace("<", "\\u003c")),
+        data=(Markup(part.replace("<", "\\u003c")) for part in data.json_parts()),
     )
 
 

@@ -1,16 +1,21 @@
 """The results as the page's script reads them: each text already safe to show, and each token stored once."""
 
+import json
 import re
+from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 from specparity.judging.divergence import first_divergence
-from specparity.reporting.documents.overview import WORST_FIRST, Json, Overview, clipped
+from specparity.reporting.documents.overview import TEXT_ONLY_VERDICTS, WORST_FIRST, Json, Overview, clipped
 from specparity.reporting.escaping import many_lines, one_line
+from specparity.reporting.streaming import array_parts
 
 _WORDS = re.compile(r" ?[^\s]{1,24}|\s")
 # Of an output that passed. report.json has all of it.
 _LONGEST_TEXT = 300
 _SIDES = ("plain", "speculative")
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class PageData:
@@ -21,14 +26,17 @@ class PageData:
         numbered = [(n, result) for n, entry in enumerate(overview.entries) for result in entry.results]
         numbered.sort(key=lambda item: self._urgency(item[1]))
         self._places = {id(result): place for place, (_, result) in enumerate(numbered)}
-        self._rows = [self._row(*item) for item in numbered]
+        self._numbered = numbered
 
     def place_of(self, result: Json) -> int:
         return self._places[id(result)]
 
-    def to_dict(self) -> dict[str, Any]:
+    def json_parts(self) -> Iterator[str]:
+        """The tokens come last, since the rows gather them."""
+        yield f'{{"entries":{_encode(self._titles)},"results":'
+        yield from array_parts(starmap(self._row, self._numbered), _encode)
         tokens = [(token_id, piece and one_line(piece)) for token_id, piece in self._tokens]
-        return {"entries": self._titles, "tokens": tokens, "results": self._rows}
+        yield f',"tokens":{_encode(tokens)}}}'
 
     def _urgency(self, result: Json) -> tuple[int, bool, bool]:
         excused = self._statuses.get(id(result)) in ("known", "waived")
@@ -50,7 +58,7 @@ class PageData:
             "accepted": speculative["accepted"],
             "log": many_lines(result["log"] or ""),
         }
-        if result["verdict"] in ("identical", "consistent"):
+        if result["verdict"] in TEXT_ONLY_VERDICTS:
             row["text"] = many_lines(clipped(speculative["text"] or "", _LONGEST_TEXT))
         else:
             row["outputs"] = self._outputs(result)
@@ -79,7 +87,7 @@ class PageData:
 
     def _by_token(self, side: Json) -> list[int]:
         pieces = side.get("pieces") or [None] * len(side["token_ids"])
-        return [self._token(*token) for token in zip(side["token_ids"], pieces, strict=False)]
+        return list(map(self._token, side["token_ids"], pieces))
 
     def _by_word(self, texts: dict[str, str | None]) -> dict[str, Any]:
         words = {
