@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import islice, repeat
+from operator import attrgetter
 from typing import Any
 
 from . import values
@@ -34,9 +36,12 @@ def _pack(value: object) -> object:
     if kind in _SCALARS:
         return value
     if kind in _FIELDS:
-        return {kind.__name__: [_pack(getattr(value, name)) for name in _FIELDS[kind]]}
+        return {kind.__name__: _pack([getattr(value, name) for name in _FIELDS[kind]])}
     if isinstance(value, list | tuple):
-        return value if _SCALARS.issuperset(map(type, value)) else list(map(_pack, value))
+        kinds = set(map(type, value))
+        if kinds == {values.TokenScore}:
+            return {"scores": _pack_scores(value)}
+        return value if kinds <= _SCALARS else list(map(_pack, value))
     if isinstance(value, Mapping):
         # As text, so that what is inside cannot be taken for one of our values.
         return {"mapping": json.dumps(dict(value)) if value else ""}
@@ -47,6 +52,8 @@ def _build(tagged: dict[str, Any]) -> object:
     ((tag, content),) = tagged.items()
     if tag == "mapping":
         return json.loads(content) if content else {}
+    if tag == "scores":
+        return _build_scores(*content)
     kind = _TYPES[tag]
     return kind(**dict(zip(_FIELDS[kind], map(_with_tuples, content), strict=True)))
 
@@ -60,3 +67,29 @@ def _with_tuples(value: Any) -> Any:
     if kinds == {str}:
         return tuple(map(sys.intern, value))
     return tuple(map(_with_tuples, value) if list in kinds else value)
+
+
+def _pack_scores(scores: Sequence[values.TokenScore]) -> list[object]:
+    """By column. At six values a token, packing them one by one would cost more than all the judging."""
+    choices = [choice for score in scores for choice in score.top]
+    columns = _columns(values.TokenScore, scores) | {"top": [len(score.top) for score in scores]}
+    return [_pack(list(part.values())) for part in (columns, _columns(values.Choice, choices))]
+
+
+def _build_scores(of_scores: list[Any], of_choices: list[Any]) -> tuple[Any, ...]:
+    choices = iter(_rows(values.Choice, of_choices))
+    top = _FIELDS[values.TokenScore].index("top")
+    of_scores[top] = [tuple(islice(choices, count)) for count in of_scores[top]]
+    return _rows(values.TokenScore, of_scores)
+
+
+def _columns(kind: type, rows: Sequence[object]) -> dict[str, list[Any]]:
+    return {name: list(map(attrgetter(name), rows)) for name in _FIELDS[kind]}
+
+
+def _rows(kind: type, columns: list[Any]) -> tuple[Any, ...]:
+    """Filled in as a frozen dataclass fills itself, without a call of its `__init__` for each."""
+    rows: tuple[Any, ...] = tuple(map(object.__new__, repeat(kind, len(columns[0]))))
+    for name, column in zip(_FIELDS[kind], columns, strict=True):
+        list(map(object.__setattr__, rows, repeat(name), _with_tuples(column)))
+    return rows

@@ -35,12 +35,13 @@ def _contradiction(output: Generation) -> Judgement | None:
         return _bad(
             "usage", f"The usage is {output.completion_tokens} for {len(output.token_ids)} token ids."
         )
-    if output.pieces is not None and output.text is not None:
+    decoded = "".join(output.pieces or ())
+    if output.pieces is not None and output.text is not None and output.text not in decoded:
         # Text may leave out special tokens and a stop string, and spell spaces and broken bytes in its
         # own way, but it cannot add anything.
-        spelt = iter("".join(output.pieces))
+        spelt = iter(decoded)
         if not all(character in spelt for character in output.text if "!" <= character <= "~"):
-            return _bad_text("text", "a decoding of its token ids", "".join(output.pieces), output.text)
+            return _bad_text("text", "a decoding of its token ids", decoded, output.text)
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 
 from specparity.judging.symptoms import number_words
@@ -15,7 +15,7 @@ _SHORTEST_COUNT = 3
 _PRIMES = frozenset(n for n in range(2, 100) if all(n % divisor for divisor in range(2, n)))
 # Up to 7, the primes look like a count with gaps.
 _FIRST_TELLING_PRIME = 11
-_SEPARATOR = re.compile(r"[ \t]*(?:\.{3}|->|[,;.!、，；。،…→|–—-])?\s*")
+_SEPARATOR = re.compile(r"(?:[ \t]*(?:\.{3}|->|[,;.!、，；。،…→|–—-]))?\s*")
 # Longer digit strings are identifiers.
 _DIGITS = r"(?<![\d,])\d{1,3},\d{3}(?!,?\d)|(?:(?<![^\s(\[,])[-−])?(?<!\d)\d{1,18}(?:\.\d{1,9})?(?!\d)"
 
@@ -26,7 +26,7 @@ class _Run:
     values: list[Value] = field(default_factory=list)
     terms: list[re.Match[str]] = field(default_factory=list)
 
-    @property
+    @cached_property
     def regular_length(self) -> int:
         """How many values keep to the first step."""
         step = self.values[1] - self.values[0]
