@@ -55,8 +55,8 @@ class Engine:
         """`known` is what an earlier launch of the setup has described."""
         self._backend = backend = find_backend(setup.backend)
         # A client keeps time limits of its own for each HTTP request, so ours is only a backstop.
-        self._timeout = 2 * setup.start_timeout if backend.is_client else setup.timeout
-        self._start_timeout = max(setup.start_timeout, self._timeout)
+        self.timeout = 2 * setup.start_timeout if backend.is_client else setup.timeout
+        self._start_timeout = max(setup.start_timeout, self.timeout)
         self._worker = (
             Worker(None, {}) if backend.is_client else Worker(setup.python, setup.env, backend.preload)
         )
@@ -101,7 +101,7 @@ class Engine:
 
     def generate(self, requests: Sequence[Request], *, logprobs: bool = False) -> list[Generation | Failure]:
         self.requests += len(requests)
-        limit = self._timeout * math.ceil(len(requests) / REQUESTS_PER_TIMEOUT)
+        limit = self.timeout * math.ceil(len(requests) / REQUESTS_PER_TIMEOUT)
         method = "generate_with_logprobs" if logprobs else "generate"
         try:
             return list(self._call(method, requests, timeout=limit) or [_NO_LOGPROBS] * len(requests))
@@ -124,7 +124,7 @@ class Engine:
 
     def counters(self) -> Counters | None:
         with contextlib.suppress(EngineError):
-            counters: Counters | None = self._call("counters", timeout=self._timeout)
+            counters: Counters | None = self._call("counters", timeout=self.timeout)
             return counters
         return None
 
@@ -151,7 +151,7 @@ class Engine:
     def _scores(self, method: str, request: Request, token_ids: Sequence[int]) -> tuple[Any, ...] | None:
         """Raises EngineError, so that the caller can say why it has no scores."""
         self.requests += 1
-        scores: tuple[Any, ...] | None = self._call(method, request, token_ids, timeout=self._timeout)
+        scores: tuple[Any, ...] | None = self._call(method, request, token_ids, timeout=self.timeout)
         return scores
 
     def _prepare(self, method: str, *arguments: object) -> Any:

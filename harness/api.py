@@ -49,6 +49,9 @@ def run(
     cases: Sequence[CaseSource] | None = None,
     max_tokens: int | None = None,
     min_acceptance: float | None = None,
+    screen: bool = False,
+    drift: bool = False,
+    float32: bool = True,
     out: _Path | None = None,
     **options: "Unpack[_Options]",
 ) -> Report:
@@ -57,7 +60,8 @@ def run(
     `cases` holds Case objects, case-file lines as dicts, and paths of case files. Reports and bundles are
     written only if `out` is given. Faults are in the report; bad input raises UsageError.
     """
-    config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance)
+    evidence = {"screen": screen, "drift": drift, "float32": float32}
+    config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance, **evidence)
     return _finish(running(config, _selection(suites, cases), Progress()), out)
 
 

@@ -39,6 +39,11 @@ class RunConfig:
     min_acceptance: float | None
     strict: bool
     cache: bool
+    screen: bool = False
+    #: Whether logprobs are compared even where no outputs part.
+    drift: bool = False
+    #: Whether near-ties are run again in float32.
+    float32: bool = True
 
 
 def make_config(
@@ -58,6 +63,9 @@ def make_config(
     min_acceptance: float | str | None = None,
     strict: bool = False,
     cache: bool = True,
+    screen: bool = False,
+    drift: bool = False,
+    float32: bool = True,
 ) -> RunConfig:
     launch = None if launch is None else os.fspath(launch)
     uses_servers = backend == servers.BACKEND or (plain_url, spec_url, launch) != (None, None, None)
@@ -93,6 +101,9 @@ def make_config(
         min_acceptance=fraction("--min-acceptance", min_acceptance),
         strict=strict,
         cache=cache,
+        screen=screen,
+        drift=drift,
+        float32=float32,
     )
 
 
@@ -108,6 +119,9 @@ def config_from_options(values: Mapping[str, Any]) -> RunConfig:
         env=split_settings("--env", values["env"] or ()),
         strict=bool(values.get("strict")),
         cache=not values.get("no_cache"),
+        screen=bool(values.get("screen")),
+        drift=bool(values.get("drift")),
+        float32=not values.get("no_float32"),
     )
 
 

@@ -58,6 +58,9 @@ RUN_OPTIONS = (
     *CASE_OPTIONS,
     Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
     STRICT,
+    Option("--screen", None, "Decode plainly only the cases that one teacher-forced pass leaves in doubt."),
+    Option("--drift", None, "Compare the logprobs in a second pass, even where no outputs part."),
+    Option("--no-float32", None, "Do not run near-ties again in float32."),
     Option("--no-cache", None, "Neither read nor write the cache of plain results."),
 )
 FUZZ_OPTIONS = (

@@ -23,7 +23,7 @@ def per_request_counters(summary: Mapping[str, Any]) -> Counters:
 def per_request_steps(summary: Mapping[str, Any], length: int) -> tuple[tuple[int, int], ...] | None:
     """vLLM lists only the steps that had a draft, so their places are known only if they fill the output."""
     steps = ((0, 0), *_steps(summary))
-    return steps if len(steps) > 1 and sum(kept + 1 for _, kept in steps) >= length else None
+    return steps if len(steps) > 1 and sum(kept + 1 for _, kept in steps) == length else None
 
 
 def _steps(summary: Mapping[str, Any]) -> list[tuple[int, int]]:

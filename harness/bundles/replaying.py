@@ -16,6 +16,7 @@ from specparity.bundles.unpacking import unpacked
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.config import RunConfig, make_config
+from specparity.judging.verdicts import Verdict
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Report
 from specparity.running.progress import Progress
@@ -82,6 +83,8 @@ def _config(bundle: Bundle, setup: Setup, drafter: str | None) -> RunConfig:
         strict=manifest["strict"],
         min_acceptance=manifest.get("min_acceptance"),
         cache=False,
+        drift=bundle.kind == Verdict.LOGPROB_DRIFT,
+        float32=False,
     )
     specs = {format_spec(bundle._spec): replace(bundle._spec, model=drafter)}
     return replace(config, setup=setup, given=setup, specs=specs)

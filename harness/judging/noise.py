@@ -1,9 +1,10 @@
 """How much regret rounding can explain."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from specparity.backends import ModelInfo, Request, TokenScore
+from specparity.backends import Distribution, ModelInfo, Request, TokenScore
 from specparity.judging.trial import Scores
 
 # Floor and cap in nats. Two ways of computing SmolLM2-135M's float32 logits agree to 8e-5, and real
@@ -27,9 +28,10 @@ class Noise:
     measured: float | None
     tokens: int
     tolerance: float
+    floor: float
     cap: float
 
-    def allowed(self, score: TokenScore) -> float:
+    def allowed(self, score: TokenScore | Distribution) -> float:
         return max(self.tolerance, _STEPS_OF_RESOLUTION * score.resolution)
 
     def explains(self, score: TokenScore) -> bool:
@@ -39,11 +41,35 @@ class Noise:
         """A teacher that rejects the plain output is not computing what the engine decodes from."""
         return _within_cap(on_plain, self.cap)
 
+    def widened(self, regret: float) -> "Noise":
+        """By what a further plain output has shown."""
+        measured = max(self.measured or 0.0, regret)
+        return replace(
+            self, measured=measured, tolerance=min(max(_MARGIN * measured, self.tolerance), self.cap)
+        )
+
 
 def decodes_from_raw_logits(request: Request, model: ModelInfo) -> bool:
     """Any other option might be a penalty, a bias or a grammar, which a teacher knows nothing of."""
     neutral = request.options.keys() <= set(model.neutral_options)
     return request.temperature == 0 and neutral and not request.min_tokens
+
+
+def crosses_rope_length(request: Request, tokens: int, model: ModelInfo) -> bool:
+    """Past it, RoPE may depend on the length of the whole, so that one pass is not the decoding loop."""
+    lengths = (model.boundaries.get(name, math.inf) for name in ("original length", "trained length"))
+    return len(request.prompt_ids) + tokens > min(lengths)
+
+
+def is_teachable(request: Request, model: ModelInfo) -> bool:
+    """Whether a teacher can be trusted before any plain output has confirmed it."""
+    return decodes_from_raw_logits(request, model) and not crosses_rope_length(
+        request, request.max_tokens, model
+    )
+
+
+def is_precise(dtype: str) -> bool:
+    return dtype in ("float32", "float64")
 
 
 def measure_noise(dtype: str, teacher_on_plain: Iterable[Scores]) -> Noise:
@@ -52,13 +78,13 @@ def measure_noise(dtype: str, teacher_on_plain: Iterable[Scores]) -> Noise:
     regrets = [score.regret for scores in teacher_on_plain if _within_cap(scores, cap) for score in scores]
     measured = max(regrets, default=None)
     tolerance = min(max(_MARGIN * (measured or 0.0), floor), cap)
-    return Noise(measured=measured, tokens=len(regrets), tolerance=tolerance, cap=cap)
+    return Noise(measured=measured, tokens=len(regrets), tolerance=tolerance, floor=floor, cap=cap)
 
 
 def assume_noise(dtype: str) -> Noise:
     """With no plain outputs to measure on, the noise is taken to reach the floor."""
     floor, cap = _BOUNDS.get(dtype, _BOUNDS["bfloat16"])
-    return Noise(measured=None, tokens=0, tolerance=_MARGIN * floor, cap=cap)
+    return Noise(measured=None, tokens=0, tolerance=_MARGIN * floor, floor=floor, cap=cap)
 
 
 def _within_cap(scores: Scores, cap: float) -> bool:

@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from specparity.backends import TokenScore
+from specparity.backends import Generation, TokenScore
+from specparity.judging.divergence import first_divergence
 from specparity.judging.noise import Noise, decodes_from_raw_logits
 from specparity.judging.trial import Evidence, Judgement, Scores, Trial, no_baseline
 from specparity.judging.verdicts import Outcome, Verdict
@@ -16,6 +17,15 @@ def teacher_acquits(trial: Trial, evidence: Evidence, noise: Noise) -> bool:
     """If not, the slower scores of the decoding loop are worth having: no alarm rests on a teacher alone."""
     scores = _trusted_teacher(trial, evidence, noise)
     return bool(scores) and all(map(noise.explains, scores))
+
+
+def teacher_doubt(trial: Trial, evidence: Evidence, noise: Noise) -> int | None:
+    """The first token after the sides part that a valid teacher rejects."""
+    assert isinstance(trial.plain, Generation)
+    assert isinstance(trial.speculative, Generation)
+    start = first_divergence(trial.plain.token_ids or (), trial.speculative.token_ids or ()) or 0
+    scores = _trusted_teacher(trial, evidence, noise)
+    return next((at for at in range(start, len(scores)) if not noise.explains(scores[at])), None)
 
 
 def judge_tokens(

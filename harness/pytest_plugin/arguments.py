@@ -12,7 +12,10 @@ from specparity.options import PYTEST_OPTIONS, Option
 from specparity.pytest_startup import AFTER_CONFTESTS, LONG_PREFIX
 
 # These say how to run, not what, so they do not ask for the suite by themselves.
-_MODIFIERS = ("timeout", "max_tokens", "min_acceptance", "strict", "no_cache", "seed", "database", "out")
+_MODIFIERS = (
+    *("timeout", "max_tokens", "min_acceptance", "seed", "database", "out"),
+    *("strict", "screen", "drift", "no_float32", "no_cache"),
+)
 
 
 def add_options(parser: pytest.Parser, config: object) -> None:

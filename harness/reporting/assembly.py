@@ -23,6 +23,10 @@ class Judged(NamedTuple):
     #: Prompt tokens, then the budget: the order in which one case is smaller than another.
     size: tuple[int, int]
 
+    @property
+    def order(self) -> tuple[int, int, str]:
+        return *self.size, self.result.case.id if self.result.case else ""
+
 
 #: Completes a finding with the way back to it. It is given the spec, and the ids of the cases that show it.
 Tracer = Callable[[Finding, str, Sequence[str]], Finding]
@@ -70,8 +74,6 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
     notes = [facts.cut_short] if facts.cut_short else []
     if outcome is Outcome.SKIPPED:
         notes.append(ALL_REFUSED)
-    if notes and outcome is not Outcome.FAIL:
-        outcome = Outcome.INCONCLUSIVE
     if missing := facts.engine and facts.engine.settings.get("missing_weights"):
         notes.append(
             f"The checkpoint lacks {missing} of the model's weights; both sides drew them at random."
@@ -81,7 +83,7 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
             "The dtype is unknown, so bfloat16's noise was allowed for. --dtype makes the check tighter."
         )
     return Report(
-        outcome=outcome,
+        outcome=final_outcome(outcome, facts.cut_short),
         results=results,
         findings=(*_findings(judged, trace), *_failed_checks(specs, trace)),
         specs=specs,
@@ -89,6 +91,12 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
         noise=None if facts.noise is None else describe_noise(facts.noise),
         notes=(*facts.notes, *notes),
     )
+
+
+def final_outcome(of_specs: Outcome, cut_short: str | None) -> Outcome:
+    """Work that was cut short, or that tested nothing, is no pass. A fault stands either way."""
+    doubtful = cut_short or of_specs is Outcome.SKIPPED
+    return combine([of_specs, Outcome.INCONCLUSIVE]) if doubtful else of_specs
 
 
 def _summarise(
@@ -116,7 +124,7 @@ def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
         if item.result.outcome is Outcome.FAIL:
             by_cause[item.result.spec or "", item.result.verdict, item.result._cause].append(item)
     for (spec, _, _), group in by_cause.items():
-        finding = make_finding([item.result for item in sorted(group, key=lambda item: item.size)], None)
+        finding = make_finding([item.result for item in sorted(group, key=lambda item: item.order)], None)
         yield trace(finding, spec, [finding.case.id] if finding.case else [])
 
 

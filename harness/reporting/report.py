@@ -110,6 +110,9 @@ class Finding:
     model: str | None = None
     #: After shrinking: the settings without which the failure goes away.
     needs: tuple[str, ...] = ()
+    #: Evidence toward the cause, and the kind of fault that it points to, if any.
+    clues: tuple[str, ...] = ()
+    family: str | None = None
     notes: tuple[str, ...] = ()
     bundle: Path | None = None
     _reproduction: Reproduction | None = field(default=None, repr=False, compare=False)
@@ -126,6 +129,8 @@ class Finding:
             "cases": [result.case.id for result in self.results if result.case],
             "command": self.command,
             "needs": list(self.needs),
+            "clues": list(self.clues),
+            "family": self.family,
             "notes": list(self.notes),
             "bundle": self.bundle and str(self.bundle),
         }

@@ -123,7 +123,13 @@ def render_finding(finding: Finding) -> Text:
         lines.append(render_result(finding.results[0]))
     else:
         lines += [Text(f"  {one_line(line)}") for line in finding.message.splitlines()]
-    rows = {"needs": "; ".join(finding.needs), "bundle": finding.bundle, "rerun": finding.command}
+    lines += [labelled("" if n else "clues", one_line(clue)) for n, clue in enumerate(finding.clues)]
+    rows = {
+        "likely": finding.family,
+        "needs": "; ".join(finding.needs),
+        "bundle": finding.bundle,
+        "rerun": finding.command,
+    }
     lines += [labelled(label, one_line(str(value))) for label, value in rows.items() if value]
     lines += [Text(f"  {one_line(note)}", "yellow") for note in finding.notes]
     if finding.results[1:]:

@@ -1,25 +1,26 @@
 """The plain side of a run: its outputs, its scores and its noise, each computed once and cached."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from specparity.backends import Distribution, Failure, Generation, Request, UsageError
 from specparity.backends.errors import EngineError
-from specparity.judging.noise import Noise, decodes_from_raw_logits, measure_noise
-from specparity.judging.oracle import teacher_acquits
+from specparity.judging.noise import Noise, crosses_rope_length, decodes_from_raw_logits, measure_noise
+from specparity.judging.oracle import teacher_acquits, teacher_doubt
 from specparity.judging.trial import Evidence, Scores, Trial, as_greedy
 from specparity.running.cache import PlainCache
 from specparity.running.engines import Engines
 from specparity.running.meter import Meter
 from specparity.running.progress import Progress
 from specparity.running.scenario import Job, Scenario, jobs_of
-from specparity.running.waves import announce, play
+from specparity.running.waves import announce, outputs_of, play
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
 NOISE_SAMPLE_CASES = 64
+_MOST_REMEMBERED = 512
 _Method = Literal["score", "follow", "distributions"]
+_Outputs = Sequence[Generation | Failure]
 
 
 class Baseline:
@@ -36,27 +37,24 @@ class Baseline:
         self._engines = engines
         self._cache = cache
         self._progress = progress
-        self._outputs: dict[Scenario, Sequence[Generation | Failure]] = {}
+        self._outputs: dict[Scenario, _Outputs] = {}
+        self._further: dict[tuple[str, Scenario], _Outputs] = {}
         self._scores: dict[tuple[str, int, tuple[int, ...]], Scores | None] = {}
         self._gap = ""
         #: Measured only once some outputs have parted.
         self.noise: Noise | None = None
         self.cached_cases = 0
 
-    def begin(self) -> None:
+    def begin(self, needed: Sequence[Scenario]) -> None:
         """Read the cache. If the plain engine is needed and leaves no room, finish with it now."""
-        for scenario in self._scenarios:
-            if (outputs := self._cache.get("outputs", _requests(scenario))) is not None:
-                self._outputs[scenario] = outputs
-                self.cached_cases += len(outputs)
-        if len(self._outputs) < len(self._scenarios):
+        if missing := [scenario for scenario in needed if not self._recall(scenario)]:
             self._engines.plain()
             if not self._engines.has_room():
-                for scenario in self._scenarios:
+                for scenario in missing:
                     self.outputs(scenario)
 
-    def outputs(self, scenario: Scenario) -> Sequence[Generation | Failure]:
-        if scenario not in self._outputs:
+    def outputs(self, scenario: Scenario) -> _Outputs:
+        if not self._recall(scenario):
             announce(self._progress, scenario, "plainly")
             waves = list(play(scenario, self._engines.plain))
             for wave, played in zip(scenario, waves, strict=True):
@@ -66,27 +64,25 @@ class Baseline:
                 raise UsageError(
                     "The plain side speculates too: it reports drafts. Turn that off, or swap the sides."
                 )
-            self._keep(scenario, outputs)
+            self._keep("outputs", scenario, outputs)
         return self._outputs[scenario]
 
-    def redraw(self, wave: Sequence[Job]) -> Sequence[Generation | Failure]:
+    def redraw(self, wave: Sequence[Job]) -> _Outputs:
         """Outputs for jobs that are not the run's own, and so count in none of its figures."""
-        scenario = (tuple(wave),)
-        outputs: Sequence[Generation | Failure] | None = self._cache.get("outputs", _requests(scenario))
-        if outputs is None:
-            outputs = next(play(scenario, self._engines.plain)).outputs
-            self._keep(scenario, outputs)
-        return outputs
+        return self._decode("outputs", (tuple(wave),))
+
+    def again(self, scenario: Scenario) -> _Outputs:
+        return self._decode("again", scenario)
+
+    def with_logprobs(self, scenario: Scenario) -> _Outputs:
+        return self._decode("logprobs", scenario)
 
     def distributions(self, request: Request, token_ids: tuple[int, ...]) -> Sequence[Distribution]:
         """What a sampled request draws from, before its temperature, for as many tokens as can be had."""
         greedy, model = as_greedy(request), self._engines.model
         methods: list[_Method] = ["follow"]
         if decodes_from_raw_logits(greedy, model):
-            # Past these, RoPE may depend on the length of the whole, so that one pass is not the loop.
-            lengths = (model.boundaries.get(name, math.inf) for name in ("original length", "trained length"))
-            crosses = len(request.prompt_ids) + len(token_ids) > min(lengths)
-            methods.insert(crosses, "distributions")
+            methods.insert(crosses_rope_length(request, len(token_ids), model), "distributions")
         best: Sequence[Distribution] = ()
         for method in methods:
             rows = self._ask(method, greedy, token_ids) or ()
@@ -95,47 +91,75 @@ class Baseline:
                 break
         return best
 
+    def teach(self, request: Request, output: Generation) -> Scores | None:
+        return self._score("score", request, output.token_ids)
+
     def weigh(self, trial: Trial) -> tuple[Evidence, Noise]:
         """The scores that it takes to judge outputs that have parted, the cheap ones first."""
         assert isinstance(trial.plain, Generation)
         assert isinstance(trial.speculative, Generation)
-        noise = self.noise = self.noise or self._measure_noise()
-        request, evidence, self._gap = trial.request, Evidence(), ""
+        noise = self.measured_noise()
+        request, token_ids = trial.request, trial.speculative.token_ids or ()
+        evidence, self._gap = Evidence(), ""
         if decodes_from_raw_logits(request, trial.model):
             evidence = Evidence(
-                teacher_on_plain=self._score("score", request, trial.plain),
-                teacher_on_speculative=self._score("score", request, trial.speculative),
+                teacher_on_plain=self.teach(request, trial.plain),
+                teacher_on_speculative=self.teach(request, trial.speculative),
             )
         if not teacher_acquits(trial, evidence, noise):
-            evidence = replace(evidence, own=self._score("follow", request, trial.speculative))
+            # The loop is slow, and if it confirms the teacher's first doubt the rest is not needed.
+            doubt = teacher_doubt(trial, evidence, noise)
+            own = None if doubt is None else self._score("follow", request, token_ids[: doubt + 1])
+            if not own or all(map(noise.explains, own)) or not own[-1].exact:
+                own = self._score("follow", request, token_ids)
+            evidence = replace(evidence, own=own)
         return replace(evidence, gap=self._gap), noise
 
-    def _keep(self, scenario: Scenario, outputs: Sequence[Generation | Failure]) -> None:
+    def measured_noise(self) -> Noise:
+        if self.noise is None:
+            sample = [scores for _, scores in zip(range(NOISE_SAMPLE_CASES), self._taught(), strict=False)]
+            assert self._engines.info is not None
+            self.noise = measure_noise(self._engines.info.dtype, sample)
+        return self.noise
+
+    def _taught(self) -> Iterator[Scores]:
+        for scenario in self._scenarios:
+            for job, output in zip(jobs_of(scenario), self.outputs(scenario), strict=True):
+                if isinstance(output, Generation) and decodes_from_raw_logits(
+                    job.request, self._engines.model
+                ):
+                    self._progress.doing("Measuring the rounding noise")
+                    yield self.teach(job.request, output) or ()
+
+    def _recall(self, scenario: Scenario) -> bool:
+        if scenario not in self._outputs and (kept := self._cache.get("outputs", _requests(scenario))):
+            self._outputs[scenario] = kept
+            self.cached_cases += len(kept)
+        return scenario in self._outputs
+
+    def _decode(self, name: str, scenario: Scenario) -> _Outputs:
+        if (name, scenario) not in self._further:
+            outputs: _Outputs | None = self._cache.get(name, _requests(scenario))
+            if outputs is None:
+                outputs = outputs_of(scenario, self._engines.plain, logprobs=name == "logprobs")
+                self._keep(name, scenario, outputs)
+            self._further[name, scenario] = outputs
+        return self._further[name, scenario]
+
+    def _keep(self, name: str, scenario: Scenario, outputs: _Outputs) -> None:
         # A failure may be the machine's passing trouble.
         if all(isinstance(output, Generation) for output in outputs):
-            self._cache.put(outputs, "outputs", _requests(scenario))
+            self._cache.put(outputs, name, _requests(scenario))
 
-    def _measure_noise(self) -> Noise:
-        sample: list[Scores] = []
-        for scenario in self._scenarios:
-            if len(sample) >= NOISE_SAMPLE_CASES:
-                break
-            for job, output in zip(jobs_of(scenario), self.outputs(scenario), strict=True):
-                wanted = len(sample) < NOISE_SAMPLE_CASES and decodes_from_raw_logits(
-                    job.request, self._engines.model
-                )
-                if wanted and isinstance(output, Generation):
-                    self._progress.doing("Measuring the rounding noise")
-                    sample.append(self._score("score", job.request, output) or ())
-        assert self._engines.info is not None
-        return measure_noise(self._engines.info.dtype, sample)
-
-    def _score(self, method: _Method, request: Request, output: Generation) -> Scores | None:
+    def _score(self, method: _Method, request: Request, token_ids: tuple[int, ...] | None) -> Scores | None:
         # Tokens past the budget are the length rule's concern, and may not fit in the context.
-        token_ids = (output.token_ids or ())[: request.max_tokens]
+        token_ids = (token_ids or ())[: request.max_tokens]
         known_as = (method, id(request), token_ids)
         if known_as not in self._scores:
             self._scores[known_as] = self._ask(method, request, token_ids)
+            # The scores of a token take a kilobyte, and the disk has them too.
+            if len(self._scores) > _MOST_REMEMBERED:
+                del self._scores[next(iter(self._scores))]
         return self._scores[known_as]
 
     def _ask(self, method: _Method, request: Request, token_ids: tuple[int, ...]) -> tuple[Any, ...] | None:

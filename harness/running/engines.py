@@ -27,6 +27,8 @@ class Engines:
         self._latest: dict[str, Engine] = {}
         #: Spent in starts, all together.
         self.start_seconds = 0.0
+        #: In place of the setup's, for the speculative engines that start from now on.
+        self.speculative_timeout: float | None = None
 
     @property
     def starts(self) -> int:
@@ -68,8 +70,14 @@ class Engines:
                 self._speculative.close()
             self._close_unless_room(self._plain)
             self._speculative, self._spec = self._start_speculative(spec, label), spec
+            self._speculative.timeout = self.speculative_timeout or self._speculative.timeout
             self._latest[label] = self._speculative
         return self._speculative
+
+    def forget_speculative(self) -> None:
+        """The next one will have seen no request."""
+        if self._speculative:
+            self._speculative.close()
 
     def log_of(self, label: str) -> str:
         return self._latest[label].log() if label in self._latest else ""

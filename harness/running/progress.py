@@ -15,3 +15,13 @@ class Progress:
 
     def judged(self, result: Result) -> None:
         return
+
+
+class Uncounted(Progress):
+    """For a run within another, whose results are not the user's."""
+
+    def __init__(self, outer: Progress, *, brief: bool = False) -> None:
+        self._outer, self._brief = outer, brief
+
+    def doing(self, activity: str, *, brief: bool = False) -> None:
+        self._outer.doing(activity, brief=brief or self._brief)

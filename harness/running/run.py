@@ -1,42 +1,42 @@
 """The main loop: every spec on every scenario, against the plain side."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
 
-from specparity.backends import Counters, Failure, Generation, Spec
+from specparity.backends import Counters, Failure, Generation, Spec, UsageError
 from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
 from specparity.config import RunConfig
-from specparity.judging.judge import judge, judge_by_rules, needs_pool, needs_scores
+from specparity.judging.causes import Company
 from specparity.judging.noise import Noise
-from specparity.judging.symptom_rates import fail_one_sided_symptoms
-from specparity.judging.trial import Judgement, Trial
-from specparity.judging.verdicts import Verdict
-from specparity.reporting.assembly import Judged, RunFacts, assemble_report, make_result
+from specparity.judging.screen import can_screen
+from specparity.judging.trial import Trial
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.assembly import RunFacts, assemble_report
 from specparity.reporting.checks import Check
-from specparity.reporting.report import Report, Result
+from specparity.reporting.report import Finding, Report, Result
 from specparity.running.baseline import Baseline
 from specparity.running.cache import PlainCache
+from specparity.running.company import find_company
+from specparity.running.docket import Docket, Entry, around
 from specparity.running.engines import Engines
+from specparity.running.hearing import Court, Hearing
 from specparity.running.meter import Meter
 from specparity.running.progress import Progress
 from specparity.running.scenario import Job, Scenario, jobs_of
 from specparity.running.self_teacher import SelfTeacher
+from specparity.running.sensitivity import state_sensitivity
+from specparity.running.steadiness import Steadiness
 from specparity.running.tracing import Tracing
 from specparity.running.waves import announce, play
 
-if TYPE_CHECKING:
-    from specparity.running.sampling import Sampling
-
 _Output = Generation | Failure | None
-
-
-class _Entry(NamedTuple):
-    label: str
-    job: Job
-    trial: Trial
+#: For each spec, the ids of the cases to judge.
+Wanted = Mapping[str, Collection[str]]
 
 
 class Run:
@@ -45,43 +45,64 @@ class Run:
         *,
         config: RunConfig,
         specs: Mapping[str, Spec],
-        wanted: Mapping[str, Collection[str]],
+        wanted: Wanted,
         scenarios: Sequence[Scenario],
         engines: Engines,
         cache: PlainCache,
         progress: Progress,
+        in_float32: "Callable[[Wanted, Sequence[Scenario]], Run]",
         pooled_checks: bool = True,
         noise: Noise | None = None,
     ) -> None:
         """A search turns `pooled_checks` off, since it judges case by case, on prompts that are not natural.
 
-        It may also know the `noise` from its earlier runs.
+        It may also know the `noise` from its earlier runs. `in_float32` makes and finishes another run.
         """
-        self._pooled_checks = pooled_checks
         self._config = config
         self._specs = specs
         self._wanted = wanted
         self._scenarios = scenarios
         self._engines = engines
         self._progress = progress
+        self._in_float32 = in_float32
         alone = config.setup.spec_url is not None and config.setup.plain_url is None
+        independent = find_backend(config.setup.backend).independent_requests
         self.meter = Meter(config, engines)
         self.tracing = Tracing(config, specs, scenarios, engines)
-        self._baseline = (
+        self.baseline = baseline = (
             SelfTeacher(engines) if alone else Baseline(scenarios, engines, cache, progress, self.meter)
         )
-        self._baseline.noise = noise or self._baseline.noise
-        self._jobs = {job.case.id: job for scenario in scenarios for job in jobs_of(scenario)}
+        baseline.noise = noise or baseline.noise
+        # Where requests are independent, the loop that confirms a wrong token is already a repeat.
+        repeats = pooled_checks and not independent
+        self.docket = Docket(progress)
+        self._court = Court(
+            config=config,
+            engines=engines,
+            baseline=baseline,
+            docket=self.docket,
+            progress=progress,
+            thorough=pooled_checks,
+            independent=independent,
+            steadiness=Steadiness(baseline, progress) if repeats and isinstance(baseline, Baseline) else None,
+            specs_in_run=len(specs),
+        )
+        self._hearings = {
+            label: Hearing(self._court, label, partial(self._speculative_engine, label)) for label in specs
+        }
+        self._plain_part = {
+            id(s): self._unscreened(s) if config.screen and not alone else s for s in scenarios
+        }
         self._failed_starts: dict[str, EngineError] = {}
-        self._unjudged: dict[tuple[str, str], _Entry] = {}
-        self._unscored: list[tuple[_Entry, Judgement]] = []
-        self._sampling: dict[str, Sampling] = {}
-        self._judged: dict[tuple[str, str], Judged] = {}
+        self._company: dict[tuple[str, str], Company | None] = {}
+        self._rerun: Run | None = None
+        self._settled_in_float32: Counter[str] = Counter()
+        self._notes: list[str] = []
         self.counters: dict[str, Counters | None] = dict.fromkeys(specs)
 
     @property
     def noise(self) -> Noise | None:
-        return self._baseline.noise
+        return self.baseline.noise
 
     def results(self, enough: Callable[[int], bool] = lambda _: False) -> Iterator[Result]:
         """Each result as soon as it is final. No work is done ahead of the caller's asking.
@@ -89,85 +110,103 @@ class Run:
         `enough` is asked before each scenario, with the number played. What was played is always judged.
         """
         self._progress.expect(sum(map(len, self._wanted.values())))
-        self._baseline.begin()
-        for label in self._specs:
+        self.baseline.begin([part for part in self._plain_part.values() if part])
+        for label, hearing in self._hearings.items():
             for _, scenario in takewhile(lambda pair: not enough(pair[0]), enumerate(self._scenarios)):
-                for entry in self._play(label, scenario):
-                    if self._pooled_checks and needs_pool(entry.trial):
-                        self._pool(entry)
-                    # If scoring would evict this engine, it waits until all specs have had their turn.
-                    elif not needs_scores(entry.trial) or self._engines.has_room():
-                        yield from self._judge(entry)
-            if label in self._sampling:
-                self._sampling[label].draw()
-                if self._engines.has_room():
-                    yield from self._judge_samples(label)
-        for label in self._sampling:
-            yield from self._judge_samples(label)
-        for entry in list(self._unjudged.values()):
-            yield from self._judge(entry)
-        yield from self._judge_unscored()
+                for wave in self._play(label, scenario):
+                    yield from hearing.take(wave)
+            hearing.rest()
+            if self._engines.has_room():
+                yield from hearing.settle()
+        for hearing in self._hearings.values():
+            yield from hearing.settle()
+        yield from self._rerun_in_float32()
+        for label in self._specs:
+            yield from self.docket.close_all(label)
 
     def finish(self) -> Report:
         for _ in self.results():
             pass
+        if self._court.steadiness:
+            for label in self._specs:
+                self._find_company(label)
         return self.report()
 
     def report(self, *, cut_short: str | None = None) -> Report:
         """`cut_short` says why the run did not finish. What was generated by then is kept."""
-        for entry in list(self._unjudged.values()):
-            self._record(entry, judge_by_rules(entry.trial, "the run ended first"))
-        self._judge_unscored()
-        keys = [(label, case_id) for label in self._specs for case_id in self._jobs]
-        judged = [self._judged[key] for key in keys if key in self._judged]
-        return assemble_report(judged, self.facts(cut_short), self.tracing.trace)
+        for label in self._specs:
+            self.docket.close_all(label)
+        ids = [job.case.id for scenario in self._scenarios for job in jobs_of(scenario)]
+        found = (self.docket.judged.get((label, case_id)) for label in self._specs for case_id in ids)
+        return assemble_report([item for item in found if item], self.facts(cut_short), self.trace)
 
     def facts(self, cut_short: str | None = None) -> RunFacts:
         return RunFacts(
             setup=self._config.setup,
             model=self._engines.model,
             engine=self._engines.info,
-            starts=self._engines.starts,
-            cached_cases=self._baseline.cached_cases,
-            noise=self._baseline.noise,
+            starts=self._engines.starts + (self._rerun.facts().starts if self._rerun else 0),
+            cached_cases=self.baseline.cached_cases,
+            noise=self.noise,
             counters=self.counters,
             checks={label: self.checks(label) for label in self._specs},
             cut_short=cut_short,
-            notes=self._config.notes,
+            notes=(*self._config.notes, *self._notes),
         )
 
     def checks(self, label: str) -> list[Check]:
         """Of the results so far."""
-        if not self._pooled_checks:
-            return []
-        sampling = self._sampling[label].check if label in self._sampling else None
-        return [*self.meter.checks(label, self._specs[label]), *([sampling] if sampling else [])]
+        hearing = self._hearings[label]
+        if not self._court.thorough:
+            return hearing.checks()
+        results = (item.result for (spec, _), item in self.docket.judged.items() if spec == label)
+        sensitivity = state_sensitivity(results, hearing.look, self._settled_in_float32[label])
+        checks = [*self.meter.checks(label, self._specs[label]), *hearing.checks(), sensitivity]
+        return [check for check in checks if check]
 
-    def _play(self, label: str, scenario: Scenario) -> Iterator[_Entry]:
+    def trace(self, finding: Finding, label: str, case_ids: Sequence[str]) -> Finding:
+        key = (label, case_ids[0] if case_ids else "")
+        again = self._rerun and self._rerun.docket.judged.get(key)
+        if self._rerun and again and any(again.result.speculative is r.speculative for r in finding.results):
+            return self._rerun.trace(finding, label, case_ids)
+        return self.tracing.trace(
+            finding, label, case_ids, self.docket.witnesses(label), self._company.get(key)
+        )
+
+    def _unscreened(self, scenario: Scenario) -> Scenario:
+        model = self._engines.model
+        waves = (tuple(job for job in wave if not can_screen(job.request, model)) for wave in scenario)
+        return tuple(wave for wave in waves if wave)
+
+    def _play(self, label: str, scenario: Scenario) -> Iterator[list[Entry]]:
         jobs = jobs_of(scenario)
         if not any(job.case.id in self._wanted[label] for job in jobs):
             return
-        plain = dict(zip(jobs, self._baseline.outputs(scenario), strict=True))
-        if all(isinstance(output, Failure) for output in plain.values()):
-            yield from self._enter(label, plain, dict.fromkeys(jobs))
+        part = self._plain_part[id(scenario)]
+        plain: dict[Job, _Output] = dict(
+            zip(jobs_of(part), self.baseline.outputs(part) if part else (), strict=True)
+        )
+        if all(isinstance(plain.get(job), Failure) for job in jobs):
+            yield self._enter(label, scenario, plain, dict.fromkeys(jobs))
             return
         waves = play(scenario, lambda: self._speculative_engine(label, scenario))
         for wave, played in zip(scenario, waves, strict=True):
             self.counters[label] = Counters.total([self.counters[label], played.counters])
             self.meter.record(label, wave, played)
-            yield from self._enter(label, plain, dict(zip(wave, played.outputs, strict=True)))
+            yield self._enter(label, scenario, plain, dict(zip(wave, played.outputs, strict=True)))
 
     def _enter(
-        self, label: str, plain: Mapping[Job, _Output], speculative: Mapping[Job, _Output]
-    ) -> list[_Entry]:
-        """From here on these outputs are in the report, however the run ends."""
-        model = self._engines.model
-        entries = [
-            _Entry(label, job, Trial(request=job.request, model=model, plain=plain[job], speculative=output))
-            for job, output in speculative.items()
-            if job.case.id in self._wanted[label]
-        ]
-        self._unjudged |= {(label, entry.job.case.id): entry for entry in entries}
+        self, label: str, scenario: Scenario, plain: Mapping[Job, _Output], speculative: Mapping[Job, _Output]
+    ) -> list[Entry]:
+        entries = []
+        for job, output in speculative.items():
+            if job.case.id in self._wanted[label]:
+                trial = Trial(
+                    request=job.request, model=self._engines.model, plain=plain.get(job), speculative=output
+                )
+                entries.append(
+                    self.docket.enter(Entry(label, job, scenario, trial, screened=job not in plain))
+                )
         return entries
 
     def _speculative_engine(self, label: str, scenario: Scenario = ()) -> Engine:
@@ -182,59 +221,35 @@ class Run:
                 self._failed_starts[label] = error
         raise self._failed_starts[label]
 
-    def _judge(self, entry: _Entry) -> Iterator[Result]:
-        if needs_scores(entry.trial):
-            self._progress.doing(f"Scoring {entry.job.case.id}", brief=True)
-            judgement = judge(entry.trial, *self._baseline.weigh(entry.trial), strict=self._config.strict)
-        else:
-            judgement = judge_by_rules(entry.trial)
-        if (result := self._record(entry, judgement)) is not None:
-            yield result
-
-    def _pool(self, entry: _Entry) -> None:
-        # It brings NumPy and SciPy, which a greedy run does without.
-        from specparity.running.sampling import Sampling
-
-        if entry.label not in self._sampling:
-            self._sampling[entry.label] = Sampling(
-                baseline=self._baseline,
-                engines=self._engines,
-                speculative=lambda: self._speculative_engine(entry.label),
-                progress=self._progress,
-                one_by_one=find_backend(self._config.setup.backend).independent_requests,
-                specs_in_run=len(self._specs),
+    def _rerun_in_float32(self) -> Iterator[Result]:
+        """Only a wrong token counts there: any other failure may be of a dtype that nobody asked for."""
+        entries = [entry for hearing in self._hearings.values() for entry in hearing.for_float32()]
+        if not entries:
+            return
+        labels = dict.fromkeys(entry.label for entry in entries)
+        wanted = {label: {entry.job.case.id for entry in entries if entry.label == label} for label in labels}
+        try:
+            self._rerun = self._in_float32(wanted, around({entry.job: entry for entry in entries}.values()))
+        except UsageError as error:
+            self._notes.append(
+                f"The near-ties could not be run again in float32: {str(error).splitlines()[0]}"
             )
-        self._sampling[entry.label].add(entry.job, entry.trial)
+            return
+        for entry in entries:
+            again = self._rerun.docket.judged.get((entry.label, entry.job.case.id))
+            if again and again.result.verdict is Verdict.WRONG_TOKEN:
+                message = f"In float32, where the near-ties were run again: {again.result.message}"
+                yield self.docket.file(entry, replace(again.result, message=message))
+            elif again and again.result.outcome is Outcome.PASS:
+                self._settled_in_float32[entry.label] += 1
 
-    def _judge_samples(self, label: str) -> list[Result]:
-        sampling = self._sampling[label]
-        judgements = {} if sampling.check else sampling.settle()
-        return [self._finish(self._unjudged.pop((label, id_)), found) for id_, found in judgements.items()]
-
-    def _record(self, entry: _Entry, judgement: Judgement) -> Result | None:
-        """None for an unscored difference, which can only be judged along with the others."""
-        del self._unjudged[entry.label, entry.job.case.id]
-        if judgement.verdict is Verdict.DIFFERS and entry.trial.request.temperature == 0:
-            self._unscored.append((entry, judgement))
-            return None
-        return self._finish(entry, judgement)
-
-    def _judge_unscored(self) -> list[Result]:
-        unscored, self._unscored = self._unscored, []
-        results = []
-        for label in self._specs:
-            own = [(entry, judgement) for entry, judgement in unscored if entry.label == label]
-            final = fail_one_sided_symptoms([(entry.trial, judgement) for entry, judgement in own])
-            results += [
-                self._finish(entry, judgement) for (entry, _), judgement in zip(own, final, strict=True)
-            ]
-        return results
-
-    def _finish(self, entry: _Entry, judgement: Judgement) -> Result:
-        result = make_result(
-            entry.job.case, entry.label, entry.trial.plain, entry.trial.speculative, judgement
-        )
-        size = (len(entry.job.request.prompt_ids), entry.job.request.max_tokens)
-        self._judged[entry.label, entry.job.case.id] = Judged(result, size)
-        self._progress.judged(result)
-        return result
+    def _find_company(self, label: str) -> None:
+        """For the case that the finding will show, if anything ran beside it or before it."""
+        wrong = [
+            e for e in self.docket.failed[label] if e.has(Verdict.WRONG_TOKEN) and not e.job.case.temperature
+        ]
+        if wrong and len(self._wanted[label]) > 1:
+            entry = min(wrong, key=lambda entry: self.docket.judged[label, entry.job.case.id].order)
+            self._progress.doing(f"Trying {entry.job.case.id} by itself")
+            speculative = partial(self._speculative_engine, label)
+            self._company[label, entry.job.case.id] = find_company(entry, self._engines, speculative)

@@ -27,7 +27,7 @@ class SelfTeacher:
         self._seeds = count(1 << 30)
         self.noise: Noise | None = None
 
-    def begin(self) -> None:
+    def begin(self, needed: Sequence[Scenario]) -> None:
         return
 
     def outputs(self, scenario: Scenario) -> Sequence[None]:

@@ -1,6 +1,6 @@
 """Owns the engines of one config, so that any number of runs can share them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import TracebackType
@@ -17,8 +17,8 @@ from specparity.judging.noise import Noise
 from specparity.running.cache import PlainCache, cache_root
 from specparity.running.drafters import resolve_drafter
 from specparity.running.engines import Engines
-from specparity.running.progress import Progress
-from specparity.running.run import Run
+from specparity.running.progress import Progress, Uncounted
+from specparity.running.run import Run, Wanted
 from specparity.running.scenario import Job, Scenario, make_job, make_scenarios
 from specparity.running.survey import Survey
 from specparity.specs import parse_spec
@@ -70,13 +70,12 @@ class Session:
 
     def run(
         self,
-        wanted: Mapping[str, Collection[str]],
+        wanted: Wanted,
         scenarios: Sequence[Scenario],
         *,
         pooled_checks: bool,
         noise: Noise | None = None,
     ) -> Run:
-        """`wanted` has, for each spec, the ids of the cases to judge."""
         return Run(
             config=self.config,
             specs={label: self.specs[label] for label in wanted},
@@ -85,6 +84,7 @@ class Session:
             engines=self.engines,
             cache=self._cache,
             progress=self._progress,
+            in_float32=self._in_float32,
             pooled_checks=pooled_checks,
             noise=noise,
         )
@@ -106,6 +106,23 @@ class Session:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
+
+    def _in_float32(self, wanted: Wanted, scenarios: Sequence[Scenario]) -> Run:
+        self._progress.doing("Running the near-ties again in float32")
+        # Ours start again when they are next needed.
+        self.engines.close()
+        config = replace(
+            self.config,
+            setup=replace(self.config.setup, dtype="float32"),
+            given=replace(self.config.given, dtype="float32"),
+            specs={label: self.config.specs[label] for label in wanted},
+            screen=False,
+            drift=False,
+        )
+        with Session(config, Uncounted(self._progress)) as session:
+            run = session.run(wanted, scenarios, pooled_checks=True)
+            run.finish()
+        return run
 
     def _resolve(self, label: str) -> Spec:
         self._progress.doing(f"Preparing {label}")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from specparity.backends import Spec
 from specparity.config import RunConfig
+from specparity.judging.causes import Cause, Company, Witness, find_cause
+from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Finding
 from specparity.reporting.reproduction import Reproduction, Sent
 from specparity.running.engines import Engines
@@ -19,13 +21,23 @@ class Tracing:
     scenarios: Sequence[Scenario]
     engines: Engines
 
-    def command(self, label: str, case_ids: Sequence[str]) -> str:
+    def command(self, label: str, case_ids: Sequence[str], kind: str = "") -> str:
         jobs = [job for wave in self._waves(case_ids) for job in wave]
-        return rerun_command(self.config, label, jobs)
+        drift = self.config.drift or kind == Verdict.LOGPROB_DRIFT
+        return rerun_command(replace(self.config, drift=drift), label, jobs)
 
-    def trace(self, finding: Finding, label: str, case_ids: Sequence[str]) -> Finding:
+    def trace(
+        self,
+        finding: Finding,
+        label: str,
+        case_ids: Sequence[str],
+        passed: Sequence[Witness] = (),
+        company: Company | None = None,
+    ) -> Finding:
+        """`passed` are outputs of the same spec, which show what is usual."""
         waves = self._waves(case_ids)
         cases = {job.case.id: job.case for job in jobs_of(waves)}
+        cause = self._cause(finding, passed, company)
         reproduction = Reproduction(
             setup=self.engines.setup,
             spec=self.specs[label],
@@ -41,9 +53,23 @@ class Tracing:
         return replace(
             finding,
             case=cases[case_ids[0]] if case_ids else None,
-            command=self.command(label, case_ids),
+            command=self.command(label, case_ids, finding.kind),
+            clues=cause.clues,
+            family=cause.family and cause.family.value,
             _reproduction=reproduction,
         )
+
+    def _cause(self, finding: Finding, passed: Sequence[Witness], company: Company | None) -> Cause:
+        requests = {job.case.id: job.request for scenario in self.scenarios for job in jobs_of(scenario)}
+        failed = [
+            Witness(requests[result.case.id], result.speculative, result.first_wrong)
+            for result in finding.results
+            if result.case and result.first_wrong is not None
+        ]
+        model, engine = self.engines.model, self.engines.info
+        context = {"context": model.context_length} if model.context_length else {}
+        boundaries = {**context, **model.boundaries, **(engine.boundaries if engine else {})}
+        return find_cause(finding.kind, [*failed, *passed], model, boundaries, company)
 
     def _waves(self, case_ids: Sequence[str]) -> Scenario:
         """The cases with all that ran beside them and before them. Without ids, the whole run."""

@@ -29,6 +29,7 @@ class Played:
     seconds: float | None = None
     #: Whether it was its engine's first wave, which pays for compiling and for filling caches.
     cold: bool = False
+    logprobs: bool = False
 
 
 def announce(progress: Progress, scenario: Scenario, how: str) -> None:
@@ -50,10 +51,10 @@ def wave_slices(jobs: Sequence[Job], size: int, engine: EngineInfo | None) -> It
         yield slice(start, len(jobs))
 
 
-def play(scenario: Scenario, get_engine: Callable[[], Engine]) -> Iterator[Played]:
+def play(scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool = False) -> Iterator[Played]:
     """Each wave as it ends. `get_engine` restarts an engine that has failed."""
     for wave in scenario:
-        played = Played()
+        played = Played(logprobs=logprobs)
         requests = [job.request for job in wave]
         played.outputs, killed_it = _send(requests, get_engine, played)
         if killed_it and len(wave) > 1:
@@ -61,6 +62,12 @@ def play(scenario: Scenario, get_engine: Callable[[], Engine]) -> Iterator[Playe
         if any(isinstance(output, Failure) for output in played.outputs):
             played.seconds = None
         yield played
+
+
+def outputs_of(
+    scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool = False
+) -> list[Generation | Failure]:
+    return [output for wave in play(scenario, get_engine, logprobs=logprobs) for output in wave.outputs]
 
 
 def _send(
@@ -73,7 +80,7 @@ def _send(
         return [error.failure] * len(requests), False
     before = engine.counters()
     started = time.perf_counter()
-    outputs = engine.generate(requests)
+    outputs = engine.generate(requests, logprobs=played.logprobs)
     played.seconds, played.cold = time.perf_counter() - started, engine not in _warm
     _warm.add(engine)
     per_request = [output.counters for output in outputs if isinstance(output, Generation)]

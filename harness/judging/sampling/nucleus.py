@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from specparity.backends import Distribution, ModelInfo, Request, TokenScore
+from specparity.backends import Distribution, ModelInfo, Request
 from specparity.judging.noise import Noise
 
 Floats = NDArray[np.float64]
@@ -41,7 +41,7 @@ class Nucleus:
         self._top_p = request.top_p if request.top_p and request.top_p < 1 else None
         self._orders = _ORDERS if model.before_top_p is None else (model.before_top_p,)
         #: What rounding can do to the gap between two logprobs.
-        self.blur: Floats = np.array([[noise.allowed(_as_score(row))] for row in rows])
+        self.blur: Floats = np.array([[noise.allowed(row)] for row in rows])
         self._most_blur = np.maximum(self.blur, noise.cap)
 
         self.weights = self.tempered(self.logprobs, self.temperature)
@@ -125,10 +125,6 @@ class Nucleus:
         unlisted = self._unlisted_odds(temperature, top_k)[lenient]
         total: Floats = _sum(weights * inside)[:, None] + unlisted * inside[:, -1:]
         return total
-
-
-def _as_score(row: Distribution) -> TokenScore:
-    return TokenScore(logprob=row.logprob, top=(), resolution=row.resolution)
 
 
 def _sum(values: Floats) -> Floats:

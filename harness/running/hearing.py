@@ -1,0 +1,171 @@
+"""Gathers the evidence that one spec's cases need, the cheap kind first, and closes them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from specparity.backends.engine import Engine
+from specparity.config import RunConfig
+from specparity.judging.judge import judge, judge_by_rules, needs_pool, needs_scores
+from specparity.judging.noise import is_precise
+from specparity.judging.trial import Judgement
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.checks import Check
+from specparity.reporting.report import Result
+from specparity.running.baseline import Baseline
+from specparity.running.docket import MOST_LOOKED_AT, Docket, Entry, is_unscored
+from specparity.running.engines import Engines
+from specparity.running.progress import Progress
+from specparity.running.screening import screen
+from specparity.running.second_look import SecondLook
+from specparity.running.self_teacher import SelfTeacher
+from specparity.running.steadiness import Steadiness
+
+if TYPE_CHECKING:
+    from specparity.running.sampling import Sampling
+
+
+@dataclass(frozen=True, kw_only=True)
+class Court:
+    """What the specs of a run share."""
+
+    config: RunConfig
+    engines: Engines
+    baseline: Baseline | SelfTeacher
+    docket: Docket
+    progress: Progress
+    #: False to judge each case by itself, with no further generation.
+    thorough: bool
+    #: Whether the engine's requests cannot affect one another.
+    independent: bool
+    steadiness: Steadiness | None
+    specs_in_run: int
+
+
+class Hearing:
+    def __init__(self, court: Court, label: str, speculative: Callable[[], Engine]) -> None:
+        self._court, self._label, self._speculative = court, label, speculative
+        self._sampling: Sampling | None = None
+        self._sampled: dict[str, Entry] = {}
+        self._first: list[Entry] = []
+        self._settled = False
+        self.look: SecondLook | None = None
+        if isinstance(court.baseline, Baseline) and (court.thorough or court.config.drift):
+            self.look = SecondLook(court.baseline, court.progress, demanded=court.config.drift)
+
+    def take(self, wave: Sequence[Entry]) -> Iterator[Result]:
+        """Yields what is final at once. If scoring would evict the speculative engine, it waits."""
+        court = self._court
+        self._first += wave[: MOST_LOOKED_AT - len(self._first)]
+        parted = any(needs_scores(entry.trial) and not entry.screened for entry in wave)
+        greedy = []
+        for entry in wave:
+            if court.thorough and needs_pool(entry.trial):
+                self._pool(entry)
+            else:
+                entry.in_doubt = self.look is not None and (parted or court.config.drift)
+                greedy.append(entry)
+        if not court.engines.has_room():
+            greedy = [entry for entry in greedy if not entry.screened and not needs_scores(entry.trial)]
+        yield from self._judge(greedy)
+
+    def rest(self) -> None:
+        """Does all that is left for the speculative engine, so that it can make way for the plain one."""
+        if self._sampling:
+            self._sampling.draw()
+        doubts = self._doubts()
+        to_locate = any(entry.has(Verdict.WRONG_TOKEN) for entry in doubts)
+        if self.look and doubts and (to_locate or not self._court.docket.failed[self._label]):
+            self.look.decode(doubts, self._speculative)
+
+    def settle(self) -> Iterator[Result]:
+        """Leaves open only what has no scores, and what is to be run again in float32."""
+        if self._settled:
+            return
+        self._settled, docket = True, self._court.docket
+        if self._sampling:
+            for case_id, judgement in self._sampling.settle().items():
+                yield docket.close(self._sampled[case_id], judgement)
+        yield from self._judge([entry for entry in docket.open(self._label) if entry.judgement is None])
+        if self.look is None:
+            return
+        self.look.compare_logprobs(doubts := self._doubts())
+        if self._court.thorough and not self._has_failed() and any(e.has(Verdict.NEAR_TIE) for e in doubts):
+            self.look.pool_regrets([entry for entry in self._first if not entry.screened])
+        if not self.for_float32():
+            yield from map(docket.close, doubts)
+
+    def for_float32(self) -> list[Entry]:
+        """The cases to run again there, the most doubtful first. Drift may turn into a wrong token there."""
+        court, info = self._court, self._court.engines.info
+        if not (court.thorough and court.config.float32 and info and info.fits_in_float32):
+            return []
+        doubts = sorted(self._doubts(), key=lambda entry: entry.has(Verdict.IDENTICAL))
+        if is_precise(info.dtype) or court.docket.failed[self._label] or not doubts:
+            return []
+        if doubts[0].has(Verdict.IDENTICAL) or any(entry.has(Verdict.WRONG_TOKEN) for entry in doubts):
+            return []
+        return doubts
+
+    def checks(self) -> list[Check]:
+        sampling = [self._sampling.check] if self._sampling and self._sampling.check else []
+        return [*sampling, *(self.look.checks() if self.look and self._settled else ())]
+
+    def _doubts(self) -> list[Entry]:
+        return [entry for entry in self._court.docket.open(self._label) if entry.in_doubt]
+
+    def _has_failed(self) -> bool:
+        held = (entry.judgement for entry in self._doubts())
+        failed = any(judgement and judgement.outcome is Outcome.FAIL for judgement in held)
+        return failed or bool(self._court.docket.failed[self._label] or (self.look and self.look.found_fault))
+
+    def _judge(self, entries: Sequence[Entry]) -> Iterator[Result]:
+        court = self._court
+        if screened := [entry for entry in entries if entry.screened]:
+            assert isinstance(court.baseline, Baseline)
+            screen(screened, court.baseline, court.engines, court.progress, court.config, court.independent)
+        suspects = []
+        for entry in entries:
+            entry.judgement = entry.judgement or self._weigh(entry)
+            if court.steadiness and entry.has(Verdict.WRONG_TOKEN) and needs_scores(entry.trial):
+                suspects.append(entry)
+            else:
+                yield from self._close_if_final(entry)
+        if court.steadiness and suspects:
+            court.steadiness.repeat(suspects)
+            for entry in suspects:
+                judgement = self._weigh(entry)
+                entry.judgement = court.steadiness.excuse(entry, judgement) or judgement
+                yield from self._close_if_final(entry)
+
+    def _weigh(self, entry: Entry) -> Judgement:
+        court = self._court
+        if not needs_scores(entry.trial):
+            return judge_by_rules(entry.trial)
+        court.progress.doing(f"Scoring {entry.job.case.id}", brief=True)
+        return judge(entry.trial, *court.baseline.weigh(entry.trial), strict=court.config.strict)
+
+    def _close_if_final(self, entry: Entry) -> Iterator[Result]:
+        assert entry.judgement is not None
+        verdict, first_wrong = entry.judgement.verdict, entry.judgement.first_wrong
+        after_tie = verdict is Verdict.WRONG_TOKEN and first_wrong != entry.judgement.first_divergence
+        entry.in_doubt &= after_tie or verdict in (Verdict.IDENTICAL, Verdict.NEAR_TIE, Verdict.CONSISTENT)
+        entry.in_doubt &= not entry.job.request.temperature
+        if not entry.in_doubt and not is_unscored(entry):
+            yield self._court.docket.close(entry)
+
+    def _pool(self, entry: Entry) -> None:
+        # It brings NumPy and SciPy, which a greedy run does without.
+        from specparity.running.sampling import Sampling
+
+        court = self._court
+        self._sampling = self._sampling or Sampling(
+            baseline=court.baseline,
+            engines=court.engines,
+            speculative=self._speculative,
+            progress=court.progress,
+            one_by_one=court.independent,
+            specs_in_run=court.specs_in_run,
+        )
+        self._sampling.add(entry.job, entry.trial)
+        self._sampled[entry.job.case.id] = entry

@@ -1,0 +1,135 @@
+"""For a spec whose outputs have parted: a pass with logprobs, and the pooling of small regrets."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from specparity.backends import Failure, Generation
+from specparity.backends.engine import Engine
+from specparity.judging.drift import Drift, Drifts, measure_drift
+from specparity.judging.noise import is_teachable
+from specparity.judging.oracle import usable
+from specparity.judging.small_regrets import Scored, SmallRegrets, pool_regrets
+from specparity.judging.trial import Trial
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.checks import Check
+from specparity.running.baseline import Baseline
+from specparity.running.docket import MOST_LOOKED_AT, Entry, around
+from specparity.running.progress import Progress
+from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.running.waves import outputs_of
+
+
+class SecondLook:
+    def __init__(self, baseline: Baseline, progress: Progress, *, demanded: bool) -> None:
+        """If the second pass is `demanded`, it covers every case, and going without it is inconclusive."""
+        self._baseline = baseline
+        self._progress = progress
+        self._demanded = demanded
+        self._second: dict[Scenario, Sequence[Generation | Failure]] = {}
+        self._gap = "no case is greedy and free of logits processors"
+        self._drift_fault: str | None = None
+        self._pooled_cases: tuple[str, ...] = ()
+        self.drifts: Drifts | None = None
+        self.regrets: SmallRegrets | None = None
+
+    @property
+    def found_fault(self) -> bool:
+        return bool(self._drift_fault or (self.regrets and self.regrets.is_fault))
+
+    def decode(self, entries: Sequence[Entry], speculative: Callable[[], Engine]) -> None:
+        """All that needs the speculative engine, so that it can then make way for the plain one."""
+        teachable = [entry for entry in entries if is_teachable(entry.job.request, entry.trial.model)]
+        teachable.sort(key=lambda entry: entry.has(Verdict.IDENTICAL))
+        for scenario in around(teachable, math.inf if self._demanded else MOST_LOOKED_AT):
+            self._progress.doing("Decoding again with logprobs")
+            outputs = outputs_of(scenario, speculative, logprobs=True)
+            if isinstance(first := outputs[0], Failure) and all(isinstance(out, Failure) for out in outputs):
+                self._gap = first.message
+                return
+            self._second[scenario] = outputs
+
+    def compare_logprobs(self, entries: Sequence[Entry]) -> None:
+        """Revises the judgements of `entries`."""
+        if not self._second or not entries:
+            return
+        self._progress.doing("Comparing the logprobs")
+        wanted = {entry.job for entry in entries if is_teachable(entry.job.request, entry.trial.model)}
+        pairs = {}
+        for scenario, outputs in self._second.items():
+            sides = zip(jobs_of(scenario), self._baseline.with_logprobs(scenario), outputs, strict=True)
+            for job, plain, speculative in sides:
+                if (
+                    job in wanted
+                    and (one := self._drift(job, plain))
+                    and (other := self._drift(job, speculative))
+                ):
+                    pairs[job.case.id] = one, other
+        self._second, self._gap = {}, "the teacher is valid for no case"
+        drifts = Drifts(pairs, self._baseline.measured_noise())
+        self.drifts = drifts if drifts.tokens else None
+        for entry in entries:
+            assert entry.judgement is not None
+            entry.judgement = drifts.revise(entry.job.case.id, entry.output.token_ids or (), entry.judgement)
+        if not any(entry.judgement and entry.judgement.outcome is Outcome.FAIL for entry in entries):
+            self._drift_fault = drifts.pooled_fault()
+
+    def pool_regrets(self, entries: Sequence[Entry]) -> None:
+        """`entries` are the spec's first cases, whether they parted or not."""
+        entries = [entry for entry in entries if _both_greedy(entry.trial)]
+        plain, speculative, noise = [], [], self._baseline.measured_noise()
+        for entry in entries:
+            assert isinstance(entry.trial.plain, Generation)
+            if noise.trusts_teacher((own := self._scored(entry.job, entry.trial.plain)).scores):
+                plain.append(own)
+                speculative.append(self._scored(entry.job, entry.output))
+        self.regrets = pool_regrets(plain, speculative, noise)
+        # The near-ties lead, but by themselves they would overstate it.
+        ranked = sorted(entries, key=lambda entry: not entry.has(Verdict.NEAR_TIE))
+        self._pooled_cases = tuple(entry.job.case.id for entry in ranked)
+
+    def checks(self) -> list[Check]:
+        return [check for check in (self._drift_check(), self._regret_check()) if check]
+
+    def _drift_check(self) -> Check | None:
+        name = Verdict.LOGPROB_DRIFT.value
+        if self.drifts is None:
+            message = f"No logprobs were compared: {self._gap}. Leave out --drift."
+            return Check(name=name, outcome=Outcome.INCONCLUSIVE, message=message) if self._demanded else None
+        return Check(
+            name=name,
+            outcome=Outcome.FAIL if self._drift_fault else Outcome.PASS,
+            message=self._drift_fault or "",
+            figures={
+                "tokens": self.drifts.tokens,
+                "plain": self.drifts.measured,
+                "tolerance": self.drifts.limit,
+            },
+            cases=self.drifts.case_ids,
+        )
+
+    def _regret_check(self) -> Check | None:
+        if (pooled := self.regrets) is None:
+            return None
+        message = (
+            f"{pooled.seen} tokens are not the plain model's best. Each is within the noise, but rounding "
+            f"explains about {pooled.expected:.0f} (p = {pooled.p_value:.1g})."
+        )
+        return Check(
+            name="small_regrets",
+            outcome=Outcome.FAIL if pooled.is_fault else Outcome.PASS,
+            message=message if pooled.is_fault else "",
+            figures={"seen": pooled.seen, "expected": pooled.expected, "p_value": pooled.p_value},
+            cases=self._pooled_cases,
+        )
+
+    def _drift(self, job: Job, output: Generation | Failure) -> Drift | None:
+        if isinstance(output, Failure) or not output.logprobs:
+            return None
+        return measure_drift(output, self._baseline.teach(job.request, output))
+
+    def _scored(self, job: Job, output: Generation) -> Scored:
+        return Scored(job.request, output.token_ids or (), usable(self._baseline.teach(job.request, output)))
+
+
+def _both_greedy(trial: Trial) -> bool:
+    return isinstance(trial.plain, Generation) and is_teachable(trial.request, trial.model)

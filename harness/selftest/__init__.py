@@ -1,0 +1,1 @@
+"""Plants faults in the reference decoder, and measures what the judge makes of them."""

@@ -1,0 +1,97 @@
+"""What a selftest found, as figures, JSON and text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import median
+from typing import Any
+
+from rich.text import Text
+
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.escaping import one_line
+from specparity.reporting.report import SCHEMA
+from specparity.reporting.terminal import STYLES
+from specparity.selftest.clean import Clean
+from specparity.selftest.planting import SCREEN, Planted
+from specparity.selftest.rivals import RIVALS
+
+
+@dataclass(kw_only=True)
+class Summary:
+    model: str
+    dtype: str | None
+    planted: list[Planted] = field(default_factory=list)
+    clean: list[Clean] = field(default_factory=list)
+    finished: bool = False
+
+    @property
+    def outcome(self) -> Outcome:
+        """A false alarm is the judge's fault. A miss may be the workload's, so it only leaves a doubt."""
+        if any(run.false_alarms for run in self.clean):
+            return Outcome.FAIL
+        doubt = any(not fault.caught_as for fault in self.planted) or any(run.undecided for run in self.clean)
+        return Outcome.PASS if self.finished and not doubt else Outcome.INCONCLUSIVE
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "outcome": self.outcome.value,
+            "model": self.model,
+            "dtype": self.dtype,
+            "faults": [asdict(fault) for fault in self.planted],
+            "clean": [asdict(run) for run in self.clean],
+        }
+
+    def render(self) -> Text:
+        lines = [Text(one_line(", ".join(filter(None, (self.model, self.dtype)))), "bold")]
+        if self.planted:
+            lines += [Text(), *_fault_rows(self.planted), Text(), *map(Text, _caught_lines(self.planted))]
+        if self.clean:
+            lines += [Text(), *(Text(one_line(line)) for line in _clean_lines(self.clean))]
+        caught = sum(bool(fault.caught_as) for fault in self.planted)
+        alarms = sum(len(run.false_alarms) for run in self.clean)
+        figures = [f"{caught} of {len(self.planted)} faults caught"] * bool(self.planted)
+        figures += [f"{alarms} false alarms in {sum(run.cases for run in self.clean)} cases"] * bool(
+            self.clean
+        )
+        figures += ["it did not finish"] * (not self.finished)
+        outcome = (self.outcome.upper(), f"bold {STYLES[self.outcome]}")
+        return Text("\n").join([*lines, Text(), Text.assemble(outcome, ": " + ", ".join(figures))])
+
+
+def _fault_rows(planted: Sequence[Planted]) -> Iterator[Text]:
+    width = max(len(fault.fault) for fault in planted) + 1
+    yield Text(f"{'fault (* held out)':<{width + 4}} tokens  caught as", "dim")
+    for fault in planted:
+        name = fault.fault + "*" * fault.held_out
+        if fault.caught_as:
+            where = f" in {fault.workload}" + ", run again in float32" * fault.needed_float32
+            result = Text(", ".join(fault.caught_as) + where)
+        else:
+            result = Text("missed" if fault.fired else "missed: it never fired", "yellow")
+        yield Text.assemble(f"{fault.family:>2}  {name:<{width}}{fault.tokens:>7,}  ", result)
+
+
+def _caught_lines(planted: Sequence[Planted]) -> Iterator[str]:
+    if costs := [fault.tokens for fault in planted if fault.caught_as]:
+        yield f"A catch took {median(costs):,.0f} tokens at the median, and {max(costs):,} at most."
+    counts = (
+        f"{name} {sum(name in fault.also_caught_by for fault in planted)}" for name in (SCREEN, *RIVALS)
+    )
+    yield f"On the same generations, other checks catch: {', '.join(counts)}."
+    if failing := sum(fault.failing for fault in planted):
+        located = sum(fault.located for fault in planted)
+        yield f"The first wrong token is located exactly in {located} of {failing} failing cases."
+    if named := [fault.right_family for fault in planted if fault.right_family is not None]:
+        yield f"A likely family is named for {len(named)} faults, and is the right one for {sum(named)}."
+
+
+def _clean_lines(clean: Sequence[Clean]) -> Iterator[str]:
+    counts = (f"{name} {sum(name in run.also_alarmed for run in clean)}" for name in RIVALS)
+    own = sum(bool(run.false_alarms) for run in clean)
+    yield f"Of {len(clean)} clean runs, specparity fails {own}; {', '.join(counts)}."
+    for run in clean:
+        where = f"{run.backend}, {run.spec}, {run.workload}"
+        yield from (f"  False alarm ({where}): {message}" for message in run.false_alarms)
+        if run.undecided:
+            yield f"  {run.undecided} cases are undecided ({where})."
