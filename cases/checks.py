@@ -9,11 +9,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.cases.limits import DEEPEST_NESTING, LARGEST_INTEGER
 
-# The widest integer that an engine takes is a seed.
-_LARGEST_INTEGER = 2**64 - 1
-# Enough for any JSON schema in `options`, and far from Python's recursion limit.
-_DEEPEST_NESTING = 100
 _LONGEST_SHOWN = 60
 _MOST_LISTED = 8
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -84,11 +81,13 @@ def _as_integer(value: object, least: int) -> int | None:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, Integral) and not isinstance(value, bool):
-        return int(value) if least <= int(value) <= _LARGEST_INTEGER else None
+        return int(value) if least <= int(value) <= LARGEST_INTEGER else None
     return None
 
 
 def _number_advice(value: object) -> str:
+    if isinstance(value, int) and value > LARGEST_INTEGER:
+        return "The limit is 64 bits."
     if isinstance(value, str):
         return "Write it in plain digits, with no quotes and no thousands separator."
     return "Correct it, or leave it out for the default."
@@ -106,7 +105,7 @@ def positive_integer(key: str, value: object) -> int:
 
 
 def number(key: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= _LARGEST_INTEGER:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= LARGEST_INTEGER:
         raise wrong_value(key, "a finite number of 0 or more", value, _number_advice(value))
     return float(value)
 
@@ -151,15 +150,15 @@ def json_object(key: str, value: object) -> dict[str, Any]:
 
 
 def _json_value(key: str, value: Any, depth: int) -> Any:
-    if depth > _DEEPEST_NESTING:
-        raise FieldError(f"{key!r} is nested more than {_DEEPEST_NESTING} levels deep. Flatten it.", key)
+    if depth > DEEPEST_NESTING:
+        raise FieldError(f"{key!r} is nested more than {DEEPEST_NESTING} levels deep. Flatten it.", key)
     if isinstance(value, str):
         return text(key, value)
     if isinstance(value, Mapping):
         return {name(key, member): _json_value(key, item, depth + 1) for member, item in value.items()}
     if is_list(value):
         return [_json_value(key, item, depth + 1) for item in value]
-    if value is None or (isinstance(value, int) and abs(value) <= _LARGEST_INTEGER):
+    if value is None or (isinstance(value, int) and abs(value) <= LARGEST_INTEGER):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return value

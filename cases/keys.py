@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
 
@@ -98,6 +98,14 @@ def near_miss(word: str, choices: Iterable[str]) -> str | None:
             if slips <= allowed:
                 matches.append((slips, choice))
     return min(matches)[1] if matches else None
+
+
+def misspelt_key(keys: Iterable[str], known: Sequence[str]) -> str | None:
+    """The end of an error's sentence. For objects in which others are free to add keys of their own."""
+    for key in keys:
+        if key not in known and (meant := near_miss(key, known)):
+            return f"the unknown key {shown(key)}. Did you mean {meant!r}?"
+    return None
 
 
 @lru_cache(maxsize=1024)

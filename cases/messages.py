@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from specparity.cases.checks import FieldError, is_list, json_object, shown, wrong_value
-from specparity.cases.keys import near_miss
+from specparity.cases.keys import misspelt_key, near_miss
 
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
 # Templates add roles and keys of their own, so only typos of these are refused.
@@ -32,9 +32,8 @@ def _message(key: str, number: int, value: object) -> dict[str, Any]:
 
 
 def _naming_problem(message: dict[str, Any]) -> str | None:
-    for member in message:
-        if member not in _KEYS and (meant := near_miss(member, _KEYS)):
-            return f"has the unknown key {shown(member)}. Did you mean {meant!r}?"
+    if typo := misspelt_key(message, _KEYS):
+        return f"has {typo}"
     role = message.get("role")
     if not role or not isinstance(role, str):
         return f"has no 'role'. Write it like {_EXAMPLE}."
@@ -49,6 +48,9 @@ def _content_problem(message: dict[str, Any]) -> str | None:
         return f"has no 'content'. Write it like {_EXAMPLE}."
     if not isinstance(content, str | list | None):
         return f"has {shown(content)} as its 'content'. Give text in quotes, or a list of text parts."
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, dict) and (typo := misspelt_key(part, ("type", "text"))):
+            return f"has a part with {typo}"
     if isinstance(content, list) and not all(map(_is_text_part, content)):
         return 'has a part that is not text. Keep only parts like {"type": "text", "text": "..."}.'
     return None

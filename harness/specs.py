@@ -8,6 +8,7 @@ from typing import Any
 
 from specparity.backends import Spec, UsageError
 from specparity.backends.values import DEFAULT_K
+from specparity.cases.limits import TOO_DEEP, beyond_limits
 
 #: What engines call k.
 NATIVE_K = ("num_speculative_tokens", "max_draft_len", "num_assistant_tokens", "prompt_lookup_num_tokens")
@@ -22,6 +23,8 @@ def spec_label(spec: str | Mapping[str, Any]) -> str:
         return spec.strip()
     try:
         return json.dumps(dict(spec), default=str)
+    except RecursionError:
+        raise UsageError(f"Cannot read the spec. {TOO_DEEP}") from None
     except (TypeError, ValueError) as error:
         raise UsageError(f"Cannot read the spec {spec!r}. {_FORMS}") from error
 
@@ -57,11 +60,16 @@ def draft_length(spec: Spec) -> int:
 def parse_value(text: str) -> Any:
     """JSON if it is JSON, else the text itself."""
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        value = json.loads(text)
+    except RecursionError:
+        raise UsageError(TOO_DEEP) from None
+    except ValueError as error:
         if text.lstrip().startswith(("{", "[")):
             raise UsageError(f"{text} is not valid JSON ({error}). Check its quoting.") from None
         return _PYTHON_WORDS.get(text, text)
+    if refusal := beyond_limits(value):
+        raise UsageError(refusal)
+    return value
 
 
 def split_settings(flag: str, settings: Iterable[str]) -> dict[str, str]:

@@ -4,9 +4,9 @@ import re
 
 from specparity.cases.files.dialects import FILE_KEYS, PROMPT_SOURCES
 from specparity.cases.files.json_format import read_json
-from specparity.cases.files.located import LineError, LocatedList
+from specparity.cases.files.located import CaseList, LineError, LocatedList
 from specparity.cases.files.table_format import find_header, read_table
-from specparity.cases.files.text import split_lines
+from specparity.cases.files.text import each_line, unfenced, with_unix_newlines
 
 _FORMATS = {
     ".json": "json",
@@ -17,8 +17,6 @@ _FORMATS = {
     ".csv": "table",
     ".tsv": "table",
 }
-# As pasted from an issue. The newlines stay, so that line numbers do.
-_FENCED = re.compile(r"(\n*)```\w*(\n.*)```", re.DOTALL)
 # Narrow enough that a prompt like "[INST] Hello" stays text.
 _JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[{"\]])""")
 _PROMPT_KEY = re.compile(rf"""["']({"|".join(PROMPT_SOURCES)}|cases)["']\s*:""")
@@ -28,14 +26,14 @@ _YAML_KEY = re.compile(rf"^[- {{]*({'|'.join(FILE_KEYS)}|cases):\s", re.MULTILIN
 
 def read_documents(text: str, extension: str, notes: list[str]) -> LocatedList:
     """Each document is a case, a list of cases, or an object with such a list under "cases"."""
-    text = "\n".join(split_lines(text))
+    text = with_unix_newlines(text)
     if "\0" in text:
         raise LineError(
             text.count("\n", 0, text.index("\0")) + 1,
             "There is a zero byte here. Remove it, or if this is a binary file, export it as JSON Lines.",
         )
-    if (fenced := _FENCED.fullmatch(text.rstrip())) and (extension in _FORMATS or _PROMPT_KEY.search(text)):
-        text = fenced[1] + fenced[2]
+    if extension in _FORMATS or _PROMPT_KEY.search(text):
+        text = unfenced(text)
     if not text.strip():
         return LocatedList()
     match _FORMATS.get(extension) or _sniff(text, named_text=extension == ".txt"):
@@ -73,8 +71,8 @@ def _is_json(text: str) -> bool:
 
 
 def _read_prompts(text: str) -> LocatedList:
-    prompts = LocatedList()
-    for number, line in enumerate(text.split("\n"), 1):
+    prompts = CaseList()
+    for number, line in enumerate(each_line(text), 1):
         if line.lstrip().startswith("{") and _PROMPT_KEY.search(line):
             raise LineError(
                 number,
@@ -82,5 +80,5 @@ def _read_prompts(text: str) -> LocatedList:
                 'Write every line like {"prompt": "Hello"}, or none.',
             )
         if line.strip():
-            prompts.add(line, number)
+            prompts.add(line.removesuffix("\n"), number)
     return prompts

@@ -4,7 +4,9 @@ import json
 import re
 from typing import Any
 
-from specparity.cases.files.located import TOO_DEEP, LineError, LocatedDict, LocatedList
+from specparity.cases.files.located import CaseList, LineError, LocatedDict, LocatedList
+from specparity.cases.files.text import unseen_character
+from specparity.cases.limits import TOO_DEEP, TOO_LARGE
 
 _DECODER = json.JSONDecoder()
 # Joining files with `cat` leaves their byte-order marks between the documents.
@@ -14,7 +16,7 @@ _PUNCTUATION = re.compile(r"[\s,:]*")
 
 def read_json(text: str, first_line: int = 1) -> LocatedList:
     reader = _Reader(text, first_line)
-    documents = LocatedList()
+    documents = CaseList()
     while reader.skip(_GAP):
         line = reader.line
         try:
@@ -23,7 +25,7 @@ def read_json(text: str, first_line: int = 1) -> LocatedList:
         except json.JSONDecodeError as error:
             raise _syntax_error(error, line, first_line) from None
         except ValueError:
-            raise LineError(reader.line, "A number here has thousands of digits. Shorten it.") from None
+            raise LineError(reader.line, TOO_LARGE) from None
         except RecursionError:
             raise LineError(line, TOO_DEEP) from None
     return documents
@@ -76,6 +78,8 @@ def _syntax_error(error: json.JSONDecodeError, document_line: int, first_line: i
         advice = "Close the string, and write a line break or a tab in it as \\n or \\t."
     elif error.msg.startswith("Invalid \\"):
         advice = "Write a backslash as \\\\."
+    elif unseen := unseen_character(after[:1], 1):
+        advice = unseen
     elif after.startswith(("#", "//", "/*")):
         advice = "JSON has no comments: remove this one, or use YAML."
     else:

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -11,9 +10,10 @@ from specparity.cases.case import Case
 from specparity.cases.checks import FieldError, listed, shown, wrong_value
 from specparity.cases.files.dialects import FILE_KEYS, is_metadata, to_case
 from specparity.cases.files.formats import read_documents
-from specparity.cases.files.located import TOO_DEEP, LineError, LocatedDict, LocatedList
+from specparity.cases.files.located import CaseList, LineError, LocatedDict, LocatedList
 from specparity.cases.files.text import read_text
 from specparity.cases.keys import check_schema
+from specparity.cases.limits import CASE_FILE, TOO_DEEP
 
 
 def load_cases(path: str | os.PathLike[str]) -> list[Case]:
@@ -22,7 +22,7 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
     Raises UsageError for any fault. Whatever is left unused gets a UserWarning.
     """
     file = os.fspath(path)
-    text = read_text(file)
+    text = read_text(file, CASE_FILE)
     name = PurePath(file[:-3] if file.lower().endswith(".gz") else file)
     # A file name need not be valid Unicode, and an id must be.
     stem = name.stem.encode(errors="replace").decode()
@@ -41,7 +41,8 @@ def _cases(documents: LocatedList, file: str, stem: str, notes: list[str]) -> li
     id_lines: dict[str, int] = {}
     ignored_keys: list[str] = []
     skipped_lines: list[int] = []
-    for line, item in _items(documents, ignored_keys):
+    items = _items(documents, ignored_keys)
+    for line, item in zip(items.lines, items, strict=True):
         try:
             case = to_case(item, line, ignored_keys)
         except RecursionError:
@@ -76,7 +77,8 @@ def _cases(documents: LocatedList, file: str, stem: str, notes: list[str]) -> li
     return cases
 
 
-def _items(documents: LocatedList, ignored_keys: list[str]) -> Iterator[tuple[int, object]]:
+def _items(documents: LocatedList, ignored_keys: list[str]) -> CaseList:
+    items = CaseList()
     for line, document in zip(documents.lines, documents, strict=True):
         if isinstance(document, LocatedDict) and ("cases" in document or list(document) == ["schema"]):
             try:
@@ -84,9 +86,11 @@ def _items(documents: LocatedList, ignored_keys: list[str]) -> Iterator[tuple[in
             except FieldError as error:
                 raise LineError(document.lines.get(error.key, line), str(error)) from None
         if isinstance(document, LocatedList):
-            yield from zip(document.lines, document, strict=True)
+            for item_line, item in zip(document.lines, document, strict=True):
+                items.add(item, item_line)
         else:
-            yield line, document
+            items.add(document, line)
+    return items
 
 
 def _unwrap(document: LocatedDict, ignored_keys: list[str]) -> LocatedList:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from specparity.cases.checks import shown
-
-TOO_DEEP = "The values here are nested too deeply, or contain themselves. Flatten them."
+from specparity.cases.limits import MOST_CASES
 
 
 class LineError(Exception):
@@ -23,6 +22,15 @@ class LocatedList(list[Any]):
     def add(self, value: object, line: int) -> None:
         self.append(value)
         self.lines.append(line)
+
+
+class CaseList(LocatedList):
+    """A file's documents or cases, which stops the reading as soon as they are too many."""
+
+    def add(self, value: object, line: int) -> None:
+        if len(self) == MOST_CASES:
+            raise LineError(line, f"The limit is {MOST_CASES:,} cases in a file. Use a part of it.")
+        super().add(value, line)
 
 
 class LocatedDict(dict[str, Any]):

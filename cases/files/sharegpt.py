@@ -4,6 +4,7 @@ from typing import Any
 
 from specparity.backends.errors import did_you_mean
 from specparity.cases.checks import FieldError, shown, wrong_value
+from specparity.cases.keys import misspelt_key
 
 _EXAMPLE = '{"from": "human", "value": "Hello"}'
 _ROLES = {
@@ -13,6 +14,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "observation", "function", "function_response", "function-response"), "tool"),
     "system": "system",
 }
+_TOOL_KEYS = ("tool_calls", "tool_call_id")
 
 
 def messages_to_answer(key: str, turns: object) -> list[dict[str, Any]]:
@@ -38,6 +40,8 @@ def _message(key: str, number: int, turn: object) -> dict[str, Any]:
     if speaker not in _ROLES:
         advice = did_you_mean(speaker, _ROLES) or " Use 'human', 'gpt', 'system' or 'tool'."
         raise FieldError(f"Turn {number} is from {shown(speaker)}, an unknown speaker.{advice}", key)
-    tool_fields = {name: turn[name] for name in ("tool_calls", "tool_call_id") if turn.get(name)}
+    if typo := misspelt_key(turn, _TOOL_KEYS):
+        raise FieldError(f"Turn {number} has {typo}", key)
+    tool_fields = {name: turn[name] for name in _TOOL_KEYS if turn.get(name)}
     content = turn[text_key]
     return {"role": _ROLES[speaker], "content": "" if content is None else content, **tool_fields}

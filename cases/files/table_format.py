@@ -1,15 +1,16 @@
 """Reads CSV and TSV: a header row, then one case a row."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from specparity.cases.checks import FieldError
 from specparity.cases.files.dialects import FILE_KEYS, PROMPT_SOURCES, is_metadata
 from specparity.cases.files.json_format import read_json
-from specparity.cases.files.located import LineError, LocatedDict, LocatedList
+from specparity.cases.files.located import CaseList, LineError, LocatedDict, LocatedList
+from specparity.cases.files.text import each_line
 from specparity.cases.keys import letters
 
 _DELIMITERS = ",\t;|"
@@ -63,15 +64,14 @@ def read_table(text: str, notes: list[str]) -> LocatedList:
     if header is None:
         raise _missing_header(text)
     _check_columns(header)
-    lines = io.StringIO(text).readlines()
-    if any(letters(line) not in ("", "sep") for line in lines[: header.line - 1]):
+    if any(letters(line) not in ("", "sep") for line in islice(each_line(text), header.line - 1)):
         notes.append(f"Ignored the text above the header on line {header.line}.")
 
-    cases = LocatedList()
+    cases = CaseList()
     # The limit is global, and its default is shorter than a long prompt.
     usual_limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
     try:
-        for line, cells in _rows(lines, header):
+        for line, cells in _rows(text, header):
             # Tables joined with `cat` repeat their header.
             if any(cell.strip() for cell in cells) and list(map(_column, cells)) != header.columns:
                 cases.add(_case(header, line, cells), line)
@@ -114,10 +114,9 @@ def _missing_header(text: str) -> LineError:
     )
 
 
-def _rows(lines: list[str], header: Header) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        lines[header.line :], delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
-    )
+def _rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
+    lines = islice(each_line(text), header.line, None)
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True)
     line = header.line + 1
     try:
         for cells in reader:

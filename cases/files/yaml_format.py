@@ -6,11 +6,11 @@ from typing import Any
 import yaml
 
 from specparity.cases.checks import shown
-from specparity.cases.files.located import TOO_DEEP, LineError, LocatedDict, LocatedList
+from specparity.cases.files.located import LineError, LocatedDict, LocatedList
+from specparity.cases.files.text import unseen_character
+from specparity.cases.limits import MOST_ALIASED_VALUES, TOO_DEEP, YAML_CASE_FILE
 
 _TAG = "tag:yaml.org,2002:"
-# Room to reuse long prompts many times, yet little enough to check in a second or two.
-_MOST_ALIASED_VALUES = 1_000_000
 _CHARACTERS_PER_VALUE = 100
 # YAML 1.1 breaks lines at these. Noncharacters stand in for them while it parses.
 _BREAKS, _STAND_INS = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
@@ -20,6 +20,8 @@ _EXPONENT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 
 
 def read_yaml(text: str) -> LocatedList:
+    if len(text) > YAML_CASE_FILE.size:
+        raise LineError(1, YAML_CASE_FILE.refusal)
     documents = LocatedList()
     try:
         # The C loader would overflow its stack on deep nesting.
@@ -29,7 +31,7 @@ def read_yaml(text: str) -> LocatedList:
             text.count("\n", 0, error.position) + 1,
             f"YAML does not allow the character {text[error.position]!r}. Escape it inside double quotes.",
         ) from None
-    builder = _Builder(loader, most_values=_MOST_ALIASED_VALUES + len(text))
+    builder = _Builder(loader, most_values=MOST_ALIASED_VALUES + len(text))
     try:
         while loader.check_node():
             node = loader.get_node()
@@ -43,7 +45,8 @@ def read_yaml(text: str) -> LocatedList:
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except RecursionError:
-        raise LineError(builder.line or loader.line + 1, TOO_DEEP) from None
+        hint = " Aliases can make values contain themselves." if "*" in text else ""
+        raise LineError(builder.line or loader.line + 1, TOO_DEEP + hint) from None
     except (ValueError, OverflowError):
         raise LineError(loader.line + 1, "An escape or a number here is out of range. Correct it.") from None
     return documents
@@ -68,7 +71,8 @@ class _Builder:
             self.room -= 1 + (len(value) // _CHARACTERS_PER_VALUE if isinstance(value, str) else 0)
             self.built[node] = value, room_before - self.room
         if self.room < 0:
-            raise LineError(outer_line or self.line, "Aliases expand to over a million values. Use fewer.")
+            problem = f"Aliases expand beyond the limit of {MOST_ALIASED_VALUES:,} values. Use fewer."
+            raise LineError(outer_line or self.line, problem)
         self.line = outer_line
         return value
 
@@ -143,8 +147,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> LineError:
     # An unclosed quote or a missing colon shows only later, so the place where it began says more.
     if mark is None or mark.index >= len(text) or "simple key" in (error.context or ""):
         mark = error.context_mark or mark
-    return LineError(
-        min(mark.line, text.rstrip().count("\n")) + 1 if mark else 1,
-        f"Not valid YAML ({error.problem}). Indent with spaces, close every quote and bracket, "
-        "and quote text that holds ': ' or starts with punctuation.",
+    line = min(mark.line, text.rstrip().count("\n")) + 1 if mark else 1
+    advice = unseen_character(text, line) or (
+        "Indent with spaces, close every quote and bracket, and quote text that holds ': ' or starts with "
+        "punctuation."
     )
+    return LineError(line, f"Not valid YAML ({error.problem}). {advice}")

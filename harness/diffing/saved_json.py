@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from specparity.backends import Generation, UsageError
-from specparity.cases.files.text import split_lines
+from specparity.cases.files.text import split_lines, unfenced, with_unix_newlines
 from specparity.diffing.saved_responses import is_response, read_response
 
 _DECODER = json.JSONDecoder()
@@ -27,7 +27,7 @@ _RESPONSE_START = re.compile(
 
 def read_saved_json(text: str) -> Generation | None:
     """None if the text is neither a server's response nor an output from one of our reports."""
-    text = _HTTP_HEADERS.sub("", "\n".join(split_lines(text)).lstrip(), count=1).strip()
+    text = _HTTP_HEADERS.sub("", unfenced(with_unix_newlines(text)).lstrip(), count=1).strip()
     is_stream = bool(_EVENT_START.match(text))
     done = False
     if is_stream:
@@ -48,6 +48,14 @@ def read_saved_json(text: str) -> Generation | None:
     if len(documents) > 1:
         raise UsageError(f"The file holds {len(documents)} outputs. Save one to a file.")
     return _reported_output(documents[0])
+
+
+def line_of_response(text: str) -> int | None:
+    """Where a response begins a line, as it does below the command in a paste from a terminal."""
+    for brace in re.finditer(r"(?m)^(?:data: ?)?(?=\{)", text):
+        if _RESPONSE_START.match(text, brace.end()):
+            return len(split_lines(text[: brace.end()]))
+    return None
 
 
 def _event_data(text: str) -> tuple[str, bool]:

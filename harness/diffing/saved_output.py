@@ -4,23 +4,33 @@ A model's output is often JSON or a run of numbers itself, so only a clear form 
 """
 
 import os
+import warnings
 from dataclasses import replace
 
 from specparity.backends import Generation, UsageError
 from specparity.cases.files.text import read_text
+from specparity.cases.limits import SAVED_OUTPUT
 from specparity.diffing.saved_ids import bare_id_list, printed_id_list
-from specparity.diffing.saved_json import read_saved_json
+from specparity.diffing.saved_json import line_of_response, read_saved_json
 
 
 def read_output(path: str | os.PathLike[str], *, bare_ids: bool = False) -> Generation:
     """Integers with no brackets are ids only with `bare_ids`, or in a file named *.ids."""
     name = os.fspath(path)
-    text = read_text(name)
+    text = read_text(name, SAVED_OUTPUT)
     named_ids = name.lower().removesuffix(".gz").endswith(".ids")
     try:
-        return _generation(text, bare_ids=bare_ids or named_ids, must_be_ids=named_ids)
+        output = _generation(text, bare_ids=bare_ids or named_ids, must_be_ids=named_ids)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
+    # A model may well write about the API, so this is no error.
+    if output.text == text and (line := line_of_response(text)):
+        warnings.warn(
+            f"{name}:{line}: This looks like a server's response amid other text, so the whole file is "
+            "compared as text. To compare the output in it, remove what surrounds it.",
+            stacklevel=2,
+        )
+    return output
 
 
 def _generation(text: str, bare_ids: bool, must_be_ids: bool) -> Generation:

@@ -10,6 +10,10 @@ _ENVELOPE = {"id", "object", "created", "model", "choices", "usage", "system_fin
 _ERROR_KEYS = {"error", "error_type", "type", "code", "status", "request_id"}
 # What FastAPI, which most engines serve with, answers to a wrong URL.
 _ROUTING_ERRORS = ({"detail": "Not Found"}, {"detail": "Method Not Allowed"})
+_MALFORMED = (
+    "This looks like an OpenAI-style response, but a field is missing or has the wrong type. "
+    "Save the server's reply unchanged, or only its text."
+)
 _CUT_OFF = "The stream ends before the output does. Save it again, and wait for its last chunk."
 
 
@@ -42,11 +46,12 @@ def read_response(documents: list[Any], *, is_stream: bool, done: bool) -> Gener
             return _responses_api(documents)
         is_stream = is_stream or len(documents) > 1 or documents[0].get("object") == "chat.completion.chunk"
         generation = read_completion(documents)
-    except (AttributeError, LookupError, TypeError, RecursionError):
-        raise UsageError(
-            "This looks like an OpenAI-style response, but a field is missing or has the wrong type. "
-            "Save the server's reply unchanged, or only its text."
-        ) from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, RecursionError):
+        raise UsageError(_MALFORMED) from None
+    counters = generation.counters
+    counts = (generation.completion_tokens, *((counters.drafted, counters.accepted) if counters else ()))
+    if not all(count is None or type(count) is int for count in counts):
+        raise UsageError(_MALFORMED)
     if is_stream and not done and generation.finish_reason is None:
         raise UsageError(_CUT_OFF)
     return generation

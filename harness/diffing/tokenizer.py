@@ -17,7 +17,10 @@ class SavedTokenizer:
 
     def __init__(self, name: str) -> None:
         try:
-            loaded = Tokenizer.from_file(str(_find(name, "tokenizer.json")))
+            path = _find(name, "tokenizer.json")
+            loaded = Tokenizer.from_file(str(path))
+            # No way of asking the library for these works in all of its releases.
+            added = json.loads(path.read_bytes()).get("added_tokens") or ()
             self._tokenizer = ready(loaded)
         except Exception as error:
             raise UsageError(
@@ -27,12 +30,12 @@ class SavedTokenizer:
         self._size = max(self._tokenizer.get_vocab().values(), default=-1) + 1
         settings = _settings(name)
         eos_id = self._id_of(settings.get("eos_token"))
-        added = self._tokenizer.get_added_tokens_decoder()
+        special = (self._id_of(token) for token in added if token.get("special"))
         self.vocabulary = Vocabulary(
             size=self._size,
             unk_id=self._id_of(settings.get("unk_token") or getattr(loaded.model, "unk_token", None)),
             eos_ids=() if eos_id is None else (eos_id,),
-            special_ids=tuple(token_id for token_id, token in added.items() if token.special),
+            special_ids=tuple(token_id for token_id in special if token_id is not None),
         )
 
     def complete(self, output: Generation) -> Generation:

@@ -1,10 +1,10 @@
 """Whether the drafter reaches as far as the target is served, and counts positions alike."""
 
-import math
 from typing import Any
 
+from specparity.cases.limits import LARGEST_INTEGER
 from specparity.doctor.entries import Checked, Entries, Problem, Unchecked
-from specparity.doctor.model import Model, section
+from specparity.doctor.model import Model, is_size, section
 
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
@@ -51,9 +51,9 @@ def _rope(model: Model) -> dict[str, Any]:
 def _reach(model: Model) -> int | None:
     rope, length = _rope(model), model.number(*_LENGTHS)
     factor, original = rope.get("factor"), rope.get("original_max_position_embeddings")
-    if rope["rope_type"] == "yarn" and type(original) is int:
+    if rope["rope_type"] == "yarn" and is_size(original):
         length = original
     stretches = rope["rope_type"] in ("yarn", "linear", "dynamic")
-    if length and stretches and isinstance(factor, int | float) and math.isfinite(factor):
+    if length and stretches and isinstance(factor, int | float) and 0 < factor <= LARGEST_INTEGER:
         return int(length * factor)
     return length

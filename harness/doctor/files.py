@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.cases.limits import CHECKPOINT_FILE
 from specparity.doctor.entries import Problem
 
 LFS_POINTER = b"version https://git-lfs"
@@ -55,7 +56,9 @@ class Files(ABC):
     def read_small(self, file: str) -> bytes | None:
         if (path := self.fetch(file)) is None:
             return None
-        data, _ = self.read_range(file, 0, path.stat().st_size)
+        if (size := path.stat().st_size) > CHECKPOINT_FILE.size:
+            raise UsageError(f"{file} of {self.name}: {CHECKPOINT_FILE.refusal}")
+        data, _ = self.read_range(file, 0, size)
         if data.startswith(LFS_POINTER):
             raise DamagedError(self, file, LFS_REASON)
         return data

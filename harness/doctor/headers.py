@@ -10,6 +10,8 @@ from specparity.doctor.files import LFS_POINTER, LFS_REASON, DamagedError, Files
 _LENGTH_BYTES = 8
 # The safetensors library refuses a longer header.
 _LONGEST_HEADER = 100_000_000
+# Beyond it a file cannot even be asked for its bytes.
+_LARGEST_OFFSET = 2**62
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,11 @@ def read_header(files: Files, file: str) -> dict[str, Tensor]:
 def _is_sound(entry: Any) -> bool:
     match entry:
         case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [start, end]}:
-            if not all(type(number) is int and number >= 0 for number in (*shape, start, end)):
+            if not all(
+                type(number) is int and 0 <= number < _LARGEST_OFFSET for number in (*shape, start, end)
+            ):
                 return False
-            width = re.search(r"\d+", dtype)
+            width = re.search(r"\d{1,3}", dtype)
             bits = int(width[0]) if width else 8
             return bool(math.prod(shape) * bits == (end - start) * 8)
     return False

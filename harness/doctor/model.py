@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.cases.limits import LARGEST_INTEGER
 from specparity.config import expand_home
 from specparity.doctor.files import DamagedError, Files, Folder
 from specparity.doctor.weights import Tensors, Weights, read_weights
@@ -36,9 +37,7 @@ class Model:
         self.vocab_size = self.number("vocab_size")
 
     def number(self, *keys: str) -> int | None:
-        return next(
-            (value for key in keys if type(value := self.settings.get(key)) is int and value >= 0), None
-        )
+        return next(filter(is_size, map(self.settings.get, keys)), None)
 
     @property
     def family(self) -> str:
@@ -82,6 +81,10 @@ def section(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     for key in keys:
         found = found.get(key) if isinstance(found, Mapping) else None
     return found if isinstance(found, dict) else {}
+
+
+def is_size(value: object) -> bool:
+    return type(value) is int and 0 <= value <= LARGEST_INTEGER
 
 
 def items(settings: Mapping[str, Any], key: str) -> list[Any]:

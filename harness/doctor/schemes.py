@@ -55,7 +55,7 @@ def read_scheme(model: Model) -> Scheme | None:
     def matches(pattern: str, module: str) -> bool:
         try:
             return bool(regex.match(pattern, module, timeout=_REGEX_SECONDS))
-        except (regex.error, TimeoutError) as error:
+        except (regex.error, RecursionError, TimeoutError) as error:
             raise DamagedError(model.files, place, f"has an unusable pattern, {pattern} ({error})") from None
 
     if method == "compressed-tensors":

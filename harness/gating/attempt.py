@@ -10,6 +10,7 @@ from specparity.gating.assessment import Scope, assess
 from specparity.gating.cells import Cell, Step
 from specparity.gating.dispatch import Runner, dispatch
 from specparity.gating.journal import Journal
+from specparity.gating.paths import user_path
 from specparity.gating.records import UNSEEN, Json, Record
 from specparity.gating.steps import Done, Job
 from specparity.reporting.documents import write_documents
@@ -140,7 +141,7 @@ def _journals_in(folder: Path, own: Journal) -> list[Journal]:
     """CI systems download each shard's folder into one."""
     if Journal(folder).folder.is_dir():
         return [Journal(folder)]
-    found = [Journal(path.parent) for path in sorted(folder.expanduser().rglob("journal")) if path.is_dir()]
+    found = [Journal(path.parent) for path in sorted(user_path(folder).rglob("journal")) if path.is_dir()]
     # An earlier merge's copies would outlast the shards' newer results.
     if shards := [journal for journal in found if journal.out.resolve() != own.out.resolve()]:
         if Journal(folder).out.resolve() == own.out.resolve():

@@ -9,8 +9,10 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.cases.files.text import read_text
+from specparity.cases.limits import BASELINE, TOO_DEEP, beyond_limits
 from specparity.gating.baseline_shape import find_damage
 from specparity.gating.cells import Cell, Coordinates, Step
+from specparity.gating.paths import is_folder
 from specparity.gating.records import Json
 from specparity.reporting.report import SCHEMA
 from specparity.reporting.secrets import without_secrets
@@ -54,10 +56,12 @@ class PastCell:
 
 
 def load_baseline(path: Path) -> list[PastCell]:
-    file = path / "report.json" if path.is_dir() else path
+    file = path / "report.json" if is_folder(path) else path
     try:
-        document = json.loads(read_text(file))
-    except (ValueError, RecursionError) as error:
+        document = json.loads(read_text(file, BASELINE), object_hook=_without_outputs)
+    except RecursionError:
+        raise UsageError(f"{file}: {TOO_DEEP} {_ADVICE}") from None
+    except ValueError as error:
         raise UsageError(f"{file}: This is not JSON ({error}). {_ADVICE}") from None
     schema = document.get("schema") if isinstance(document, dict) else None
     if type(schema) is int and schema != SCHEMA:
@@ -67,6 +71,9 @@ def load_baseline(path: Path) -> list[PastCell]:
     problem = f"{file}: This is not a whole report of an engine's results"
     if damage := find_damage(document):
         raise UsageError(f"{problem}: {damage}. {_ADVICE}")
+    # These parts go into the next report.
+    if refusal := beyond_limits([document["findings"], document.get("unchecked"), document["specs"]]):
+        raise UsageError(f"{file}: {refusal} {_ADVICE}")
     try:
         cells = list(read_cells(document))
     except UsageError as error:
@@ -75,6 +82,14 @@ def load_baseline(path: Path) -> list[PastCell]:
     if not (document["results"] or document.get("search") or any(searches)):
         raise UsageError(f"{file}: The report has no results. {_ADVICE}")
     return cells
+
+
+def _without_outputs(item: Json) -> Json:
+    """A result's tokens are nearly all of a large report, and a gate reads only its counts."""
+    if "verdict" in item and "plain" in item and isinstance(side := item.get("speculative"), dict):
+        item["plain"] = None
+        item["speculative"] = {key: side[key] for key in ("drafted", "accepted") if key in side}
+    return item
 
 
 def read_cells(document: Json) -> Iterator[PastCell]:

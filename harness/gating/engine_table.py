@@ -3,14 +3,16 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from specparity.backends.errors import reject_misspelt_method
+from specparity.backends.errors import UsageError, reject_misspelt_method
 from specparity.backends.registry import find_backend
 from specparity.cases import suites
 from specparity.cases.files import load_cases
 from specparity.cases.tiny.sweep import ALL, SWEEP, expand
 from specparity.config import fraction, make_config, positive
+from specparity.gating.paths import exists, is_folder
 from specparity.gating.table import Table
 from specparity.specs import parse_spec, spec_label
 
@@ -184,5 +186,7 @@ def _files(table: Table) -> tuple[str, ...]:
     files = tuple(dict.fromkeys(table.texts("cases")))
     with table.blaming("cases"):
         for file in files:
+            if exists(file) and not (Path(file).is_file() or is_folder(file)):
+                raise UsageError(f"{file} is a pipe or a device, which a gate cannot read twice. Save it.")
             load_cases(file)
     return files

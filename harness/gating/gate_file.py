@@ -1,13 +1,16 @@
 """Reads a gate file into its cells and its policy. Nothing here depends on the machine that runs them."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from specparity.backends.errors import did_you_mean
+from specparity.cases.limits import MOST_GATE_STEPS
 from specparity.gating.cells import Cell, working_in
 from specparity.gating.engine_table import ENGINE_KEYS, MATRIX_KEYS, EngineTable, read_engine, read_fraction
 from specparity.gating.matrix import Floor, Matrix
+from specparity.gating.paths import user_path
 from specparity.gating.policy import Allowance, Waiver, read_allowances, read_waivers
 from specparity.gating.regressions import bundle_cells
 from specparity.gating.selector import CELL_AXES, Selector
@@ -49,7 +52,7 @@ class Gate:
 
 
 def load_gate(file: str) -> Gate:
-    top = read_table(str(Path(file).expanduser()))
+    top = read_table(str(user_path(file)))
     _check_version(top)
     top.only((*_SETTINGS, *_TABLES), _ELSEWHERE)
     folder = Path(top.file).absolute().parent
@@ -62,10 +65,10 @@ def load_gate(file: str) -> Gate:
         top=top,
         engines=engines,
         cells=cells,
-        baselines=tuple(folder / Path(name).expanduser() for name in top.texts("baseline")),
+        baselines=tuple(folder / user_path(name) for name in top.texts("baseline")),
         baseline_engine=_baseline_engine(top, list(engines)),
         acceptance_margin=DEFAULT_MARGIN if margin is None else margin,
-        bundles=folder / Path(bundles).expanduser() if bundles else None,
+        bundles=folder / user_path(bundles) if bundles else None,
         trust_bundles=top.switch("trust_bundles"),
         allowances=allowances,
         waivers=waivers,
@@ -99,6 +102,7 @@ def _engines(top: Table) -> Iterator[EngineTable]:
 def _cells(
     top: Table, folder: Path, engines: Sequence[EngineTable], allowances: Sequence[Allowance]
 ) -> tuple[Cell, ...]:
+    _check_size(top, engines)
     exclusions, floors = list(_exclusions(top)), list(_floors(top))
     matrix = Matrix(folder, exclusions, floors)
     cells = [cell for engine in engines for cell in matrix.cells(engine)]
@@ -115,6 +119,16 @@ def _cells(
     if not cells:
         raise top.error("exclude", "It leaves no cell. Exclude less.")
     return tuple(cells)
+
+
+def _check_size(top: Table, engines: Sequence[EngineTable]) -> None:
+    axes = ((engine.models, engine.dtypes, engine.option_sets, engine.specs) for engine in engines)
+    if (steps := sum(math.prod(len(axis) or 1 for axis in own) for own in axes)) > MOST_GATE_STEPS:
+        raise top.error(
+            "matrix",
+            f"Engines, models, dtypes, option sets and specs make {steps:,} combinations, and the limit is "
+            f"{MOST_GATE_STEPS:,}. Shorten the lists, or split the gate.",
+        )
 
 
 def _exclusions(top: Table) -> Iterator[Selector]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from specparity.backends import UsageError
 from specparity.gating.matrix import digest
+from specparity.gating.paths import user_path
 from specparity.gating.records import Record
 from specparity.running.cache import write_atomically
 
@@ -18,7 +19,7 @@ BUNDLES = "bundles"
 
 class Journal:
     def __init__(self, out: Path) -> None:
-        self.out = out.expanduser().absolute()
+        self.out = user_path(out).absolute()
         self.folder = self.out / "journal"
         self._mark = self.folder / "unfinished"
 
@@ -57,7 +58,7 @@ class Journal:
                     "Use one release throughout, or start again with --fresh."
                 )
             return Record(**stored["record"]) if stored["checksum"] == digest(stored["record"]) else None
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return None
 
     def write(self, record: Record, files: Mapping[str, bytes]) -> Record:

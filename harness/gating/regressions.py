@@ -11,12 +11,13 @@ from specparity.config import RunConfig, make_config
 from specparity.gating.cells import Cell, Coordinates, Step
 from specparity.gating.engine_table import EngineTable
 from specparity.gating.matrix import step_key
+from specparity.gating.paths import is_folder, user_path
 from specparity.specs import format_spec
 
 
 def bundle_cells(name: str, folder: Path, engines: Sequence[EngineTable]) -> Iterator[Cell]:
     configs = [make_config(**engine.arguments, specs=list(engine.specs.values())) for engine in engines]
-    for label, path in _find(Path(name).expanduser()).items():
+    for label, path in _find(user_path(name)).items():
         bundle = load_bundle(path)
         cell = Cell(
             coordinates=Coordinates(None, bundle._setup.backend, bundle=label),
@@ -43,7 +44,7 @@ def bundle_cells(name: str, folder: Path, engines: Sequence[EngineTable]) -> Ite
 
 
 def _find(folder: Path) -> dict[str, Path]:
-    if not folder.is_dir():
+    if not is_folder(folder):
         raise UsageError(f"There is no folder {folder}. Give one that holds bundles, or their zips.")
     roots = {path.parent for path in folder.rglob(MANIFEST)}
     found = {

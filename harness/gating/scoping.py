@@ -14,6 +14,7 @@ from specparity.gating.baseline import load_baseline
 from specparity.gating.cells import Cell, working_in
 from specparity.gating.gate_file import Gate
 from specparity.gating.journal import BUNDLES
+from specparity.gating.paths import exists, user_path
 from specparity.gating.selector import fits
 
 _LOOKS_LOCAL = ("./", "../", "/", "~")
@@ -40,7 +41,7 @@ def make_scope(
         parts.append(f"shard {index}/{count}")
     if baselines and gate.baseline_engine:
         raise UsageError("The gate has a `baseline_engine`. Leave that out, or --baseline.")
-    paths = [Path(name).expanduser() for name in baselines] or gate.baselines
+    paths = [user_path(name) for name in baselines] or gate.baselines
     _keep_apart(gate, paths, out)
     try:
         baseline = [past for path in paths for past in load_baseline(path)]
@@ -71,11 +72,7 @@ def check_machine(scope: Scope, *, runs_here: bool) -> None:
             find_python(config.setup.python)
         names = [("models", config.given.model), *(("specs", spec.model) for spec in config.specs.values())]
         for key, name in () if cell.bundle or config.setup.backend == "openai" else names:
-            if (
-                name
-                and name.startswith(_LOOKS_LOCAL)
-                and not (cell.folder / Path(name).expanduser()).exists()
-            ):
+            if name and name.startswith(_LOOKS_LOCAL) and not exists(cell.folder / user_path(name)):
                 table = engine if key in engine else gate.top.table("matrix")
                 raise table.error(key, f"There is no {name}. A relative path starts in {cell.folder}.")
 
@@ -111,7 +108,7 @@ def _with_pythons(gate: Gate, settings: Sequence[str]) -> list[Cell]:
             name, path = next(iter(gate.engines)), setting
         if name not in gate.engines or not path:
             raise UsageError(f"--python {setting}: give ENGINE=PATH, for one of {', '.join(gate.engines)}.")
-        here = Path(path).expanduser()
+        here = user_path(path)
         pythons[name] = str(here.absolute()) if here.exists() else path
     return [_with_python(cell, pythons.get(cell.coordinates.engine or "")) for cell in gate.cells]
 

@@ -11,13 +11,17 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.backends.errors import did_you_mean
-from specparity.cases.files.text import read_text
+from specparity.cases.files.text import read_text, unfenced, unseen_character, with_unix_newlines
+from specparity.cases.limits import DEEPEST_NESTING, GATE_FILE, TOO_DEEP, TOO_LARGE, beyond_limits
 from specparity.reporting.secrets import is_secret, without_secret_words
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+# tomllib takes quadratic time over the parts of one key, so they are counted before it starts.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){{{DEEPEST_NESTING}}}""")
 
 
 @dataclass(frozen=True)
@@ -111,12 +115,24 @@ class Table:
 
 
 def read_table(file: str) -> Table:
-    text = read_text(file)
+    text = unfenced(with_unix_newlines(read_text(file, GATE_FILE)))
+    if _DEEP_KEY.search(text):
+        raise UsageError(f"{file}: {TOO_DEEP}")
     try:
-        return Table(file, "", tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        advice = "Strings go in straight quotes, and a Windows path in single ones."
+        values = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        advice = (line and unseen_character(text, int(line[1]))) or (
+            "Strings go in straight quotes, and a Windows path in single ones."
+        )
         raise UsageError(f"{file}: This is not valid TOML: {error}. {advice}") from None
+    except RecursionError:
+        raise UsageError(f"{file}: {TOO_DEEP}") from None
+    except ValueError:
+        raise UsageError(f"{file}: {TOO_LARGE}") from None
+    if refusal := beyond_limits(values):
+        raise UsageError(f"{file}: {refusal}")
+    return Table(file, "", values)
 
 
 def _is_text(value: object) -> bool:

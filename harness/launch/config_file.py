@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import yaml
 
+from specparity.cases.limits import DEEPEST_NESTING, LAUNCH_FILE, MOST_ALIASED_VALUES, TOO_DEEP
 from specparity.launch.files import read_named_file
 from specparity.launch.options import Option, group_options
 from specparity.launch.state import State
@@ -42,9 +44,12 @@ def inline_config(
 
 def _load(text: str, file: str) -> dict[str, Any]:
     try:
-        # The round trip refuses cycles, and turns dates into the text that vLLM would get.
+        _check_size(yaml.compose(text, yaml.SafeLoader), Place(file, 1))
+        # The round trip turns dates into the text that vLLM would get.
         settings = json.loads(json.dumps(yaml.safe_load(text), default=str))
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except RecursionError:
+        raise Place(file, 1).error(TOO_DEEP) from None
+    except (yaml.YAMLError, OverflowError, ValueError, LookupError, TypeError, AttributeError) as error:
         # PyYAML's own message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         place = Place(file, mark.line + 1 if mark else 1)
@@ -52,6 +57,24 @@ def _load(text: str, file: str) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise Place(file, 1).error("The file holds no options. Write one `name: value` on each line.")
     return settings
+
+
+def _check_size(root: yaml.Node | None, place: Place) -> None:
+    """Before any value is built, since a few lines of aliases can stand for billions."""
+    room = MOST_ALIASED_VALUES + LAUNCH_FILE.size
+    waiting = [(root, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        if depth > DEEPEST_NESTING:
+            raise place.error(TOO_DEEP)
+        if isinstance(node, yaml.CollectionNode):
+            children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            waiting += ((child, depth + 1) for child in children)
+        room -= len(node.value) + 1 if node else 0
+        if room < 0:
+            raise place.error(
+                f"Aliases expand beyond the limit of {MOST_ALIASED_VALUES:,} values. Use fewer."
+            )
 
 
 def _words(key: str, value: object, notes: list[str]) -> list[str]:

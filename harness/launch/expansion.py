@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from specparity.cases.limits import LONGEST_SHELL_VALUE
 from specparity.launch.arithmetic import calculate
 from specparity.launch.state import ARGUMENTS, State, is_filled
 from specparity.launch.syntax import Arithmetic, Literal, Parameter, Substitution, Word, bare_text
 from specparity.launch.unknowns import Place, blank_unset, first_hole, has_hole, is_unknown, unknown, unset
 
-# Far above any command line. It stops a script that keeps doubling a variable.
-_LONGEST = 2**20
 _TILDE = re.compile(r"(\w+=|)~(?=/|$)")
 _SET_BY_THE_SHELL = re.compile(r"[?$!_]|S?RANDOM|SECONDS|E?UID|PPID|HOSTNAME|OSTYPE|LINENO|BASH(PID|_\w+)")
 
@@ -99,8 +98,11 @@ class Expander:
         return pieces
 
     def _check_length(self, length: int) -> None:
-        if length > _LONGEST:
-            raise self.place.error("A value grows beyond 1 MiB. Pass the vllm command itself.")
+        if length > LONGEST_SHELL_VALUE:
+            raise self.place.error(
+                f"A value grows beyond the limit of {LONGEST_SHELL_VALUE // 2**20} MiB. "
+                "Pass the vllm command itself."
+            )
 
     def _parameter(self, parameter: Parameter) -> list[_Piece]:
         values = self._values(parameter)

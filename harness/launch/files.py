@@ -3,7 +3,8 @@
 import os
 
 from specparity.backends import UsageError
-from specparity.cases.files.text import read_text, split_lines
+from specparity.cases.files.text import read_text, with_unix_newlines
+from specparity.cases.limits import LAUNCH_FILE
 from specparity.launch.state import State
 from specparity.launch.unknowns import Place, has_hole, unknown
 
@@ -19,9 +20,9 @@ def read_named_file(name: str, state: State, place: Place) -> str:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         return unknown(place, f"The script needs the file {path}, which is not here.", "Check the path.")
     try:
-        text = read_text(path)
+        text = read_text(path, LAUNCH_FILE)
     except UsageError as error:
         return unknown(place, "The script needs a file that cannot be read.", str(error))
     if "\0" in text:
         return unknown(place, f"{path} is a binary file.", "Name a text file.")
-    return "\n".join(split_lines(text))
+    return with_unix_newlines(text)

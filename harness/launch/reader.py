@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.cases.files.text import read_text
+from specparity.cases.limits import LAUNCH_FILE
 from specparity.launch import arguments, environment
 from specparity.launch.config_file import inline_config
 from specparity.launch.options import group_options
@@ -47,7 +48,7 @@ def read_launch(source: str, environ: Mapping[str, str]) -> LaunchScript:
         file, text = "--launch", source
         state.variables["0"] = "bash"
     else:
-        file, text = source, read_text(source)
+        file, text = source, read_text(source, LAUNCH_FILE)
         state.variables["0"] = state.variables["BASH_SOURCE"] = Path(source).absolute().as_posix()
     shell = Shell(state, Place(file, 1))
     try:

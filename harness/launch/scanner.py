@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 
 from specparity.backends import UsageError
 from specparity.launch.syntax import Arithmetic, Literal, Node, Parameter, Part, Substitution, Word
@@ -18,6 +19,7 @@ class Scanner(ABC):
         self.text = text
         self.position = 0
         self._start = start
+        self._newlines = [newline.start() for newline in re.finditer("\n", text)]
 
     @abstractmethod
     def commands(self) -> Node:
@@ -29,7 +31,7 @@ class Scanner(ABC):
 
     @property
     def place(self) -> Place:
-        return Place(self._start.file, self._start.line + self.text.count("\n", 0, self.position))
+        return Place(self._start.file, self._start.line + bisect_left(self._newlines, self.position))
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         return re.compile(pattern).match(self.text, self.position)

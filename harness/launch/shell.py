@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePath
 
+from specparity.cases.limits import MOST_SHELL_STEPS
 from specparity.launch import syntax
 from specparity.launch.builtins import apply_builtin, declare
 from specparity.launch.commands import Server, as_container, as_server, as_shell_script, unwrap
@@ -28,8 +29,6 @@ from specparity.launch.unknowns import (
 )
 from specparity.launch.utilities import output_of
 
-# Launch scripts take hundreds of steps. This ends functions that call each other without end.
-_MOST_STEPS = 20_000
 _FILE_MAKERS = ("mkdir", "touch", "cp", "mv", "ln", "tee")
 _CONDA = ("conda", "mamba", "micromamba")
 
@@ -87,8 +86,11 @@ class Shell:
 
     def _run(self, node: Node | None) -> Status:
         self._steps += 1
-        if self._steps > _MOST_STEPS:
-            raise self.place.error("The script is too long to follow. Pass the vllm command itself.")
+        if self._steps > MOST_SHELL_STEPS:
+            raise self.place.error(
+                f"The script is too long to follow: the limit is {MOST_SHELL_STEPS:,} steps. "
+                "Pass the vllm command itself."
+            )
         if node is not None:
             self._status = self._visit(node)
         return self._status

@@ -120,6 +120,8 @@ class Benchmarks(Reader):
                 self._counted(block)
             elif values.get("mean_drafted") and "mean_accepted" in values:
                 self._averaged(block)
+            elif values.get("percent", 0) > 100:
+                self.ledger.skip(block.line)
             elif values.get("length", 0) >= 1:
                 self._length_alone(block)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
 from specparity.backends import Counters, UsageError
+from specparity.cases.limits import LONGEST_DRAFT, MOST_LOG_RUNS
 from specparity.logs.lines import Line
 from specparity.logs.runs import Launch, Run
 from specparity.reporting.secrets import is_secret
 
-# A restart every ten minutes for a month. It bounds memory.
-_MOST_RUNS = 5000
 _MOST_WARNINGS = 3
+_TOO_LONG = f"its figures imply drafts beyond the limit of {LONGEST_DRAFT:,} tokens"
 
 _Key = TypeVar("_Key", bound=tuple[str, ...])
 _Value = TypeVar("_Value")
@@ -64,22 +64,43 @@ class Ledger:
         return replace(start.launch)
 
     def new_run(self, line: Line, format: str, launch: Launch) -> Run:
-        if len(self.runs) == _MOST_RUNS:
-            raise UsageError(f"{self.source}:{line.number}: More than {_MOST_RUNS:,} runs. Split the file.")
+        if len(self.runs) == MOST_LOG_RUNS:
+            raise UsageError(
+                f"{self.source}:{line.number}: More than {MOST_LOG_RUNS:,} runs, the limit. Split the file."
+            )
         self.runs.append(Run(source=self.source, line=line.number, format=format, launch=launch))
         return self.runs[-1]
 
     def possible(self, line: Line, counters: Counters) -> bool:
-        fits = 0 <= counters.accepted <= counters.drafted
-        if not fits:
+        if not 0 <= counters.accepted <= counters.drafted:
             self.skip(line, f"{counters.accepted} tokens cannot be accepted out of {counters.drafted}")
-        return fits
+        elif _draft_length(counters) > LONGEST_DRAFT:
+            self.skip(line, _TOO_LONG)
+        else:
+            return True
+        return False
+
+    def possible_runs(self) -> list[Run]:
+        """Lines that are each possible can still add up to what is not."""
+        kept = []
+        for run in self.runs:
+            lengths = (run.launch.k or 0, run.mean_length or 0, *map(_draft_length, run.clusters))
+            if max(lengths) > LONGEST_DRAFT:
+                why = f"The run that begins here is left out, as {_TOO_LONG}."
+                warnings.warn(f"{self.source}:{run.line}: {why}", stacklevel=1)
+            else:
+                kept.append(run)
+        return kept
 
     def skip(self, line: Line, why: str = "its figures are cut off or garbled") -> None:
         self._skipped += 1
         if self._skipped <= _MOST_WARNINGS:
             more = " Any more such lines are left out silently." * (self._skipped == _MOST_WARNINGS)
             warnings.warn(f"{self.source}:{line.number}: Left out, as {why}.{more}", stacklevel=1)
+
+
+def _draft_length(counters: Counters) -> float:
+    return counters.drafted / counters.drafts if counters.drafts else 0
 
 
 def _outliving(entries: dict[_Key, _Value], origin: str, process: str) -> dict[_Key, _Value]:

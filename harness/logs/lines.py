@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from specparity.cases.limits import LONGEST_LOG_LINE
+
 #: A whole number, perhaps retyped with commas.
 COUNT = r"\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15}(?!\d)"
 
-# Of a longer line only the two ends are kept, which is where a large JSON report has its figures.
-_LONGEST_LINE = 2**22
 # Also as syslog, `cat -v`, a browser and repr() spell the escape character, or with it lost.
 _COLOURS = re.compile(r"(?:\x1b|\^\[|#033|\\x1b|\\033|\u241b|\ufffd)\[[\d;?]*[A-Za-z]|\[[\d;]+m|\ufeff")
 _QUOTE = r"(?:[ \t]*>)*[ \t]*"
@@ -65,7 +65,8 @@ def figure(value: Any) -> float:
     number = float(str(value).replace(",", ""))
     if not 0 <= number < 1e15:
         raise ValueError(value)
-    return number
+    # No engine prints less, and dividing by it could overflow.
+    return number if number > 1e-15 else 0.0
 
 
 def json_members(keys: re.Pattern[str], text: str) -> Iterator[tuple[str, Any]]:
@@ -112,14 +113,14 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     rest, first = b"", True
     for chunk in chunks:
         rest += chunk
-        if first and len(rest) < _LONGEST_LINE:
+        if first and len(rest) < LONGEST_LOG_LINE:
             continue
         # A carriage return at the very end may be half of a CRLF.
         cut = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
         yield _plain(rest[:cut], fold=first)
         rest, first = rest[cut:], False
-        if len(rest) > _LONGEST_LINE:
-            rest = rest[: _LONGEST_LINE // 2] + b" " + rest[-_LONGEST_LINE // 2 :]
+        if len(rest) > LONGEST_LOG_LINE:
+            rest = rest[: LONGEST_LOG_LINE // 2] + b" " + rest[-LONGEST_LOG_LINE // 2 :]
     yield _plain(rest, fold=first)
 
 

@@ -142,7 +142,7 @@ def _counters(server: _Server) -> Counters | None:
     total = total_counters(
         (_TENSORRT_POSITIONS.get(name, name), int(place), value)
         for name, place, value in places
-        if place.isdecimal()
+        if re.fullmatch(r"\d{1,4}", place)
     )
     if total and sum(total.accepted_per_position) != total.accepted:
         return replace(total, accepted_per_position=())

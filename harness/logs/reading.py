@@ -15,7 +15,7 @@ from specparity.logs.vllm import Vllm
 
 _ENGINES = (Vllm, Sglang, LlamaCpp, Increments, Prometheus, Benchmarks)
 # What a reader meets in JSON that has the right keys and the wrong values.
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _HOW_TO_GET_FIGURES = """They appear once a server that speculates has answered requests:
   vLLM          start it with --speculative-config and without --disable-log-stats, and save stdout too;
                 with several API servers, only /metrics has them. Offline: LLM(disable_log_stats=False)
@@ -41,6 +41,6 @@ def read_runs(source: str) -> list[Run]:
                     ledger.skip(line)
     for reader in engines:
         reader.finish()
-    if not ledger.runs:
+    if not (runs := ledger.possible_runs()):
         raise UsageError(f"{ledger.source}: There are no acceptance figures in it. {_HOW_TO_GET_FIGURES}")
-    return sorted(ledger.runs, key=lambda run: run.line)
+    return sorted(runs, key=lambda run: run.line)

@@ -65,7 +65,7 @@ def _cluster(drafted: float, accepted: float, drafts: float, *positions: float) 
 
 
 def _launch(entry: dict[str, Any]) -> Launch:
-    launch = Launch(model=entry["model"] and str(entry["model"]))
+    launch = Launch(model=str(entry["model"]) if entry["model"] else None)
     if entry.get("spec"):
         launch.label = str(entry["spec"])
         spec = parse_spec(launch.label)

@@ -14,13 +14,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from specparity.backends import UsageError
-from specparity.cases.files.text import _encoding_of
+from specparity.cases.files.text import encoding_of
+from specparity.cases.limits import SCRAPE
 
 STDIN = "-"
 _CHUNK = 2**20
 _KEY_VARIABLE = "SPECPARITY_API_KEY"
-# A scrape is about 60 KB for each engine, and Prometheus itself gives up after 10 s.
-_LARGEST_REPLY = 2**25
+# Prometheus itself gives up after as long.
 _SECONDS = 10.0
 
 
@@ -38,6 +38,8 @@ def read_chunks(source: str) -> Iterator[bytes]:
             yield from _as_utf8(_unzipped(stream, name))
     except FileNotFoundError:
         raise UsageError(f"{name}: No such file. Check the path; a URL starts with http://.") from None
+    except IsADirectoryError:
+        raise UsageError(f"{name}: This is a folder. Name the logs in it.") from None
     except (gzip.BadGzipFile, zlib.error):
         raise UsageError(f"{name}: The gzip data is damaged. Copy the file again.") from None
     except (OSError, ValueError) as error:
@@ -73,7 +75,7 @@ def _unzipped(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     head = next(chunks)
-    encoding, whole = _encoding_of(head), itertools.chain([head], chunks)
+    encoding, whole = encoding_of(head), itertools.chain([head], chunks)
     if encoding == "utf-8":
         return whole
     return (text.encode() for text in codecs.iterdecode(whole, encoding, errors="replace"))
@@ -99,7 +101,9 @@ def _scrape(source: str) -> bytes:
             _check_status(name, response.status_code)
             for part in response.iter_bytes():
                 body += part
-                if len(body) > _LARGEST_REPLY or time.monotonic() > deadline:
+                if len(body) > SCRAPE.size:
+                    raise UsageError(f"{name}: {SCRAPE.refusal}")
+                if time.monotonic() > deadline:
                     raise UsageError(f"{name}: The reply does not end. Save it as a file, and name that.")
     except httpx.TimeoutException:
         raise UsageError(f"{name}: No answer in {_SECONDS:g} s. Check that the server is up.") from None

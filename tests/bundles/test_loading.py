@@ -41,7 +41,7 @@ def test_a_zip_of_the_folder_or_of_its_contents_opens(inside, bundle, tmp_path_f
     assert load_bundle(archive).cases == load_bundle(bundle).cases
 
 
-@pytest.mark.parametrize("name", ["../out", "/out", "a\\..\\..\\out", "C:/out"])
+@pytest.mark.parametrize("name", ["../out", "/out", "a\\..\\..\\out", "C:/out", "a/C:out", "a/.. /out"])
 def test_a_zip_stays_in_its_folder(name, tmp_path):
     with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
         archive.writestr(name, "x")
@@ -49,7 +49,9 @@ def test_a_zip_stays_in_its_folder(name, tmp_path):
         load_bundle(tmp_path / "b.zip")
 
 
-@pytest.mark.parametrize(("limit", "message"), [("MOST_FILES", "entries"), ("MOST_BYTES", "unpacks to more")])
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MOST_BUNDLE_FILES", "entries"), ("MOST_BUNDLE_BYTES", "unpacks to more")]
+)
 def test_a_zip_has_limits(limit, message, bundle, monkeypatch):
     monkeypatch.setattr(unpacking, limit, 2)
     with pytest.raises(UsageError, match=message):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from specparity.backends import UsageError
 from specparity.cases.files import load_cases
 from specparity.cases.files.text import read_text
+from specparity.cases.limits import CASE_FILE
 
 # A file that loads must do so quietly, unless its test expects the warning.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -72,7 +73,7 @@ def test_every_format_gives_the_same_cases(name: str, text: str, newline: str) -
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_encodings_and_gzip(encoding: str, mark: str) -> None:
     data = (mark + CSV).encode(encoding)
-    assert read_text(write("c.csv", data)) == CSV
+    assert read_text(write("c.csv", data), CASE_FILE) == CSV
     assert load("c.csv.gz", gzip.compress(data)) == TWO_CASES
 
 

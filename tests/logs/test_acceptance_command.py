@@ -148,7 +148,7 @@ def test_a_log_cannot_act_on_the_terminal(command, save, interval, start):
     [
         (["paste.log"], "--disable-log-stats"),
         (["missing.log"], "No such file"),
-        (["."], "Cannot read it"),
+        (["."], "This is a folder"),
         (["bad.gz"], "damaged"),
         (["-", "--baseline", "-"], "only once"),
         (["paste.log", "--margin", "5%"], "Give a --baseline"),
