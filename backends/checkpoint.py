@@ -45,10 +45,21 @@ class Checkpoint:
             ) from error
 
     def fingerprint(self) -> str:
-        # A snapshot is named after its commit, and its weights may not have been downloaded yet.
-        from_hub = not Path(self.name).is_dir() and "snapshots" in self.folder.parts
-        weights = str(self.folder) if from_hub else fingerprint.of_files(self.folder.resolve())
-        return fingerprint.digest(weights, fingerprint.of_files(Path(self._tokenizer_name).resolve()))
+        """Also of a snapshot from the hub, which is named after its commit but can be edited."""
+        folders = dict.fromkeys(folder.resolve() for folder in (self.folder, self._tokenizer_folder()))
+        return fingerprint.digest([fingerprint.of_files(folder) for folder in folders])
+
+    def _tokenizer_folder(self) -> Path:
+        from transformers.utils import cached_file
+
+        if self._tokenizer_name == self.name:
+            return self.folder
+        if not Path(self._tokenizer_name).exists():
+            # Loading it will say what is wrong.
+            with contextlib.suppress(Exception):
+                config = cached_file(self._tokenizer_name, "tokenizer_config.json", **self._hub_options)
+                return Path(config).parent
+        return Path(self._tokenizer_name)
 
     def read_json(self, name: str) -> dict[str, Any]:
         """One of the checkpoint's settings files, or nothing if it has none."""

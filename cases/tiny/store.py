@@ -4,10 +4,9 @@ import hashlib
 import inspect
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
-from specparity.backends import Setup, UsageError, fingerprint, preloading
+from specparity.backends import Setup, UsageError, cache_bound, fingerprint, holds, preloading
 from specparity.backends.checkpoint import HUB_OPTIONS
 from specparity.backends.engine import adapter_location, last_lines, missing_engine
 from specparity.backends.errors import EngineError
@@ -36,7 +35,9 @@ class ModelStore:
     """Builds under the engine's interpreter, since that release must be able to read the result."""
 
     def __init__(self, root: Path, setup: Setup) -> None:
+        """`root` is the cache's folder of models. Each that is given out is safe until this process exits."""
         self._root = root
+        self._bound = cache_bound.bound_of(root.parent)
         self._setup = setup
         self._backend = find_backend(setup.backend)
         self._own_builder = self._backend.model_builder
@@ -46,6 +47,8 @@ class ModelStore:
         if model.startswith(MTP_PREFIX):
             return self._mtp_copy(model.removeprefix(MTP_PREFIX))
         if not is_tiny(model):
+            if Path(model).absolute().parent == self._root:
+                holds.hold(Path(model).absolute())
             return model
         name = model.removeprefix(PREFIX)
         if self._own_builder:
@@ -55,7 +58,7 @@ class ModelStore:
     def noisy_copy(self, model: str, identity: str, error_rate: float) -> str:
         """A drafter that picks another token than `model` at about `error_rate` of the positions.
 
-        `identity` must change whenever the model's weights do.
+        `identity` changes whenever the model's weights do, or is empty if the engine cannot tell.
         """
         return self._build("noisy_copy", model, error_rate, dict(self._setup.options), identity=identity)
 
@@ -89,10 +92,14 @@ class ModelStore:
             builder = self._start_own(worker, own) if own else self._start(worker)
             if identify:
                 identity = worker.call(identify, *arguments[:2], timeout=BUILD_SECONDS)
+            elif not identity and method != "tiny_model":
+                identity = fingerprint.of_files(Path(str(arguments[0])).resolve())
             key = fingerprint.digest(method, arguments, identity, builder)
             folder = self._root / f"{method}-{key[:16]}"
+            holds.hold(folder)
             if not folder.is_dir():
                 self._build_into(folder, worker, method, arguments)
+            cache_bound.mark_used(folder)
             return str(folder)
         except MissingModulesError as error:
             raise missing_engine(error, "transformers") from error
@@ -119,21 +126,27 @@ class ModelStore:
 
     def _build_into(self, folder: Path, worker: Worker, method: str, arguments: tuple[object, ...]) -> None:
         """By way of a rename, so that another run never sees half a model."""
-        self._root.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".building-", dir=self._root))
-        try:
-            worker.call(method, str(staging), *arguments, timeout=BUILD_SECONDS)
-            staging.rename(folder)
-        except UsageError as error:
-            if method == "tiny_model":
-                raise UnavailableModelError(str(error)) from error
-            raise
-        except OSError:
-            if not folder.is_dir():
+        cache_bound.remove_leftovers(self._root)
+        staging = cache_bound.building_folder(self._root)
+        with holds.holding(staging):
+            try:
+                staging.mkdir()
+                worker.call(method, str(staging), *arguments, timeout=BUILD_SECONDS)
+                self._bound.count(cache_bound.size_on_disk(staging))
+                staging.rename(folder)
+            except UsageError as error:
+                if method == "tiny_model":
+                    raise UnavailableModelError(str(error)) from error
                 raise
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            except OSError:
+                if not folder.is_dir():
+                    raise
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+        self._bound.trim()
 
 
 def _source_digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()
+    """Without this file, which shapes no model."""
+    sources = (path for path in sorted(folder.glob("*.py")) if path != Path(__file__))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -11,6 +11,7 @@ from typing import Any
 import platformdirs
 
 from specparity.backends import ModelInfo, Setup, fingerprint, wire
+from specparity.backends.cache_bound import PLAIN, WRITING, bound_of, mark_used
 from specparity.backends.engine import adapter_location
 from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import find_python
@@ -19,6 +20,7 @@ from specparity.backends.worker.client import find_python
 _VARIABLE_PREFIXES = (
     *("PYTHONPATH", "PYTHONHOME", "LD_", "OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_"),
     *("TORCH", "PYTORCH", "CUDA", "CUBLAS", "CUDNN", "NVIDIA_", "NCCL_", "HIP_", "ROCR_", "TRITON_"),
+    *("GOMP_", "KMP_", "DYLD_", "HSA_", "NVTE_", "BNB_", "FLASH_ATTENTION_"),
 )
 
 
@@ -30,7 +32,7 @@ def cache_root() -> Path:
 def write_atomically(path: Path, text: str) -> None:
     """A reader sees the old file or the new one, even if we are killed or another run writes too."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=WRITING) as folder:
         staged = Path(folder, path.name)
         staged.write_text(text, encoding="utf-8")
         staged.replace(path)
@@ -40,23 +42,30 @@ class PlainCache:
     """Never an obstacle: an entry that cannot be read is a miss, and one that cannot be written is lost."""
 
     def __init__(self, setup: Setup, model: ModelInfo, *, enabled: bool) -> None:
-        self._folder = cache_root() / "plain"
+        self._folder = cache_root() / PLAIN
+        self._bound = bound_of(cache_root())
+        self._bound.trim()
         self._setup_key = _setup_key(setup, model) if enabled and model.fingerprint else None
 
     def get(self, *key: object) -> Any:
         if self._setup_key is None:
             return None
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            checksum, _, content = self._path(key).read_text(encoding="utf-8").partition("\n")
+            path = self._path(key)
+            checksum, _, content = path.read_text(encoding="utf-8").partition("\n")
             if checksum == _sha256(content):
+                mark_used(path)
                 return wire.loads(content)
         return None
 
     def put(self, value: object, *key: object) -> None:
         if self._setup_key is not None:
             content = wire.dumps(value)
+            text = f"{_sha256(content)}\n{content}"
+            self._bound.count(len(text))
             with contextlib.suppress(OSError):
-                write_atomically(self._path(key), f"{_sha256(content)}\n{content}")
+                write_atomically(self._path(key), text)
+            self._bound.trim()
 
     def _path(self, key: tuple[object, ...]) -> Path:
         name = _sha256(wire.dumps([self._setup_key, key]))
@@ -66,13 +75,14 @@ class PlainCache:
 def _setup_key(setup: Setup, model: ModelInfo) -> str:
     backend = find_backend(setup.backend)
     prefixes = _VARIABLE_PREFIXES + backend.variable_prefixes
+    # Our own code shapes the results too. A built-in adapter lies in the same folder as the rest.
+    code = dict.fromkeys([adapter_location(backend), Path(wire.__file__).parent])
     return fingerprint.digest(
         replace(setup, python=find_python(setup.python), timeout=0),
         model.fingerprint,
         sorted((name, value) for name, value in os.environ.items() if name.startswith(prefixes)),
-        # Our own code shapes the results too.
-        fingerprint.of_files(adapter_location(backend)),
-        fingerprint.of_files(Path(wire.__file__).parent),
+        fingerprint.of_named_files(setup.options),
+        [fingerprint.of_files(place) for place in code],
     )
 
 

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import pytest
@@ -51,7 +52,7 @@ def test_only_the_variables_that_engines_read_matter(monkeypatch):
 
 @pytest.mark.parametrize("damage", [lambda text: text[:-9], lambda text: text.replace("[4,5]", "[4,6]")])
 def test_a_damaged_entry_is_a_miss(tmp_path, damage):
-    (entry,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    (entry,) = (path for path in (tmp_path / "plain").rglob("*") if path.is_file())
     entry.write_text(damage(entry.read_text()))
     assert get() is None
 
@@ -61,3 +62,14 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(tmp_path, monkeypatch):
     monkeypatch.setenv("SPECPARITY_CACHE_DIR", str(tmp_path / "file"))
     PlainCache(SETUP, KNOWN, enabled=True).put(VALUE, REQUEST)
     assert get() is None
+
+
+def test_a_changed_file_that_an_option_names_is_a_miss(tmp_path):
+    template = tmp_path / "chat.jinja"
+    template.write_text("one")
+    os.utime(template, (0, 0))
+    setup = replace(SETUP, options={"nested": {"template": str(template)}, "download_dir": str(tmp_path)})
+    PlainCache(setup, KNOWN, enabled=True).put(VALUE, REQUEST)
+    assert get(setup) == VALUE
+    template.write_text("two")
+    assert get(setup) is None
