@@ -10,19 +10,12 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, Protocol
 
+from . import watchdog
+
 LOG_LINES_KEPT = 400
 LOG_LINE_BYTES = 2000
-
-# Waits for the end of its input, which comes when we die, however we die. It is a process of its own
-# because a thread in the child would never run while the engine hangs in native code.
-_WATCHDOG = """
-import os, signal, subprocess, sys
-sys.stdin.read()
-if os.name == "nt":
-    subprocess.run(["taskkill", "/F", "/T", "/PID", sys.argv[1]])
-else:
-    os.killpg(int(sys.argv[1]), signal.SIGKILL)
-"""
+# A process that is stuck in a driver does not die even of SIGKILL.
+DYING_SECONDS = 30.0
 
 
 def _own_group() -> int:
@@ -59,25 +52,39 @@ class ProcessGroup:
         """`started` is the command, if it runs already as the leader of a group."""
         self._log: deque[bytes] = deque(maxlen=LOG_LINES_KEPT)
         self._ended = False
-        self.process: _Process = started or subprocess.Popen(
-            command,
-            env=env,
-            cwd=folder,
-            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if piped else subprocess.STDOUT,
-            pass_fds=pass_fds,
-            start_new_session=True,
-            creationflags=_own_group(),
-        )
+        self._mark = watchdog.new_mark()
+        # A process of its own, because a thread in the child would never run while the engine hangs in
+        # native code. It comes first, so that the command is not left unwatched while it starts.
         self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
+            [sys.executable, "-I", "-S", watchdog.__file__, str(os.getpid()), str(self._mark)],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
             creationflags=_own_group(),
         )
+        # We may be part of such a group ourselves.
+        watchdog.set_mark(self._watchdog.pid, None)
+        try:
+            self.process: _Process = started or subprocess.Popen(
+                command,
+                env=env,
+                cwd=folder,
+                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if piped else subprocess.STDOUT,
+                pass_fds=pass_fds,
+                start_new_session=True,
+                creationflags=_own_group(),
+            )
+        except BaseException:
+            self._end_watchdog()
+            raise
+        watchdog.set_mark(self.process.pid, self._mark)
+        assert self._watchdog.stdin is not None
+        with contextlib.suppress(OSError):
+            self._watchdog.stdin.write(b"%d\n" % self.process.pid)
         log = self.process.stderr if piped else self.process.stdout
         self._log_reader = threading.Thread(target=self._keep_log, args=(log,), daemon=True)
         self._log_reader.start()
@@ -108,15 +115,12 @@ class ProcessGroup:
                 self.process.wait(grace)
         finally:
             self._ended = True
-            self._kill_group()
-            self._watchdog.kill()
-            self._watchdog.communicate()
-            self.process.wait()
+            watchdog.kill_all(self.process.pid, self._mark)
+            self._end_watchdog()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(DYING_SECONDS)
             self._log_reader.join(timeout=1)
 
-    def _kill_group(self) -> None:
-        if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(self.process.pid)], capture_output=True)
-        else:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+    def _end_watchdog(self) -> None:
+        self._watchdog.kill()
+        self._watchdog.communicate()

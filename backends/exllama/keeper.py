@@ -15,7 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .. import fingerprint
+from .. import fingerprint, watchdog
 from ..errors import UsageError
 from ..values import Setup
 from .tabby_server import TabbyServer
@@ -35,6 +35,7 @@ class Keeper:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+        watchdog.set_mark(process.pid, None)
         assert process.stdin is not None
         assert process.stdout is not None
         print(json.dumps([asdict(setup), settings, drafter]), file=process.stdin, flush=True)

@@ -15,8 +15,9 @@ from .. import wire
 from ..errors import EngineError, UsageError
 from ..process import ProcessGroup
 from ..values import Failure, FailureKind
+from . import patience
 from .forks import fork_worker
-from .serve import REPLY_MARK
+from .replies import read_replies
 
 LOADER = Path(__file__).with_name("loader.py")
 # Creating the served object imports no engine, so a worker that needs longer is stuck.
@@ -54,7 +55,8 @@ class Worker:
             self._group = ProcessGroup(command, variables, piped=True, started=forked)
         except (OSError, ValueError) as error:
             raise UsageError(f"{self.python} does not run: {error}. Check --python and --env.") from error
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
+        self._latest_call = 0
         self._calls: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._busy = False
         process = self._group.process
@@ -76,8 +78,15 @@ class Worker:
     def call(self, method: str, *arguments: object, timeout: float) -> Any:
         """Raises UsageError or EngineError. After a hang or a death the worker is gone."""
         self._busy = True
-        self._calls.put(wire.dumps([method, arguments]).encode() + b"\n")
-        kind, content = wire.loads(self._await_reply(timeout))
+        self._latest_call += 1
+        self._calls.put(wire.dumps([self._latest_call, method, arguments]).encode() + b"\n")
+        began = time.monotonic()
+        reply = self._await_reply(method, timeout)
+        patience.note_answer(time.monotonic() - began)
+        try:
+            kind, content = wire.loads(reply)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise self._give_up("crash", "the engine's reply is garbled, or too large") from None
         self._busy = False
         if kind == "usage":
             raise UsageError(content)
@@ -97,16 +106,22 @@ class Worker:
         self._calls.put(None)
         self._group.end(grace=0 if self._busy else EXIT_SECONDS)
 
-    def _await_reply(self, timeout: float) -> bytes:
-        deadline = time.monotonic() + timeout
+    def _await_reply(self, method: str, timeout: float) -> bytes:
+        began = time.monotonic()
         while True:
             exited = self._group.process.poll() is not None
             with contextlib.suppress(queue.Empty):
-                return self._replies.get(timeout=min(POLL_SECONDS, timeout))
+                number, reply = self._replies.get(timeout=min(POLL_SECONDS, timeout))
+                # Another is the answer to a call that was left by Ctrl-C.
+                if number == self._latest_call:
+                    return reply
+                continue
             if exited:
                 raise self._give_up("crash", f"the engine's process {self._group.describe_exit()}")
-            if time.monotonic() > deadline:
-                raise self._give_up("hang", f"no answer in {timeout:g} s (--timeout sets the limit)")
+            # It can grow while we wait, when the other side answers.
+            limit = patience.time_limit(method, timeout)
+            if time.monotonic() - began > limit:
+                raise self._give_up("hang", f"no answer in {limit:g} s (--timeout sets the limit)")
 
     def _give_up(self, kind: FailureKind, message: str) -> EngineError:
         self.close()
@@ -114,10 +129,8 @@ class Worker:
 
     def _read_replies(self, stream: IO[bytes]) -> None:
         with stream:
-            for line in stream:
-                _, mark, reply = line.partition(REPLY_MARK)
-                if mark and reply.endswith(b"\n"):
-                    self._replies.put(reply)
+            for reply in read_replies(stream, lambda: self._latest_call):
+                self._replies.put(reply)
 
     def _write_calls(self, stream: IO[bytes]) -> None:
         # In a thread, because a write to a worker that has stopped reading blocks.

@@ -10,11 +10,14 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from .. import fingerprint, watchdog
+
 #: A worker's stdin, stdout and stderr, and a pipe for its process id and then its exit status.
 DESCRIPTORS = 4
 
 
 def serve_forks(requests: socket.socket, preload: str, work: Callable[[], object]) -> NoReturn:
+    fingerprint.note_imports_begin()
     module, _, name = preload.partition(":")
     # A worker will meet the same error, and has a way to report it.
     with contextlib.suppress(Exception):
@@ -35,7 +38,9 @@ def _supervise(descriptors: Sequence[int], work: Callable[[], object]) -> NoRetu
     """Only a parent can learn how a process ended, so each worker gets one that tells the harness."""
     *streams, status = descriptors
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # A worker may outlive the server that forked it.
     os.setsid()
+    watchdog.set_mark(0, None)
     if (worker := os.fork()) == 0:
         _become_worker(streams, status, work)
     for stream in streams:

@@ -114,7 +114,8 @@ class ForkedProcess:
 
     def terminate(self) -> None:
         if self.poll() is None:
-            os.kill(self.pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGTERM)
 
     def poll(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -12,13 +12,12 @@ from typing import IO, Any, NoReturn
 from .. import wire
 from ..errors import EngineError, RefusedError, UsageError, summarise
 from ..values import Failure
-
-# Sets our messages apart from what a wrapper script or a site hook printed before we took over.
-REPLY_MARK = b"\x1especparity "
+from .replies import frame
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], mount: Callable[[str, Path], None]) -> NoReturn:
     served: Any = None
+    worker = os.getpid()
 
     def create(target: str, location: str, requires: Sequence[str], *arguments: object) -> list[str]:
         """Make the object that later calls go to, or list the modules that are missing."""
@@ -41,7 +40,12 @@ def serve(requests: IO[bytes], replies: IO[bytes], mount: Callable[[str, Path], 
             return wire.dumps(["failure", as_failure(error)])
 
     for line in requests:
-        replies.write(REPLY_MARK + answer(*wire.loads(line)).encode() + b"\n")
+        number, method, arguments = wire.loads(line)
+        reply = answer(method, arguments)
+        if os.getpid() != worker:
+            # A fork of the engine's has returned here, and would take calls that are meant for us.
+            break
+        replies.write(frame(number, reply))
         replies.flush()
     sys.stdout.flush()
     sys.stderr.flush()

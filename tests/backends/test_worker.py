@@ -1,6 +1,12 @@
+import contextlib
+import io
+import os
+import signal
 import subprocess
 import sys
 import textwrap
+import time
+import tracemalloc
 import venv
 
 import psutil
@@ -8,8 +14,9 @@ import pytest
 
 from specparity.backends import Request, UsageError, wire
 from specparity.backends.errors import EngineError
-from specparity.backends.worker import forks
+from specparity.backends.worker import client, forks, replies
 from specparity.backends.worker.client import Worker
+from specparity.backends.worker.patience import impatient
 from support.commands import python_of
 
 SERVED = """
@@ -32,7 +39,31 @@ class Served:
 
     def leave_things_running(self):
         threading.Thread(target=time.sleep, args=(600,)).start()
-        return [os.getpid(), subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid]
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+        return [os.getpid(), child.pid, *([self.daemonise()] if sys.platform == "linux" else [])]
+
+    def daemonise(self):
+        orphan = ["sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!"]
+        return int(subprocess.check_output(orphan, start_new_session=True, env={"PATH": os.defpath}))
+
+    def flood(self, where, data):
+        frame = sys._getframe()
+        while "replies" not in frame.f_locals:
+            frame = frame.f_back
+        descriptor = frame.f_locals["replies"].fileno() if where == "replies" else where
+        while True:
+            os.write(descriptor, data.encode() * 4096)
+
+    def fork_and_return(self):
+        return os.fork() and os.wait() and "parent"
+
+    def sleep(self, seconds):
+        time.sleep(seconds)
+        return seconds
+
+    def hang_at_exit(self):
+        sys.stdout.flush = lambda: time.sleep(600)
+        return os.getpid()
 
     def mark(self):
         marked, sys.marked = hasattr(sys, "marked"), True
@@ -47,6 +78,10 @@ class Served:
 
 def preload():
     sys.preloaded_by = os.getpid()
+
+def stuck_preload():
+    open(os.environ["PID_FILE"], "w").write(str(os.getpid()))
+    time.sleep(600)
 
 def broken_preload():
     os.abort()
@@ -73,13 +108,17 @@ def worker(served, tmp_path, preload):
     worker.close()
 
 
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def assert_they_end(pids):
-    processes = []
-    for pid in pids:
-        if psutil.pid_exists(pid):
-            processes.append(psutil.Process(pid))
-    _, left = psutil.wait_procs(processes, timeout=5)
-    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+    deadline = time.monotonic() + 10
+    while any(map(is_alive, pids)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert list(filter(is_alive, pids)) == []
 
 
 def test_values_come_back_whole_whatever_the_engine_prints(worker):
@@ -130,8 +169,94 @@ def test_a_worker_stuck_in_native_code_does_not_outlive_a_killed_harness(served,
     with subprocess.Popen([sys.executable, "-c", textwrap.dedent(script)], stdout=subprocess.PIPE) as harness:
         pids = [int(pid) for pid in harness.stdout.readline().split()]
         harness.kill()
-    assert len(pids) == 2
+    assert len(pids) >= 2
     assert_they_end(pids)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize(("name", "kind"), [("SIGKILL", "crash"), ("SIGSTOP", "hang")])
+def test_a_worker_that_is_killed_or_stopped_takes_its_offspring_along(worker, name, kind):
+    pids = worker.call("leave_things_running", timeout=30)
+    os.kill(pids[0], getattr(signal, name))
+    with pytest.raises(EngineError) as caught:
+        worker.call("echo", "x" * 10**6, timeout=0.3 if kind == "hang" else 30)
+    assert caught.value.failure.kind == kind
+    assert_they_end(pids)
+
+
+def test_ending_a_worker_spares_the_others(worker, served, preload):
+    pids = worker.call("leave_things_running", timeout=30)
+    marks(served, preload)
+    assert all(map(is_alive, pids))
+
+
+@pytest.mark.parametrize(("where", "data"), [(1, "x"), (2, "x\n"), ("replies", "x"), ("replies", "x\n")])
+def test_a_flood_without_end_is_a_hang_with_a_short_log(worker, where, data):
+    with pytest.raises(EngineError) as caught:
+        worker.call("flood", where, data, timeout=0.2)
+    assert (caught.value.failure.kind, len(caught.value.failure.log) <= 40_000) == ("hang", True)
+
+
+@pytest.mark.parametrize("data", ["\n\x1especparity 2 [\n", "\x1especparity 2 "], ids=["garbled", "endless"])
+def test_a_flood_of_what_looks_like_replies_is_a_crash(worker, monkeypatch, data):
+    monkeypatch.setattr(replies, "LARGEST_REPLY", 10**6)
+    with pytest.raises(EngineError, match="garbled, or too large"):
+        worker.call("flood", "replies", data, timeout=30)
+
+
+def test_noise_on_the_reply_pipe_is_not_kept():
+    answers = replies.frame(6, "late") + replies.frame(7, "first") + replies.frame(7, "again")
+    stream = io.BytesIO(b"x" * 10**7 + answers)
+    tracemalloc.start()
+    found = list(replies.read_replies(stream, lambda: 7))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (found, peak < 10**6) == ([(7, b"first\n")], True)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_an_engines_fork_does_not_answer(worker):
+    assert worker.call("fork_and_return", timeout=10) == "parent"
+    assert worker.call("sleep", 0, timeout=10) == 0
+
+
+def test_a_worker_that_hangs_at_exit_is_ended(worker, monkeypatch):
+    monkeypatch.setattr(client, "EXIT_SECONDS", 0.1)
+    pid = worker.call("hang_at_exit", timeout=30)
+    worker.close()
+    assert_they_end([pid])
+
+
+def test_a_worker_that_hangs_at_start_is_ended(served, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "CREATE_SECONDS", 0.3)
+    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep(600)")
+    before = set(psutil.Process().children())
+    worker = Worker(None, {"PYTHONPATH": str(tmp_path)})
+    started = set(psutil.Process().children()) - before
+    with pytest.raises(UsageError, match="does not start"):
+        worker.create("served:Served", served, ())
+    assert {process.is_running() for process in started} == {False}
+
+
+@pytest.mark.skipif(not forks.may_fork({}), reason="workers are not forked here")
+def test_a_fork_server_that_hangs_is_ended_and_done_without(served, tmp_path, monkeypatch):
+    monkeypatch.setattr(forks, "_IMPORT_SECONDS", 2)
+    assert marks(served, "served:stuck_preload", PID_FILE=str(tmp_path / "pid")) == (False, None)
+    assert_they_end([int((tmp_path / "pid").read_text())])
+
+
+@pytest.mark.skipif(not forks.may_fork({}), reason="workers are not forked here")
+@pytest.mark.parametrize("preload", ["os:getpid"])
+def test_a_worker_outlives_the_server_that_forked_it(worker):
+    forks._servers.popitem()[1].close()
+    assert worker.call("sleep", 0.3, timeout=30) == 0.3
+
+
+def test_impatience_grows_with_the_slowest_answer(worker):
+    with impatient("spin", seconds=0.01):
+        worker.call("sleep", 0.12, timeout=30)
+        with pytest.raises(EngineError, match=r"no answer in [1-9]\d? s"):
+            worker.call("spin", timeout=600)
 
 
 def marks(served, preload, **env):
