@@ -37,8 +37,7 @@ class _Transport(Transport):
     def post(self, path: str, body: Mapping[str, Any]) -> list[Any]:
         """The events of the reply, if it has any."""
         with self._open("POST", path, body) as response:
-            lines = self._read(response).splitlines()
-        return [self._parse(line.removeprefix("data:")) for line in lines if line.startswith("data:")]
+            return [self._parse(event) for event in self._read_events(response)]
 
 
 class TabbyServer:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import httpx
 
 from ..errors import EngineError, UsageError
-from ..openai.launcher import HOST, _free_port
+from ..loopback import HOST, free_port
 from ..process import LOG_LINES_KEPT, ProcessGroup
 from ..values import Failure
 from .program import Program
@@ -40,7 +40,7 @@ class LaunchedServer:
         #: What has killed the server or left it stuck.
         self.fatal: Failure | None = None
         self._explaining = threading.Lock()
-        port = _free_port()
+        port = free_port()
         self.url = f"http://{HOST}:{port}"
         #: Keeps the machine's other users out, and is not on the command line for them to read.
         self.key = secrets.token_urlsafe()

@@ -22,8 +22,7 @@ class LlamaTransport(Transport):
     def events(self, path: str, body: Mapping[str, Any]) -> list[Any]:
         """Its streams end with a chunk that says `stop`."""
         with self._open("POST", path, body) as response:
-            lines = self._read(response).split("\n")
-            chunks = [self._parse(line.removeprefix("data:")) for line in lines if line.startswith("data:")]
+            chunks = [self._parse(event) for event in self._read_events(response)]
             if not chunks or not chunks[-1].get("stop"):
                 raise self._failure("crash", "the reply was cut off midway: the stream has no last chunk")
         return chunks

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import secrets
-import socket
 import subprocess
 import time
 from collections.abc import Mapping
@@ -15,14 +14,17 @@ from typing import Any
 import httpx
 
 from ..errors import EngineError, UsageError
+from ..loopback import HOST, free_port
 from ..process import LOG_LINES_KEPT, ProcessGroup
 from ..values import Failure, Setup
 from ..vllm import cpu, failures
 from ..worker.client import find_python
+from .flags import as_flags
 
-HOST = "127.0.0.1"
 POLL_SECONDS = 0.5
 SHUTDOWN_SECONDS = 10.0
+# Finding a package imports nothing.
+PROBE_SECONDS = 60.0
 _FIND_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin or '')"
 # Unlike `python -m`, this keeps the script's folder off the import path, as the `vllm` command does.
 _RUN_VLLM = "import sys; sys.path.pop(0); from vllm.entrypoints.cli.main import main; main()"
@@ -34,13 +36,13 @@ class LaunchedServer:
         python = find_python(setup.python)
         env = os.environ | dict(setup.env)
         package = _find_vllm(python, env)
-        port = _free_port()
+        port = free_port()
         self.url = f"http://{HOST}:{port}"
         #: Keeps the machine's other users out, and is not on the command line for them to read.
         self.key = secrets.token_urlsafe()
         arguments = [
             *(setup.serve_arguments or ()),
-            *_as_flags(setup.options),
+            *as_flags(setup.options),
             "--host",
             HOST,
             "--port",
@@ -96,24 +98,11 @@ class LaunchedServer:
 
 def _find_vllm(python: str, env: Mapping[str, str]) -> Path:
     probe = [python, "-c", f"import sys; sys.path.pop(0); {_FIND_VLLM}"]
-    found = subprocess.run(probe, env=env, capture_output=True, text=True, check=False).stdout.strip()
+    try:
+        done = subprocess.run(probe, env=env, capture_output=True, text=True, timeout=PROBE_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise UsageError(f"{python} does not run: {error}. Check --python and --env.") from error
+    found = done.stdout.strip()
     if not found.endswith("__init__.py"):
         raise UsageError(f"--launch cannot run: {python} has no vllm. Point --python at vLLM's environment.")
     return Path(found.splitlines()[-1]).parent
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind((HOST, 0))
-        return int(listener.getsockname()[1])
-
-
-def _as_flags(options: Mapping[str, Any]) -> list[str]:
-    flags = []
-    for key, value in options.items():
-        name = key.replace("_", "-")
-        if isinstance(value, bool):
-            flags.append(f"--{name}" if value else f"--no-{name}")
-        else:
-            flags += [f"--{name}", value if isinstance(value, str) else json.dumps(value)]
-    return flags

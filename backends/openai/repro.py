@@ -1,14 +1,15 @@
 """The engine's part of a bundle's repro.py: HTTP with the standard library alone."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from ..repro import constants
+from ..repro_http import root_of
 from ..values import ModelInfo, Request, Setup, Spec
 from ..vllm.repro import ON_CPU
 from ..vllm.speculation import speculative_config
 from .bodies import EXTENSIONS, TRTLLM_SERVE, make_body, trtllm_body
+from .flags import as_flags
 
 _CONNECT = """
 
@@ -180,14 +181,12 @@ def _connection(setup: Setup) -> dict[str, Any]:
     from .transport import KEY_VARIABLES
 
     urls = (setup.plain_url or setup.spec_url or "", setup.spec_url or "")
-    plain, speculative = (re.sub(r"(/v1)?(/chat)?(/completions)?/*$", "", url) for url in urls)
+    plain, speculative = (root_of(url) for url in urls)
     return {"PLAIN_URL": plain, "SPEC_URL": speculative, "KEY_VARIABLES": KEY_VARIABLES}
 
 
 def _launch(setup: Setup, spec: Spec) -> dict[str, Any]:
-    from .launcher import _as_flags
-
-    flags = _as_flags({key: value for key, value in setup.options.items() if key != "concurrency"})
+    flags = as_flags({key: value for key, value in setup.options.items() if key != "concurrency"})
     return {
         "MODEL": setup.model,
         "ARGUMENTS": [

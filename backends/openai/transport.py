@@ -63,14 +63,17 @@ class Transport:
     def events(self, path: str, body: Mapping[str, Any]) -> list[Any]:
         """The chunks of a stream of server-sent events."""
         with self._open("POST", path, body) as response:
-            text = self._read(response)
-        lines = text.replace("\r\n", "\n").split("\n")
-        payloads = [line.removeprefix("data:").strip() for line in lines if line.startswith("data:")]
+            payloads = self._read_events(response)
         chunks = [self._parse(payload) for payload in payloads if payload != "[DONE]"]
         ended = any(choice.get("finish_reason") for chunk in chunks for choice in chunk.get("choices") or ())
         if not ended and "[DONE]" not in payloads:
             raise self._failure("crash", "the reply was cut off midway: the stream has no last chunk")
         return chunks
+
+    def _read_events(self, response: httpx.Response) -> list[str]:
+        # Not splitlines, which also breaks at characters that JSON leaves as they are, such as U+2028.
+        lines = self._read(response).split("\n")
+        return [line.removeprefix("data:").strip() for line in lines if line.startswith("data:")]
 
     def _read(self, response: httpx.Response) -> str:
         """A limit on the whole reply, since one that trickles for ever never times out by itself."""
