@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 
+from specparity.backends import UsageError
 from specparity.config import RunConfig
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.assembly import ALL_REFUSED, describe_noise
+from specparity.reporting.assembly import ALL_REFUSED, describe_noise, final_outcome
 from specparity.reporting.report import Report
 from specparity.running.progress import Progress
 from specparity.search.bench import Bench, Seen, Variant
@@ -65,8 +66,14 @@ class Campaign(ABC):
                 self.ledger.settle(cause, shrinker.so_far(), boundaries)
 
     def finish(self) -> Report:
-        with self.bench:
-            self.work()
+        """An error that comes after a failure was found becomes a note, so that no front loses the find."""
+        try:
+            with self.bench:
+                self.work()
+        except UsageError as error:
+            if not (self.ledger.causes or self.failures):
+                raise
+            return self.report(cut_short=f"An error ended the search early: {error}")
         return self.report()
 
     def report(self, *, cut_short: str | None = None) -> Report:
@@ -82,13 +89,11 @@ class Campaign(ABC):
             notes.append(cut_short)
         elif outcome is Outcome.SKIPPED:
             notes.append(ALL_REFUSED if set(verdicts) == {"refused"} else "No spec was shown to speculate.")
-        if outcome is not Outcome.FAIL and (cut_short or outcome is Outcome.SKIPPED):
-            outcome = Outcome.INCONCLUSIVE
         smallest = [finding.results[0] for finding in findings]
         taken = {(result.spec, result.case and result.case.id) for result in smallest}
         listed = (result for tally in self.tallies for result in tally.listed)
         return Report(
-            outcome=outcome,
+            outcome=final_outcome(outcome, cut_short),
             results=(*smallest, *(r for r in listed if (r.spec, r.case and r.case.id) not in taken)),
             findings=findings,
             specs=specs,

@@ -25,6 +25,7 @@ class Example(NamedTuple):
 
 class Examples:
     def __init__(self, folder: Path, setup: Setup) -> None:
+        self.folder = folder
         self._database = DirectoryBasedExampleDatabase(folder)
         # Token ids mean nothing to another model, but they hold across an engine's releases.
         self._key = json.dumps([setup.backend, setup.model or setup.spec_url]).encode()
@@ -32,18 +33,26 @@ class Examples:
     def load(self) -> list[Example]:
         return sorted((example for _, example in self._entries()), key=lambda example: example.finding)
 
-    def save(self, example: Example) -> None:
-        """A folder that cannot be written costs the search nothing."""
+    def save(self, example: Example) -> bool:
+        """Whether it could be written. The older example goes only once the newer one is there."""
         document = {
             "schema": SCHEMA,
             **example._asdict(),
             "cases": [case.to_dict() for case in example.cases],
         }
+        value = json.dumps(document).encode()
         with contextlib.suppress(OSError):
-            for value, older in list(self._entries()):
-                if older.finding == example.finding:
-                    self._database.delete(self._key, value)
-            self._database.save(self._key, json.dumps(document).encode())
+            if value not in dict(self._entries()):
+                # Hypothesis would take what a killed writer left of this value for the whole.
+                self._database.delete(self._key, value)
+                self._database.save(self._key, value)
+            # Nor does it say when it fails to write.
+            if value in (stored := dict(self._entries())):
+                for other, older in stored.items():
+                    if other != value and older.finding == example.finding:
+                        self._database.delete(self._key, other)
+                return True
+        return False
 
     def _entries(self) -> Iterator[tuple[bytes, Example]]:
         """What is damaged, or from a later release, is left where it is."""

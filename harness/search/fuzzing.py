@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import Counters, Generation, UsageError
+from specparity.backends.worker.patience import impatient
 from specparity.cases.case import Case
 from specparity.cases.suites import SEARCHED
 from specparity.config import RunConfig, positive
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.options import DEFAULT_FUZZ_BUDGET
+from specparity.options import DEFAULT_FUZZ_BUDGET, DEFAULT_TIMEOUT
 from specparity.reporting.report import Report
 from specparity.running.cache import cache_root
 from specparity.running.progress import Progress
@@ -29,6 +30,7 @@ from specparity.search.bench import Variant
 from specparity.search.campaign import Campaign
 from specparity.search.examples import Example, Examples
 from specparity.search.explorer import Explorer, Strategy, cost
+from specparity.search.shrinker import Shrunk
 from specparity.search.tally import Tally
 from specparity.search.variants import basic_variants, further_variants
 from specparity.specs import parse_spec
@@ -46,6 +48,8 @@ _FIRST_AFFORDABLE = 120
 _FEWEST, _LONGEST_OVERRUN = 6, 30.0
 _SHORTEST_SHRINK = 5.0
 _EMPTY_ROUNDS = 3
+# The wait for a request that hangs: a share of the budget, and the least in seconds.
+_ONE_HANG, _SHORTEST_HANG = 0.25, 30.0
 
 
 def fuzz(config: RunConfig, *, budget: float, seed: int, progress: Progress) -> Report:
@@ -111,6 +115,7 @@ class Fuzzing(Campaign):
         self.seed = seed
         self._examples = examples
         self._stored = examples.load() if examples and strategy is None else []
+        self._saved: list[Shrunk] = []
         self._strategy = strategy
         self._numbers = count(1)
         self._seconds_per_token: float | None = None
@@ -119,6 +124,14 @@ class Fuzzing(Campaign):
         self._declined: Counter[frozenset[str]] = Counter()
 
     def work(self) -> None:
+        setup = self.config.setup
+        # A server that is not ours may be slow for reasons of its own.
+        as_given = setup.timeout != DEFAULT_TIMEOUT or setup.spec_url is not None
+        seconds = inf if as_given else max(round(_ONE_HANG * self.budget), _SHORTEST_HANG)
+        with impatient("generate", "generate_with_logprobs", seconds=seconds):
+            self._search_variants()
+
+    def _search_variants(self) -> None:
         basic, chosen = basic_variants(self.config), self.config.specs_chosen
         kept_back = 0 if chosen else (1 - _BASIC) * self.budget
         for done, variant in enumerate(basic):
@@ -170,7 +183,8 @@ class Fuzzing(Campaign):
             left -= time.monotonic() - began
             if self.failures:
                 self.shrink(ground.boundaries, max(_ONE_SHRINK * self.budget, _SHORTEST_SHRINK))
-                self._store()
+                if self._examples:
+                    self._store(self._examples)
             scenarios, empty = [], 0 if answers else empty + 1
             if empty == _EMPTY_ROUNDS or _hopeless(tally, explorer):
                 return
@@ -212,13 +226,18 @@ class Fuzzing(Campaign):
         taken = 1 - self._declined[settings] / (self._sent[settings] + 1)
         return taken * self.ledger.welcome(variant, its_traits)
 
-    def _store(self) -> None:
-        for cause in self.ledger.causes if self._examples else ():
-            assert self._examples is not None
+    def _store(self, examples: Examples) -> None:
+        """The causes that have a new best case."""
+        for cause in self.ledger.causes:
+            if any(cause.shrunk is saved for saved in self._saved):
+                continue
+            self._saved.append(cause.shrunk)
             best, finding = cause.shrunk.best, cause.finding()
             name = f"{finding.kind} {finding.cause or parse_spec(best.variant.label).method}"
             cases = [job.case for job in jobs_of(best.scenario)]
-            self._examples.save(Example(name, best.variant.label, self._switches(best.variant), cases))
+            if not examples.save(Example(name, best.variant.label, self._switches(best.variant), cases)):
+                note = f"No example could be saved in {examples.folder}. Give --database a writable folder."
+                self.notes += [note] * (note not in self.notes)
 
     def _switches(self, variant: Variant) -> dict[str, object]:
         return {key: value for key, value in variant.options.items() if key not in self.config.setup.options}

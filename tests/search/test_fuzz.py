@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import strategies as st
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 import specparity
 from specparity import Case
 from specparity.cases.tiny import sweep
+from specparity.search import fuzzing
 from support.commands import specparity as command
 
 pytestmark = pytest.mark.engine
@@ -63,6 +65,35 @@ def test_two_real_bugs_with_one_verdict_are_told_apart(store):
 def test_a_strategy_of_something_else_is_an_error(tiny_llama):
     with pytest.raises(specparity.UsageError, match="must give a Case"):
         on_reference(tiny_llama, "no-rollback", st.just("text"))
+
+
+def test_an_error_in_a_later_spec_keeps_the_earlier_findings(tiny_llama, tmp_path):
+    specs = ["draft:k=2,error_rate=0.3,fault=no-rollback", "draft:error_rate=7"]
+    (tmp_path / "file").touch()
+    report = specparity.fuzz(
+        backend="reference",
+        model=tiny_llama,
+        specs=specs,
+        strategy=among(SHORT[0]),
+        budget=0.001,
+        database=tmp_path / "file" / "examples",
+    )
+    assert (report.exit_code, [finding.kind for finding in report.findings]) == (1, ["wrong_token"])
+    assert "error_rate is a fraction" in report.notes[-1]
+    assert any(note.startswith("No example could be saved") for note in report.notes)
+
+
+@pytest.mark.long
+def test_a_hang_does_not_cost_the_whole_default_timeout(tiny_llama, monkeypatch):
+    monkeypatch.setattr(fuzzing, "_SHORTEST_HANG", 3)
+    monkeypatch.setattr("specparity.backends.worker.patience._TIMES_THE_SLOWEST", 0)
+    hangs = among({"prompt_ids": [70, 71, 72], "max_tokens": 12})
+    env = {"PYTHONPATH": str(Path(__file__).parents[1] / "support" / "planted")}
+    report = specparity.fuzz(
+        model=tiny_llama, specs=["ngram"], strategy=hangs, budget=1, env=env, cache=False
+    )
+    [finding] = report.findings
+    assert (finding.kind, "no answer in 3 s" in finding.message) == ("hang", True)
 
 
 def test_the_database_brings_a_failure_back_within_the_shortest_budget(tiny_llama, tmp_path):

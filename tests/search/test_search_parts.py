@@ -161,6 +161,23 @@ class TestExamples:
         assert Examples(tmp_path, self.SETUP).load() == [newer]
         assert Examples(tmp_path, Setup(backend="vllm", model="other")).load() == []
 
+    def test_the_older_example_stays_if_the_newer_cannot_be_written(self, tmp_path, monkeypatch):
+        older, newer = (Example("overrun", "ngram", {}, [Case(prompt=text)]) for text in ("long", "s"))
+        examples = Examples(tmp_path, self.SETUP)
+        assert examples.save(older)
+        monkeypatch.setattr(examples._database, "save", lambda *_: None)
+        assert (examples.save(newer), examples.load()) == (False, [older])
+
+    def test_a_half_written_example_is_written_again(self, tmp_path):
+        examples, example = (
+            Examples(tmp_path, self.SETUP),
+            Example("overrun", "ngram", {}, [Case(prompt="a")]),
+        )
+        examples.save(example)
+        [entry] = [path for path in tmp_path.rglob("*") if path.is_file() and b"overrun" in path.read_bytes()]
+        entry.write_bytes(entry.read_bytes()[:20])
+        assert (examples.save(example), examples.load()) == (True, [example])
+
     @pytest.mark.parametrize("content", [b"\xff", b"[]", b'{"schema": 2}', b'{"schema": 1, "spec": 3}'])
     def test_a_damaged_entry_is_passed_over_and_kept(self, tmp_path, content):
         examples = Examples(tmp_path, self.SETUP)
