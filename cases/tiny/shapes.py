@@ -12,7 +12,7 @@ from specparity.backends.errors import UsageError, did_you_mean
 
 from . import exceptions, sizes
 from .layers import select_layers
-from .names import Recipe, parse_name
+from .names import Recipe
 from .positions import position_settings
 from .sources import read_config
 from .tokenizer import BOS_ID, EOS_ID, PAD_ID, UNK_ID, VOCABULARY_SIZE
@@ -60,12 +60,6 @@ _DROPPED = [
     "use_cache",
     "transformers_weights",
 ]
-
-
-def tiny_config(name: str, options: Mapping[str, Any] | None = None) -> Any:
-    """The first choice of config for `tiny:NAME`."""
-    recipe = parse_name(name)
-    return shrunk_config(*original(recipe.source, options or {}), recipe, HEADS[0])
 
 
 def original(source: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

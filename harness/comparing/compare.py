@@ -77,9 +77,9 @@ def _paired_labels(baseline: RunConfig, candidate: RunConfig) -> list[tuple[str,
 
 
 def _plan(values: Mapping[str, Any]) -> Plan:
-    for name in FITTED.keys() & set(values["suite"]):
+    if fitted := [name for name in values["suite"] if name in FITTED]:
         raise UsageError(
-            f"--suite {name} is made to find wrong tokens, and says little about acceptance. "
+            f"--suite {fitted[0]} is made to find wrong tokens, and says little about acceptance. "
             "Use --suite all, which here is the suites of natural text, or your own --cases."
         )
     first = select_cases(values["suite"], values["cases"], values["only"])

@@ -38,9 +38,15 @@ def settings_of(folder):
     return json.loads(Path(folder, "config.json").read_bytes())
 
 
-def config_of(name):
-    from specparity.cases.tiny.shapes import tiny_config
+def tiny_config(name):
+    from specparity.cases.tiny.names import parse_name
+    from specparity.cases.tiny.shapes import HEADS, original, shrunk_config
 
+    recipe = parse_name(name)
+    return shrunk_config(*original(recipe.source, {}), recipe, HEADS[0])
+
+
+def config_of(name):
     return tiny_config(name).to_dict()
 
 
@@ -158,8 +164,6 @@ def test_boundaries_come_early_and_lie_inside_the_context(name, lengths, context
 @engine
 @pytest.mark.parametrize("name", ["gemma3", "qwen3_next", "lfm2", "granitemoehybrid", "minimax"])
 def test_a_hybrid_has_both_kinds_of_layer(name):
-    from specparity.cases.tiny.shapes import tiny_config
-
     assert len(set(tiny_config(name).layer_types)) == 2
 
 
