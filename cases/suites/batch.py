@@ -26,7 +26,7 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
     waves = {
         "mixed": [*mixed, *filter(None, stopped), *_by_length(ground)],
         "prefix": _sharing_a_prefix(ground, range(3)),
-        "prefix-again": _sharing_a_prefix(ground, range(2, 5)),
+        "prefix-again": [*_sharing_a_prefix(ground, range(2, 5)), *_parting_within_a_block(ground)],
         "twins": natural[:2] * 2,
         "again": natural[:1],
         "pressure": filling_the_cache(ground),
@@ -68,6 +68,15 @@ def _sharing_a_prefix(ground: Ground, endings: range) -> list[Case]:
     length = min(2 * ground.boundaries.get("block", 16) + 3, max(ground.longest // 2, 1))
     prompts = [(*ground.filler(length), *ground.filler(1 + 2 * n, variety=n + 1)) for n in endings]
     return [_case(ground, prompt) for prompt in prompts if len(prompt) < ground.longest]
+
+
+def _parting_within_a_block(ground: Ground) -> list[Case]:
+    """Each matches a cached block in all but its end, or only in its start, and then goes on."""
+    block = ground.boundaries.get("block", 16)
+    if not ground.material or 4 * block >= ground.longest:
+        return []
+    shared, rest = ground.filler(2 * block + 3), ground.filler(block + 2, variety=1)
+    return [_case(ground, (*shared[:length], *rest)) for length in (2 * block - 1, block + 1)]
 
 
 def _case(ground: Ground, prompt_ids: Sequence[int]) -> Case:

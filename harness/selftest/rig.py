@@ -84,7 +84,7 @@ class Rig(ExitStack):
         own = format_spec(replace(spec, options={**spec.options, **planted}))
         session.switch_spec(own)
         if (workload, label) not in self._cases:
-            self._cases[workload, label] = session.cases(workload.selection())
+            self._cases[workload, label] = session.cases(workload.selection(session.engines.any().encode))
         session.config = replace(session.config, drift=True, float32=float32)
         # A new engine each time, so that a faulty run and its healthy twin have the same history.
         session.engines.forget_speculative()

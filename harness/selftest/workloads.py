@@ -1,11 +1,12 @@
 """What is asked of a faulty decoder. A family gets the suites that reach it; the judge is not told."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from specparity.backends.reference.faults.fault import Fault
+from specparity.cases.case import Case
 from specparity.cases.files import load_cases
 from specparity.cases.selection import Selected, Selection, select
 
@@ -13,6 +14,7 @@ HELD_OUT = "held-out"
 #: Past the longest length at which a fault is planted, and short enough to be filled in seconds.
 CONTEXT = 576
 _SHORT = 8
+_Encode = Callable[[str], Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,26 @@ class Workload:
     suites: tuple[str, ...] = ()
     held_out: tuple[int, int | None] = (0, 0)
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    make: Callable[[_Encode], Iterable[Case]] | None = None
 
-    def selection(self) -> Selection:
+    def selection(self, encode: _Encode | None = None) -> Selection:
         cases = load_cases(Path(__file__).with_name("held_out.yaml"))[slice(*self.held_out)]
         own = [Selected(replace(case, id=f"{HELD_OUT}/{case.id}"), suite=HELD_OUT) for case in cases]
+        own += [Selected(case) for case in self.make(encode)] if self.make and encode else []
         suites = select(self.suites, ()) if self.suites else Selection((), (), ())
         return replace(suites, cases=[*suites.cases, *own])
+
+
+def _split_characters(encode: _Encode) -> Iterator[Case]:
+    """A toy never says a character of several tokens by itself. The penalty makes them take turns."""
+    for character in "é€語𝄞":
+        ids = [token_id for token_id in encode(character) if token_id not in encode("")]
+        if len(set(ids)) > 1:
+            bias = {str(token_id): 100 - 2 * place for place, token_id in enumerate(ids)}
+            options = {"logit_bias": bias, "frequency_penalty": 2 * len(ids)}
+            yield Case(
+                id=f"character-{ord(character):x}", prompt=character * 3, max_tokens=12, options=options
+            )
 
 
 _NATURAL = ("chat", "code", "counting", "json", "lists", "quotation", "scripts")
@@ -38,6 +54,7 @@ _LONG, _SAMPLING = (Workload(name, (name,)) for name in ("long-context", "sampli
 _PROCESSORS = Workload("processors", ("smoke", "processors"))
 _MIXED = Workload("greedy beside sampled", ("smoke", "sampling"))
 _WINDOW = Workload("window", ("smoke",), options={"sliding_window": 32})
+_CHARACTERS = Workload("split characters", ("smoke",), make=_split_characters)
 
 _AIMED = {
     5: (_STOPS,),
@@ -48,7 +65,7 @@ _AIMED = {
     10: (_LONG, _WINDOW, _BOUNDARIES),
     11: (_SAMPLING,),
     12: (_LONG,),
-    13: (_STOPS,),
+    13: (_STOPS, _CHARACTERS),
     14: (_STOPS,),
 }
 #: These fire on ordinary prompts, or some of their members do.
