@@ -130,7 +130,12 @@ def _selection(suites: Sequence[str], cases: Sequence[CaseSource] | None) -> Sel
 
 def _finish(task: Task, out: _Path | None) -> Report:
     folder = make_folder(out)
-    report = task.finish()
+    try:
+        report = task.finish()
+    except UsageError as error:
+        # A fault outranks an error, as it does in the command's exit status.
+        if not (report := task.report(cut_short=f"An error ended the run early: {error}")).findings:
+            raise
     if folder is not None:
         report = with_bundles(report, folder)
         write_reports(report, folder)

@@ -33,9 +33,11 @@ def make_issue(
     # The message, the prompt and the log have places of their own.
     shown = result and render_result(replace(result, case=None, message="", log="")).plain.strip("\n ")
     evidence = f"  {shown}" if shown else "\n".join(check.lines if check else ())
+    evidence = "\n".join([evidence, *(f"  {clue}" for clue in finding.clues)])
     found_with, setup = manifest["found_with"], packed.setup
     facts = {
         "Symptoms": ", ".join(finding.symptoms),
+        "Likely cause": finding.family,
         "Dtype and device": ", ".join(filter(None, (found_with["dtype"], found_with["device"]))),
         "Settings": _json({**setup.options, **found_with["settings"]}),
         "Server arguments": _json(setup.serve_arguments),

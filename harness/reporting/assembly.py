@@ -10,12 +10,13 @@ from specparity.cases.case import Case
 from specparity.judging.noise import Noise
 from specparity.judging.outcomes import combine, rollback_warning, why_unproven
 from specparity.judging.trial import Judgement
-from specparity.judging.verdicts import Outcome, Symptom
+from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.reporting.secrets import without_secrets
 
 ALL_REFUSED = "The engine refused everything, so nothing was tested."
+_WRONG_TOKEN = (Verdict.WRONG_TOKEN.value, "")
 
 
 class Judged(NamedTuple):
@@ -120,12 +121,21 @@ def _summarise(
 
 def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
     by_cause: dict[tuple[str, str, str], list[Judged]] = defaultdict(list)
-    for item in judged:
-        if item.result.outcome is Outcome.FAIL:
-            by_cause[item.result.spec or "", item.result.verdict, item.result._cause].append(item)
-    for (spec, _, _), group in by_cause.items():
-        finding = make_finding([item.result for item in sorted(group, key=lambda item: item.order)], None)
+    failed = [item for item in judged if item.result.outcome is Outcome.FAIL]
+    with_wrong_token = {item.result.spec for item in failed if _cause_of(item.result)[1:] == _WRONG_TOKEN}
+    for item in failed:
+        spec, verdict, cause = _cause_of(item.result)
+        # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
+        same_fault = verdict == Verdict.LOGPROB_DRIFT and spec in with_wrong_token
+        by_cause[(spec, *_WRONG_TOKEN) if same_fault else (spec, verdict, cause)].append(item)
+    for (spec, verdict, _), group in by_cause.items():
+        group.sort(key=lambda item: (item.result.verdict != verdict, item.order))
+        finding = make_finding([item.result for item in group], None)
         yield trace(finding, spec, [finding.case.id] if finding.case else [])
+
+
+def _cause_of(result: Result) -> tuple[str, str, str]:
+    return result.spec or "", result.verdict, result._cause
 
 
 def _failed_checks(specs: Sequence[SpecSummary], trace: Tracer) -> Iterator[Finding]:

@@ -6,7 +6,13 @@ from typing import Any, Literal
 
 from specparity.backends import Distribution, Failure, Generation, Request, UsageError
 from specparity.backends.errors import EngineError
-from specparity.judging.noise import Noise, crosses_rope_length, decodes_from_raw_logits, measure_noise
+from specparity.judging.noise import (
+    Noise,
+    crosses_rope_length,
+    decodes_from_raw_logits,
+    is_teachable,
+    measure_noise,
+)
 from specparity.judging.oracle import teacher_acquits, teacher_doubt
 from specparity.judging.trial import Evidence, Scores, Trial, as_greedy
 from specparity.running.cache import PlainCache
@@ -121,6 +127,18 @@ class Baseline:
             assert self._engines.info is not None
             self.noise = measure_noise(self._engines.info.dtype, sample)
         return self.noise
+
+    def confirms_teacher(self) -> bool:
+        """Whether it agrees with every plain output so far that it should agree with."""
+        assert self._engines.info is not None
+        noise, model = measure_noise(self._engines.info.dtype, []), self._engines.model
+        taught = [
+            self.teach(job.request, output)
+            for scenario, outputs in self._outputs.items()
+            for job, output in zip(jobs_of(scenario), outputs, strict=True)
+            if isinstance(output, Generation) and is_teachable(job.request, model)
+        ]
+        return bool(taught) and all(scores and all(map(noise.explains, scores)) for scores in taught)
 
     def _taught(self) -> Iterator[Scores]:
         for scenario in self._scenarios:

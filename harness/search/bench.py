@@ -10,10 +10,11 @@ from specparity.backends.worker.forks import shared_imports
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.config import RunConfig
-from specparity.judging.noise import Noise
+from specparity.judging.noise import Noise, is_precise
 from specparity.reporting.assembly import describe_setup, make_finding
 from specparity.reporting.report import Finding, Result
-from specparity.running.progress import Progress
+from specparity.running.baseline import Baseline
+from specparity.running.progress import Progress, Uncounted
 from specparity.running.run import Run
 from specparity.running.scenario import Job, Scenario, in_waves, jobs_of
 from specparity.running.session import Session
@@ -68,25 +69,25 @@ class Seen:
         return tracing.trace(make_finding([self.result], None), self.variant.label, [self.case.id])
 
 
-class _Quiet(Progress):
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def doing(self, activity: str, *, brief: bool = False) -> None:
-        self._progress.doing(activity, brief=True)
+def _loses_nothing_by_screening(session: Session, run: Run) -> bool:
+    """Rounding hides nothing in float32, and a batch decodes plainly for less than a teacher costs."""
+    info, baseline = session.engines.info, run.baseline
+    suits = session.independent and info is not None and is_precise(info.dtype) and session.engines.has_room()
+    return suits and isinstance(baseline, Baseline) and baseline.confirms_teacher()
 
 
 class Bench:
     def __init__(self, config: RunConfig, progress: Progress, suite: str | None) -> None:
         """`suite` is None if the cases are the user's own."""
         # A search never repeats itself, so the cache would only grow.
-        self.config = replace(config, cache=False)
-        self._progress = _Quiet(progress)
+        self.config = replace(config, cache=False, screen=False, drift=False)
+        self._progress = Uncounted(progress, brief=True)
         self._suite = suite
         self._resources = ExitStack()
         self._session: Session | None = None
         self._variant: Variant | None = None
         self._sessions: list[Session] = []
+        self._screens: dict[Session, bool] = {}
         self._last_run: Run | None = None
         self._setup: Mapping[str, Any] = {}
         self.noise: Noise | None = None
@@ -164,6 +165,8 @@ class Bench:
         wanted = {copy.case.id for job, copy in numbered.items() if judged in (None, job.case.id)}
         known = self.noise and (judged is not None or self.noise.tokens >= _TOKENS_FOR_NOISE)
         noise = self.noise if known else None
+        explores = self._suite is not None and judged is None
+        session.config = replace(session.config, screen=explores and self._screens.get(session, False))
         run = session.run({variant.label: wanted}, played, pooled_checks=False, noise=noise)
         self.counters = None
         for result in run.results(enough):
@@ -177,6 +180,8 @@ class Bench:
                 scenario=tuple(wave for wave in scenario if wave[0].case.wave <= job.case.wave),
                 tracing=run.tracing,
             )
+        if explores and played and session not in self._screens:
+            self._screens[session] = _loses_nothing_by_screening(session, run)
 
     def _learn(self, run: Run, label: str, *, measured: bool) -> None:
         self.counters = run.counters[label]

@@ -15,6 +15,7 @@ from specparity.cases import strategies
 from specparity.cases.case import Case
 from specparity.cases.ground import Ground
 from specparity.cases.samples import Sample
+from specparity.judging.verdicts import Verdict
 from specparity.search import traits
 from specparity.search.bench import Seen
 from specparity.search.coverage import Coverage, Feature, foreseen
@@ -99,7 +100,10 @@ class Explorer:
         case, output, prompt_ids = seen.case, seen.result.speculative, seen.job.request.prompt_ids
         if traits.of_settings(case) or len(prompt_ids) > _LONGEST_SAMPLE_PROMPT:
             return
-        sample = Sample.of(replace(case, id="", wave=0), prompt_ids, seen.result.plain)
+        screened = seen.result.verdict is Verdict.CONSISTENT
+        sample = Sample.of(
+            replace(case, id="", wave=0), prompt_ids, output if screened else seen.result.plain
+        )
         drafted_well = output.counters.accepted if output.counters else len(sample.copied)
         if len(sample.pieces) > 1 and (new or drafted_well):
             self._learnt = [*self._learnt, sample][-_MOST_SAMPLES:]

@@ -32,3 +32,12 @@ def test_each_release_gets_its_recorded_verdict(name, python, tmp_path):
         assert (result.verdict, report.exit_code) == ("refused", 3)
     else:
         pytest.skip(f"nothing is recorded for transformers {release}")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", RECORDS)
+def test_screening_misses_none_of_them(name, python, tmp_path):
+    record = RECORDS[name]
+    report = specparity.run(**run_arguments(record, tmp_path), python=python, screen=True)
+    present = report.setup["engine_version"] in record["transformers"]
+    assert [finding.kind for finding in report.findings] == [record["kind"]] * present

@@ -5,6 +5,7 @@ from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.documents.overview import Found, Json
+from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Result
 
 
@@ -16,6 +17,9 @@ def excerpt(found: Found, result: Json | None = None) -> str:
     result = result or found.results[0]
     own_case = finding["case"] and result is found.results[0]
     rows = [render_result(_result(result, Case.from_dict(finding["case"]) if own_case else None))]
+    rows += [labelled("clue", one_line(clue)) for clue in finding.get("clues", ())]
+    if finding.get("family"):
+        rows.append(labelled("likely", one_line(finding["family"])))
     if finding.get("needs"):
         rows.append(labelled("needs", "; ".join(finding["needs"])))
     return "\n".join(line.removeprefix("  ") for row in rows for line in row.plain.split("\n"))

@@ -1,0 +1,130 @@
+"""The pure parts of the oracle for low precision, and of the search for a cause."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+from scipy.stats import binom
+
+from specparity.backends import Choice, Distribution, Request, TokenScore
+from specparity.backends.vllm.counters import per_request_steps
+from specparity.judging.causes import Family, Witness, find_cause
+from specparity.judging.chance import binomial_tail
+from specparity.judging.drift import measure_drift
+from specparity.judging.noise import measure_noise
+from specparity.judging.screen import is_in_order
+from specparity.judging.small_regrets import Scored, pool_regrets
+from support.values import MODEL, output
+
+NOISE = measure_noise("bfloat16", [])
+
+
+@pytest.mark.parametrize(
+    ("hits", "trials", "chance"), [(0, 5, 0.5), (10, 10, 0.5), (7, 400, 0.01), (3, 3, 0)]
+)
+def test_the_binomial_tail_is_scipys(hits, trials, chance):
+    assert binomial_tail(hits, trials, chance) == pytest.approx(binom.sf(hits - 1, trials, chance))
+
+
+def taught(logprobs, chosen=4):
+    top = tuple(Choice(token_id=id_, piece="", logprob=value) for id_, value in logprobs.items())
+    return TokenScore(logprob=logprobs[chosen], top=top)
+
+
+@pytest.mark.parametrize(
+    ("own", "nats"),
+    [
+        ({4: -2.0, 5: -3.0, 6: -5.0}, 0),
+        ({4: -1.0, 5: -2.5, 6: -4.0}, 0.5),
+        ({4: -1.0, 9: -1.5, 8: -3.0}, 1.0),
+        ({7: -0.1, 8: -5.0, 9: -6.0}, 8.9),
+        ({4: math.nan, 5: math.nan, 6: math.nan}, math.inf),
+    ],
+)
+def test_drift_is_the_most_that_a_gap_has_moved(own, nats):
+    listed = Distribution(logprob=0, token_ids=tuple(own), logprobs=tuple(own.values()))
+    drift = measure_drift(output([4], logprobs=(listed,)), (taught({4: -1.0, 5: -2.0, 6: -4.0}),))
+    assert drift.nats == (pytest.approx(nats),)
+
+
+def ties(rng, blur, count=300):
+    def one(number):
+        gap = rng.uniform(0, 0.29)
+        flipped = blur and rng.random() < 1 / (1 + math.exp(gap / blur))
+        request = Request(prompt_ids=(number,), max_tokens=1)
+        return Scored(request, (4 + flipped,), (taught({4: -1.0, 5: -1.0 - gap}, 4 + flipped),))
+
+    return [one(number) for number in range(count)]
+
+
+def test_pooling_keeps_its_false_alarm_rate_and_sees_the_blur_that_it_claims():
+    rng = random.Random(0)
+    alike = [pool_regrets(ties(rng, 0.06, 100), ties(rng, 0.06, 100), NOISE) for _ in range(40)]
+    assert not any(pooled.is_fault for pooled in alike)
+    claimed = pool_regrets(ties(rng, 0.04), ties(rng, 0.04), NOISE).sensitivity
+    assert (
+        sum(pool_regrets(ties(rng, 0.04), ties(rng, 1.5 * claimed), NOISE).is_fault for _ in range(10)) >= 9
+    )
+
+
+def test_a_plain_side_that_equals_the_teacher_still_allows_for_rounding():
+    rng = random.Random(1)
+    assert not pool_regrets(ties(rng, 0), ties(rng, 0.05, 2000), NOISE).is_fault
+
+
+def test_one_tie_counts_once_however_many_cases_repeat_it():
+    flipped = Scored(Request(prompt_ids=(9,), max_tokens=1), (5,), (taught({4: -1.0, 5: -1.25}, 5),))
+    assert pool_regrets([], [flipped] * 50, NOISE).seen == 1
+
+
+STEPS = ((0, 0), (4, 4), (4, 1), (4, 0), (4, 4))
+
+
+def witness(first_wrong, number=0, steps=STEPS):
+    request = Request(prompt_ids=(4, 5 + number), max_tokens=14)
+    return Witness(request, output([7] * 14, steps=steps), first_wrong)
+
+
+@pytest.mark.parametrize(
+    ("position", "words"),
+    [
+        (0, "Token 0 comes from a step with no draft."),
+        (2, "Token 2 is the drafter's: number 2 of a draft of 4, and accepted."),
+        (5, "Token 5 is the bonus after a draft of 4 that was accepted whole."),
+        (7, "Token 7 replaces number 2 of a draft of 4, which was rejected."),
+        (
+            8,
+            "Token 8 replaces number 1 of a draft of 4, which was rejected. The step before had a rejection.",
+        ),
+    ],
+)
+def test_a_wrong_token_is_placed_in_its_block(position, words):
+    assert find_cause("wrong_token", [witness(position)], MODEL, {}) == ((words,), None)
+
+
+def test_a_boundary_is_named_only_when_it_is_near():
+    clues = find_cause("wrong_token", [witness(5, steps=None)], MODEL, {"window": 8, "context": 100}).clues
+    assert clues == ("It follows 7 tokens in all, near a boundary: the window (8).",)
+
+
+def test_a_family_takes_more_wrong_tokens_than_chance_would_put_in_one_place():
+    def family(positions):
+        return find_cause("wrong_token", [witness(at, n) for n, at in enumerate(positions)], MODEL, {}).family
+
+    assert family([5, 13, 5, 13, 5]) is Family.VERIFICATION
+    assert family([5, 13]) is None
+    assert family([0, 2, 5, 7, 12]) is None
+
+
+def test_vllms_steps_are_used_only_if_they_account_for_every_token():
+    summary = {"per_step_drafted": [4, 4], "per_step_accepted": [4, 1]}
+    assert per_request_steps(summary, 8) == ((0, 0), (4, 4), (4, 1))
+    assert per_request_steps(summary, 9) is None
+
+
+@pytest.mark.parametrize("flaw", [{"text": "ab"}, {"finish_reason": "stop"}, {"pieces": None}])
+def test_the_screen_passes_no_flaw_in_the_response(flaw):
+    request, whole = Request(prompt_ids=(4,), max_tokens=3), output([4, 5, 6], finish_reason="length")
+    assert is_in_order(request, whole, MODEL)
+    assert not is_in_order(request, replace(whole, **flaw), MODEL)

@@ -1,0 +1,51 @@
+"""The quick form of benchmarks/oracle.py: a fault for each kind of evidence, on a toy."""
+
+import json
+
+import pytest
+
+from specparity.backends.reference.faults.catalogue import FAULTS
+from support.commands import specparity
+
+pytestmark = pytest.mark.engine
+
+CAUGHT_AS = {
+    "position-after-rejection": "wrong_token",
+    "lenient-by-a-tenth": None,
+    "stop-id-at-block-end": "overrun",
+    "caches-swapped": "wrong_token",
+    "drafter-stuck-after-one": "lower acceptance",
+    "character-split": "bad_response",
+}
+
+
+def selftest(faults, *options):
+    done = specparity("selftest", "--json", *(f"--fault={name}" for name in faults), *options)
+    return done, json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_each_is_caught_and_a_control_is_not(dtype):
+    done, document = selftest([*CAUGHT_AS, "control-last-bit"], "--dtype", dtype)
+    assert (done.returncode, document["dtype"]) == (0, dtype)
+    for fault in document["faults"]:
+        assert CAUGHT_AS[fault["fault"]] in (None, *fault["caught_as"])
+        assert fault["tokens"] > 0
+        assert fault["right_family"] is not False
+        assert fault["located"] == fault["failing"] or dtype != "float32"
+    assert [run["false_alarms"] for run in document["clean"]] == [[]]
+    assert "6 of 6 faults caught, 0 false alarms in 8 cases" in done.stderr
+
+
+def test_a_misspelt_fault_is_named():
+    done, document = selftest(["no-rolback"])
+    assert done.returncode == 2
+    assert "Did you mean 'no-rollback'?" in document["error"]
+
+
+@pytest.mark.long
+def test_every_fault_is_caught_in_float32_with_no_false_alarm():
+    done, document = selftest([])
+    assert [fault["fault"] for fault in document["faults"] if not fault["caught_as"]] == []
+    assert len(document["faults"]) == sum(bool(fault.family) for fault in FAULTS.values())
+    assert done.returncode == 0

@@ -1,0 +1,135 @@
+"""What a run does about near-ties and wrong tokens, on an engine whose rounding and faults are chosen."""
+
+import pytest
+
+import specparity
+from specparity.backends.registry import BUILT_IN
+from specparity.bundles.loading import load_bundle
+from specparity.bundles.replaying import replay_bundle
+
+
+@pytest.fixture(autouse=True)
+def _scripted(monkeypatch):
+    monkeypatch.setitem(BUILT_IN, "scripted", "support.scripted_engine:ScriptedBackend")
+
+
+def run(faults=None, count=24, waves=1, **options):
+    cases = [
+        {"id": f"{n:02}", "prompt": f"case {n}", "max_tokens": 32, "wave": n % waves} for n in range(count)
+    ]
+    spec = {"method": "ngram", **(faults or {})}
+    return specparity.run(backend="scripted", model="made-up", specs=[spec], cases=cases, **options)
+
+
+def kinds(report):
+    return [finding.kind for finding in report.findings]
+
+
+def figures(report, name):
+    return report.to_dict()["specs"][0].get(name)
+
+
+@pytest.mark.parametrize("one_engine", ["0", "1"])
+def test_rounding_passes_every_look_and_the_report_says_what_it_could_have_seen(one_engine, monkeypatch):
+    monkeypatch.setenv("SPECPARITY_ONE_ENGINE", one_engine)
+    report = run()
+    assert report.outcome == "pass"
+    assert {result.verdict for result in report.results} == {"identical", "near_tie"}
+    seen = figures(report, "sensitivity")
+    assert (seen["tokens"], seen["rate"], seen["float32_cases"]) == (768, 3 / 768, 24)
+    assert 0 < seen["blur"] < seen["regret"] == report.noise["tolerance"] < seen["drift"]
+    assert "sensitivity: a wrong token over" in str(report)
+
+
+def test_equal_outputs_cost_no_further_pass():
+    report = run(dtype="float32")
+    assert (report.setup["engine_starts"], report.noise, figures(report, "logprob_drift")) == (2, None, None)
+    assert figures(report, "sensitivity")["regret"] == 0
+
+
+def test_drift_in_equal_outputs_is_seen_on_request_and_replays(tmp_path):
+    assert run({"skewed_at": 5}, dtype="float32").outcome == "pass"
+    report = run({"skewed_at": 5}, dtype="float32", drift=True, out=tmp_path)
+    assert {result.verdict for result in report.results} == {"logprob_drift"}
+    assert "At token 5" in report.findings[0].message
+    assert replay_bundle(load_bundle(report.findings[0].bundle)).outcome == "fail"
+
+
+def test_drift_beside_wrong_tokens_is_the_same_finding():
+    faults = {"skewed_at": 1, "lenient": 0.02}
+    (finding,) = run(faults, dtype="float32", drift=True, waves=1).findings
+    assert finding.kind == "wrong_token"
+
+
+def test_drift_that_was_asked_for_and_cannot_be_had_is_not_a_pass():
+    assert run({"mute": True}, drift=True).outcome == "inconclusive"
+    assert run({"mute": True}).outcome == "pass"
+
+
+def test_a_little_drift_in_every_case_is_pooled():
+    report = run({"spread": 1e3}, dtype="float32", drift=True)
+    assert kinds(report) == ["logprob_drift"]
+    assert not report.findings[0].results
+    assert "--drift" in report.findings[0].command
+
+
+def test_a_token_that_is_not_the_sides_own_best_fails_however_close():
+    report = run({"lenient": 0.05}, float32=False)
+    assert [(found.kind, found.cause) for found in report.findings] == [("logprob_drift", "not its own best")]
+
+
+def test_many_small_regrets_are_a_fault():
+    report = run({"lenient": 0.16, "shy": True, "spread": 0.1}, count=64, float32=False)
+    assert kinds(report) == ["small_regrets"]
+    assert figures(report, "small_regrets")["seen"] > figures(report, "small_regrets")["expected"]
+
+
+def test_float32_settles_what_low_precision_hides():
+    faults = {"lenient": 0.03, "shy": True}
+    assert run(faults, float32=False).outcome == "pass"
+    report = run(faults)
+    (finding,) = report.findings
+    assert (finding.kind, report.setup["dtype"]) == ("wrong_token", "bfloat16")
+    assert finding.message.startswith("In float32")
+    assert "--dtype float32" in finding.command
+
+
+def test_an_engine_without_float32_keeps_its_verdicts():
+    report = run(engine={"lacks": ["float32"]})
+    assert report.outcome == "pass"
+    assert "could not be run again in float32" in report.notes[0]
+
+
+def test_what_the_plain_side_does_in_another_batch_is_not_held_against_speculation():
+    report = run({"bad_row": 2}, dtype="float32", engine={"bad_row": 0})
+    assert report.outcome == "inconclusive"
+    assert "disagrees with itself" in report.results[2].message
+
+
+@pytest.mark.parametrize(
+    ("faults", "clue", "family"),
+    [
+        ({"bad_row": 2}, "needs the batch", "rows of a batch are mixed up"),
+        ({"second_time": True}, "needs earlier requests", "an earlier request leaves state behind"),
+        ({"lenient": 1.0}, "also fails alone", None),
+    ],
+)
+def test_a_finding_says_what_company_it_needs(faults, clue, family):
+    (finding,) = run(faults, count=8, waves=2, dtype="float32").findings
+    assert any(clue in line for line in finding.clues)
+    assert finding.family == family
+
+
+@pytest.mark.parametrize("one_engine", ["0", "1"])
+def test_screening_decodes_plainly_only_what_it_doubts(one_engine, monkeypatch):
+    monkeypatch.setenv("SPECPARITY_ONE_ENGINE", one_engine)
+    report = run({"bad_row": 2}, count=4, dtype="float32", screen=True)
+    assert [result.verdict for result in report.results] == ["consistent"] * 2 + ["wrong_token", "consistent"]
+    assert [result.plain.token_ids is not None for result in report.results] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("setting", [{"options": {"penalty": 2}}, {"min_tokens": 2}, {"stop": ["x"]}])
+def test_a_case_that_a_teacher_cannot_judge_is_never_screened(setting):
+    cases = [{"prompt": "one", "max_tokens": 8, **setting}]
+    report = specparity.run(backend="scripted", model="made-up", dtype="float32", cases=cases, screen=True)
+    assert report.results[0].verdict == "identical"

@@ -1,0 +1,91 @@
+"""An engine with made-up logits and rounding, for testing what the harness does about near-ties."""
+
+import math
+import random
+
+from specparity import backends as api
+
+SIZE = 30
+ROUNDING = {"bfloat16": 0.04, "float32": 1e-6}
+
+
+def word(token_id):
+    return f" w{token_id}"
+
+
+class ScriptedBackend(api.Backend):
+    """The spec's options are its faults, and `--engine` has those of both sides."""
+
+    methods = ("ngram",)
+
+    def describe(self):
+        self._dtype = self.setup.dtype or "bfloat16"
+        return api.ModelInfo(
+            engine_version="1",
+            vocabulary=api.Vocabulary(size=SIZE + 1),
+            context_length=4096,
+            has_chat_template=False,
+            fingerprint=None,
+        )
+
+    def encode(self, prompt, options):
+        return [1 + byte % SIZE for byte in prompt.encode()]
+
+    def start(self, spec):
+        if self._dtype in self.setup.options.get("lacks", ()):
+            raise RuntimeError("no kernel for this dtype")
+        self._speculates, self._served = spec is not None, 0
+        self._faults = {**self.setup.options, **(spec.options if spec else {})}
+        return api.EngineInfo(dtype=self._dtype, device="none", room_for_another=True, fits_in_float32=True)
+
+    def generate(self, requests, logprobs=False):
+        outputs = [self._decode(request, row, logprobs) for row, request in enumerate(requests)]
+        self._served += 1
+        return outputs
+
+    def generate_with_logprobs(self, requests):
+        return None if self._faults.get("mute") else self.generate(requests, logprobs=True)
+
+    def score(self, request, token_ids):
+        contexts = ((*request.prompt_ids, *token_ids[:end]) for end in range(len(token_ids)))
+        rows = [self._logprobs(context, "teacher") for context in contexts]
+        return [
+            api.TokenScore(
+                logprob=row[token_id],
+                top=tuple(
+                    api.Choice(token_id=id_, piece=word(id_), logprob=row[id_]) for id_ in list(row)[:5]
+                ),
+            )
+            for row, token_id in zip(rows, token_ids, strict=True)
+        ]
+
+    follow = score
+
+    def _logprobs(self, context, path, spread=1.0):
+        true, error = random.Random(repr(context)), random.Random(repr((context, path)))
+        scale = spread * ROUNDING[self._dtype]
+        logits = {id_: true.gauss(0, 2) + error.gauss(0, scale) for id_ in range(1, SIZE + 1)}
+        total = math.log(sum(map(math.exp, logits.values())))
+        return {id_: logits[id_] - total for id_ in sorted(logits, key=logits.get, reverse=True)}
+
+    def _decode(self, request, row, logprobs):
+        faults, tokens, listed = self._faults, [], []
+        broken = row == faults.get("bad_row") or (faults.get("second_time") and self._served)
+        for position in range(request.max_tokens):
+            own = self._logprobs((*request.prompt_ids, *tokens), self._speculates, faults.get("spread", 1))
+            best, second, *_, last = own
+            lenient = 0 if logprobs and faults.get("shy") else faults.get("lenient", 0)
+            tokens.append(
+                last if broken and position == 3 else second if own[best] - own[second] < lenient else best
+            )
+            if position == faults.get("skewed_at"):
+                own[second] -= 3
+            listed.append(api.Distribution.of_row(own, tokens[-1], 10))
+        return api.Generation(
+            token_ids=tuple(tokens),
+            text="".join(map(word, tokens)),
+            pieces=tuple(map(word, tokens)),
+            finish_reason="length",
+            counters=api.Counters(drafted=10, accepted=5) if self._speculates else None,
+            logprobs=tuple(listed) if logprobs else None,
+        )
