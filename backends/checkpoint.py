@@ -126,3 +126,12 @@ class Checkpoint:
 def as_ids(value: int | Sequence[int] | None) -> list[int]:
     """Configs give one id, several or none."""
     return [] if value is None else [value] if isinstance(value, int) else list(value)
+
+
+def has_experts(config: Mapping[str, Any]) -> bool:
+    return any(
+        has_experts(value)
+        if isinstance(value, Mapping)
+        else str(key).endswith("experts") and type(value) is int and value > 1
+        for key, value in config.items()
+    )

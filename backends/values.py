@@ -223,6 +223,8 @@ class ModelInfo:
     before_top_p: tuple[str, ...] | None = None
     #: The model's lengths at which behaviour changes, by name: a window, the original RoPE length.
     boundaries: Mapping[str, int] = field(default_factory=dict)
+    #: Whether tokens are routed, so that rounding may now and then send one to another expert.
+    has_experts: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,8 +18,12 @@ from specparity.selftest.rivals import RIVALS
 
 DTYPES = ("float32", "bfloat16")
 PARTS = ("tuning", "rest", "transformers", "vllm")
+WITHOUT = {
+    "specparity with no float32 rerun": ("float32",),
+    "a default `run` alone: no `--drift`, no `compare`": ("drift", "compare"),
+}
 NAMES = {
-    "screen": "specparity with `--screen`",
+    "screen": "`run --screen` alone",
     "exact_match": "exact match",
     "match_rate": "two thirds of the texts match",
     "similarity": "text similarity of 0.8",
@@ -55,8 +59,8 @@ def arguments_of(part: str, vllm: str | None) -> list[str]:
 def run(path: Path, arguments: list[str]) -> None:
     command = [sys.executable, "-m", "specparity", "selftest", "--json", *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if done.returncode == 2:
-        sys.exit(f"{path.stem} did not run.")
+    if not json.loads(done.stdout or "{}").get("finished"):
+        sys.exit(f"{path.stem} did not finish.")
     path.write_bytes(done.stdout)
 
 
@@ -71,10 +75,8 @@ def ratio(rows: Rows, part: str, whole: str) -> str:
 
 def caught(faults: Rows) -> Iterator[tuple[str, str]]:
     yield "specparity", share(faults, lambda row: row["caught_as"])
-    yield (
-        "specparity with no float32 rerun",
-        share(faults, lambda r: r["caught_as"] and not r["needed_float32"]),
-    )
+    for name, unused in WITHOUT.items():
+        yield name, share(faults, lambda row, unused=unused: row["caught_as"] and row["needed"] not in unused)
     for key, name in NAMES.items():
         yield name, share(faults, lambda row, key=key: key in row["also_caught_by"])
     costs = [row["tokens"] for row in faults if row["caught_as"]]

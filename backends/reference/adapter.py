@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from .. import boundaries, fingerprint, preloading
-from ..checkpoint import Checkpoint
+from ..checkpoint import Checkpoint, has_experts
 from ..errors import RefusedError, UsageError, reject_misspelt_method
 from ..protocol import Backend
 from ..transformers import loading, scoring
@@ -66,6 +66,7 @@ class ReferenceBackend(Backend):
             ),
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | ({"window": window} if window else {}),
+            has_experts=has_experts(config.to_dict()),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import boundaries, fingerprint, preloading
-from ..checkpoint import Checkpoint
+from ..checkpoint import Checkpoint, has_experts
 from ..errors import RefusedError, UsageError
 from ..protocol import Backend
 from ..values import (
@@ -59,6 +59,7 @@ class TransformersBackend(Backend):
             ),
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
+            has_experts=has_experts(config.to_dict()),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from .. import boundaries, fingerprint, memory, preloading
-from ..checkpoint import Checkpoint, as_ids
+from ..checkpoint import Checkpoint, as_ids, has_experts
 from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
 from ..protocol import Backend
 from ..values import (
@@ -82,6 +82,7 @@ class VllmBackend(Backend):
             neutral_options=NEUTRAL_OPTIONS,
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.hf_text_config.to_dict()),
+            has_experts=has_experts(config.hf_text_config.to_dict()),
         )
         return self._info
 
@@ -142,11 +143,12 @@ class VllmBackend(Backend):
         config = self._llm.llm_engine.vllm_config
         self._device = str(current_platform.device_type)
         room = self._on_cpu and _twin_fits(config)
+        quantised = config.model_config.quantization or config.cache_config.cache_dtype != "auto"
         return EngineInfo(
             dtype=str(config.model_config.dtype).removeprefix("torch."),
             device=self._device,
             room_for_another=room,
-            fits_in_float32=room and not config.model_config.quantization,
+            fits_in_float32=room and not quantised,
             settings=settings.watched(config)
             | {
                 "block_size": config.cache_config.block_size,

@@ -19,6 +19,7 @@ from specparity.specs import parse_spec, spec_label
 MATRIX_KEYS = (
     *("models", "specs", "dtypes", "option_sets", "suites", "cases", "options", "env"),
     *("max_tokens", "timeout", "strict", "cache", "min_acceptance", "fuzz_budget", "fuzz_seed"),
+    *("screen", "drift", "float32"),
     *("gpus", "cpus", "resources"),
 )
 _SERVER_KEYS = ("plain_url", "spec_url", "launch")
@@ -82,7 +83,8 @@ def read_engine(name: str, own: Table, matrix: Table) -> EngineTable:
             "max_tokens": max_tokens,
             "timeout": timeout,
             "strict": of("strict").switch("strict"),
-            "cache": of("cache").switch("cache", default=True),
+            **{key: of(key).switch(key) for key in ("screen", "drift")},
+            **{key: of(key).switch(key, default=True) for key in ("cache", "float32")},
         },
         models=_models(axis("models")),
         swept=SWEEP if ALL in axis("models").items("models") else (),

@@ -8,7 +8,8 @@ from specparity.gating.baseline import PastSpec
 from specparity.gating.cells import Cell, Step
 from specparity.gating.matrix import digest
 from specparity.gating.records import Json, Record
-from specparity.judging.verdicts import Outcome
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.running.run import IN_FLOAT32
 from specparity.specs import parse_spec
 
 _IDENTITY_LENGTH = 12
@@ -31,7 +32,9 @@ def why_unchecked(finding: Json, step: Step, entry: Json, record: Record | None)
         # It runs with settings of its own, and its cases can pass without showing that the fault is gone.
         if record.report["outcome"] != Outcome.PASS:
             return "Its bundle's replay did not show it to be gone."
-    elif why := _why_settings_differ(finding, entry):
+    elif (why := _why_settings_differ(finding, entry)) or (
+        why := _why_not_looked_for(finding, entry, record)
+    ):
         return why
     if not finding["cases"]:
         return _why_check_unsure(finding, record)
@@ -73,8 +76,26 @@ def _why_settings_differ(finding: Json, entry: Json) -> str | None:
     return "Its floor was lowered or removed." if now is None or now < (floor or 0) else None
 
 
+def _why_not_looked_for(finding: Json, entry: Json, record: Record) -> str | None:
+    """A case can pass without the look that showed its fault."""
+    if finding["kind"] == Verdict.LOGPROB_DRIFT and record.checks.get(finding["kind"]) != Outcome.PASS:
+        return "Its logprobs were not shown to agree. `drift = true` compares them in every case."
+    if finding["message"].startswith(IN_FLOAT32):
+        rerun = (entry.get("sensitivity") or {}).get("float32_cases")
+        if not rerun and _has_near_ties(record):
+            return "The near-ties were not run again in float32, where it showed."
+    return None
+
+
+def _has_near_ties(record: Record) -> bool:
+    results = record.report["results"] if record.report else ()
+    return any(result["verdict"] == Verdict.NEAR_TIE or result["regret"] for result in results)
+
+
 def _why_check_unsure(finding: Json, record: Record) -> str | None:
     kind = finding["kind"]
+    if kind == "small_regrets" and not _has_near_ties(record):
+        return None
     if kind != "acceptance":
         return None if record.checks.get(kind) == Outcome.PASS else f"The {kind} check did not pass."
     if record.checks.get(kind) not in (Outcome.PASS, Outcome.SKIPPED):

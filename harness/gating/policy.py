@@ -63,7 +63,7 @@ def read_waivers(top: Table, elsewhere: dict[str, str]) -> Iterator[Waiver]:
             raise table.error("reason", "A waiver needs a reason, such as a link to the bug.")
         if "identity" not in table and "kind" not in table:
             raise table.error("", "Give the finding's `identity`, or its `kind`, as a report shows them.")
-        kinds = [*map(str, Verdict), *_ACCEPTANCE_KINDS, "sampling"]
+        kinds = [*map(str, Verdict), *_ACCEPTANCE_KINDS, "sampling", "small_regrets"]
         for kind in table.texts("kind"):
             # A check of another name may come from a later release, so only a near miss is a mistake.
             if not any(fits(known, kind) for known in kinds) and (advice := did_you_mean(kind, kinds)):

@@ -3,29 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import NamedTuple
 
 from specparity.backends import Generation, ModelInfo, Request
 from specparity.backends.values import DEFAULT_K
 from specparity.judging.chance import binomial_tail
+from specparity.judging.families import Family
 from specparity.judging.noise import decodes_from_raw_logits
-
-
-class Family(Enum):
-    ROLLBACK = "a rejection is not rolled back"
-    COMMIT = "accepted tokens are not committed"
-    VERIFICATION = "a token is dropped, doubled or wrongly accepted"
-    LOGITS = "logits are NaN or unset"
-    ENDING = "a request ends too late or too early"
-    PROCESSORS = "logits processors miss the draft"
-    BATCH = "rows of a batch are mixed up"
-    HISTORY = "an earlier request leaves state behind"
-    PREFILL = "a prefill chunk is taken for a verify step"
-    OVERFLOW = "a window or the context overflows"
-    SAMPLING = "samples are skewed"
-    DRAFTER = "the drafter is broken"
-    TEXT = "the text or the stream is mishandled"
-    RETRY = "a request never ends"
 
 
 class Company(Enum):
@@ -171,9 +156,9 @@ def _traits(wrong: Sequence[_Spot], model: ModelInfo, boundaries: Mapping[str, i
         Family.PROCESSORS,
         lambda spot: not decodes_from_raw_logits(spot.request, model),
     )
-    # The shortest is beyond itself by definition, so it is no evidence.
-    shortest = min(spot.length for spot in wrong)
-    yield _Trait(f"follow over {shortest:,} tokens", Family.OVERFLOW, lambda spot: spot.length > shortest)
+    for name, length in boundaries.items():
+        if name not in _PERIODIC:
+            yield _Trait(f"lie past the {name} ({length:,})", Family.OVERFLOW, partial(_lies_past, length))
     if chunk := boundaries.get("prefill chunk"):
         k = max((spot.step[0] for spot in wrong if spot.step), default=0)
         yield _Trait(
@@ -181,6 +166,10 @@ def _traits(wrong: Sequence[_Spot], model: ModelInfo, boundaries: Mapping[str, i
             Family.PREFILL,
             lambda spot: 0 < len(spot.request.prompt_ids) % chunk <= max(k, DEFAULT_K) + 1,
         )
+
+
+def _lies_past(length: int, spot: _Spot) -> bool:
+    return spot.length >= length
 
 
 def _common_trait(wrong: Sequence[_Spot], everywhere: Sequence[_Spot], traits: Sequence[_Trait]) -> Cause:

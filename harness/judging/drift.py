@@ -71,8 +71,11 @@ def _moved(own: Distribution, teacher: TokenScore) -> float:
 class Drifts:
     """A spec's second pass. The plain side's, against the same teacher, is the measure of rounding."""
 
-    def __init__(self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise) -> None:
-        """`pairs` has the plain and the speculative side of each case, by its id."""
+    def __init__(self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise, *, routed: bool) -> None:
+        """`pairs` has the plain and the speculative side of each case, by its id.
+
+        In a `routed` model, rounding may pick another expert: a rare leap that the plain side need not show.
+        """
         self._pairs = {
             case_id: (plain, speculative)
             for case_id, (plain, speculative) in pairs.items()
@@ -83,9 +86,15 @@ class Drifts:
         self.tokens = sum(len(speculative.nats) for _, speculative in self._pairs.values())
         self.measured = max((max(plain.nats) for plain, _ in self._pairs.values()), default=0.0)
         self._keeps_to_its_best = all(plain.first_passed_over() is None for plain, _ in self._pairs.values())
-        self.limit = max(_MARGIN_FOR_SEVERAL * self.measured, noise.cap)
-        if sum(own.first_beyond(self.limit) is not None for _, own in self._pairs.values()) < _SEVERAL:
-            self.limit = max(_MARGIN_FOR_ONE * self.measured, noise.cap)
+        #: For one token. None if one token can prove nothing.
+        self.limit = self._find_limit(noise.cap, routed, plain_leaps=len(pairs) - len(self._pairs))
+
+    def _find_limit(self, cap: float, routed: bool, plain_leaps: int) -> float | None:
+        limit = max(_MARGIN_FOR_SEVERAL * self.measured, cap)
+        leaps = sum(own.first_beyond(limit) is not None for _, own in self._pairs.values())
+        if routed or plain_leaps:
+            return limit if binomial_tail(leaps, leaps + plain_leaps, 0.5) <= FALSE_ALARM_RATE else None
+        return limit if leaps >= _SEVERAL else max(_MARGIN_FOR_ONE * self.measured, cap)
 
     @property
     def case_ids(self) -> tuple[str, ...]:
@@ -127,7 +136,7 @@ class Drifts:
         )
 
     def _fault(self, drift: Drift, judgement: Judgement) -> Judgement | None:
-        if (position := drift.first_beyond(self.limit)) is not None:
+        if self.limit is not None and (position := drift.first_beyond(self.limit)) is not None:
             cause = ""
             message = (
                 f"At token {position} the speculative side's logprobs are {drift.nats[position]:.3g} nats "

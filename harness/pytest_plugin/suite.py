@@ -96,7 +96,7 @@ class ParityTest(_Test):
             pytest.skip(f"refused: {one_line(result.message)}")
         if result.outcome is not Outcome.PASS:
             kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
-            command = suite.run.tracing.command(self._spec, [self._case.case.id])
+            command = suite.run.tracing.command(self._spec, [self._case.case.id], result.verdict)
             _fail(f"{kind}: {render_result(result, command).plain.lstrip()}")
         suite.await_accepted_draft(self._spec)
         if unproven := why_unproven(suite.run.counters[self._spec]):

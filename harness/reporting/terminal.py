@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
+from specparity.judging.families import describe_family
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.escaping import one_line
@@ -125,7 +126,7 @@ def render_finding(finding: Finding) -> Text:
         lines += [Text(f"  {one_line(line)}") for line in finding.message.splitlines()]
     lines += [labelled("" if n else "clues", one_line(clue)) for n, clue in enumerate(finding.clues)]
     rows = {
-        "likely": finding.family,
+        "likely": finding.family and describe_family(finding.family),
         "needs": "; ".join(finding.needs),
         "bundle": finding.bundle,
         "rerun": finding.command,

@@ -19,7 +19,7 @@ from specparity.running.cache import PlainCache
 from specparity.running.engines import Engines
 from specparity.running.meter import Meter
 from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.running.scenario import Job, Scenario, in_waves, jobs_of
 from specparity.running.waves import announce, outputs_of, play
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
@@ -128,21 +128,25 @@ class Baseline:
             self.noise = measure_noise(self._engines.info.dtype, sample)
         return self.noise
 
-    def confirms_teacher(self) -> bool:
-        """Whether it agrees with every plain output so far that it should agree with."""
+    def teacher_agrees(self) -> list[bool]:
+        """With each plain output so far that it should agree with."""
         assert self._engines.info is not None
         noise, model = measure_noise(self._engines.info.dtype, []), self._engines.model
-        taught = [
+        taught = (
             self.teach(job.request, output)
             for scenario, outputs in self._outputs.items()
             for job, output in zip(jobs_of(scenario), outputs, strict=True)
             if isinstance(output, Generation) and is_teachable(job.request, model)
-        ]
-        return bool(taught) and all(scores and all(map(noise.explains, scores)) for scores in taught)
+        )
+        return [bool(scores and all(map(noise.explains, scores))) for scores in taught]
 
     def _taught(self) -> Iterator[Scores]:
-        for scenario in self._scenarios:
-            for job, output in zip(jobs_of(scenario), self.outputs(scenario), strict=True):
+        for whole in self._scenarios:
+            # A screened run must not decode all its cases for the sake of the noise.
+            cut = len(jobs_of(whole)) > NOISE_SAMPLE_CASES and not self._recall(whole)
+            scenario = in_waves(jobs_of(whole)[:NOISE_SAMPLE_CASES]) if cut else whole
+            outputs = self._decode("outputs", scenario) if cut else self.outputs(scenario)
+            for job, output in zip(jobs_of(scenario), outputs, strict=True):
                 if isinstance(output, Generation) and decodes_from_raw_logits(
                     job.request, self._engines.model
                 ):

@@ -9,7 +9,7 @@ from specparity.config import RunConfig
 from specparity.judging.judge import judge, judge_by_rules, needs_pool, needs_scores
 from specparity.judging.noise import is_precise
 from specparity.judging.trial import Judgement
-from specparity.judging.verdicts import Outcome, Verdict
+from specparity.judging.verdicts import Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
 from specparity.running.baseline import Baseline
@@ -48,6 +48,7 @@ class Hearing:
         self._sampling: Sampling | None = None
         self._sampled: dict[str, Entry] = {}
         self._first: list[Entry] = []
+        self._suspects: list[Entry] = []
         self._settled = False
         self.look: SecondLook | None = None
         if isinstance(court.baseline, Baseline) and (court.thorough or court.config.drift):
@@ -69,13 +70,15 @@ class Hearing:
             greedy = [entry for entry in greedy if not entry.screened and not needs_scores(entry.trial)]
         yield from self._judge(greedy)
 
-    def rest(self) -> None:
+    def rest(self) -> Iterator[Result]:
         """Does all that is left for the speculative engine, so that it can make way for the plain one."""
         if self._sampling:
             self._sampling.draw()
-        doubts = self._doubts()
-        to_locate = any(entry.has(Verdict.WRONG_TOKEN) for entry in doubts)
-        if self.look and doubts and (to_locate or not self._court.docket.failed[self._label]):
+        yield from self._confirm_suspects()
+        doubts, failed = self._doubts(), self._court.docket.failed[self._label]
+        # Beside a wrong token, drift in equal outputs would be the same finding.
+        settled = any(entry.has(Verdict.WRONG_TOKEN) for entry in failed) and not self._court.config.drift
+        if self.look and doubts and not (settled and all(entry.has(Verdict.IDENTICAL) for entry in doubts)):
             self.look.decode(doubts, self._speculative)
 
     def settle(self) -> Iterator[Result]:
@@ -87,10 +90,14 @@ class Hearing:
             for case_id, judgement in self._sampling.settle().items():
                 yield docket.close(self._sampled[case_id], judgement)
         yield from self._judge([entry for entry in docket.open(self._label) if entry.judgement is None])
+        yield from self._confirm_suspects()
         if self.look is None:
             return
-        self.look.compare_logprobs(doubts := self._doubts())
-        if self._court.thorough and not self._has_failed() and any(e.has(Verdict.NEAR_TIE) for e in doubts):
+        engines = self._court.engines
+        routed = engines.model.has_experts and not (engines.info and is_precise(engines.info.dtype))
+        self.look.compare_logprobs(doubts := self._doubts(), routed=routed)
+        unexplained = not self._has_wrong_token() and not self._has_drifted()
+        if self._court.thorough and unexplained and any(entry.has(Verdict.NEAR_TIE) for entry in doubts):
             self.look.pool_regrets([entry for entry in self._first if not entry.screened])
         if not self.for_float32():
             yield from map(docket.close, doubts)
@@ -101,11 +108,9 @@ class Hearing:
         if not (court.thorough and court.config.float32 and info and info.fits_in_float32):
             return []
         doubts = sorted(self._doubts(), key=lambda entry: entry.has(Verdict.IDENTICAL))
-        if is_precise(info.dtype) or court.docket.failed[self._label] or not doubts:
+        if is_precise(info.dtype) or not doubts or doubts[0].has(Verdict.IDENTICAL):
             return []
-        if doubts[0].has(Verdict.IDENTICAL) or any(entry.has(Verdict.WRONG_TOKEN) for entry in doubts):
-            return []
-        return doubts
+        return [] if self._has_wrong_token() else doubts
 
     def checks(self) -> list[Check]:
         sampling = [self._sampling.check] if self._sampling and self._sampling.check else []
@@ -114,28 +119,34 @@ class Hearing:
     def _doubts(self) -> list[Entry]:
         return [entry for entry in self._court.docket.open(self._label) if entry.in_doubt]
 
-    def _has_failed(self) -> bool:
-        held = (entry.judgement for entry in self._doubts())
-        failed = any(judgement and judgement.outcome is Outcome.FAIL for judgement in held)
-        return failed or bool(self._court.docket.failed[self._label] or (self.look and self.look.found_fault))
+    def _has_wrong_token(self) -> bool:
+        entries = (*self._doubts(), *self._court.docket.failed[self._label])
+        return any(entry.has(Verdict.WRONG_TOKEN) for entry in entries)
+
+    def _has_drifted(self) -> bool:
+        drifts = any(entry.has(Verdict.LOGPROB_DRIFT) for entry in self._doubts())
+        return drifts or bool(self.look and self.look.found_fault)
 
     def _judge(self, entries: Sequence[Entry]) -> Iterator[Result]:
         court = self._court
         if screened := [entry for entry in entries if entry.screened]:
             assert isinstance(court.baseline, Baseline)
             screen(screened, court.baseline, court.engines, court.progress, court.config, court.independent)
-        suspects = []
         for entry in entries:
             entry.judgement = entry.judgement or self._weigh(entry)
             if court.steadiness and entry.has(Verdict.WRONG_TOKEN) and needs_scores(entry.trial):
-                suspects.append(entry)
+                self._suspects.append(entry)
             else:
                 yield from self._close_if_final(entry)
-        if court.steadiness and suspects:
-            court.steadiness.repeat(suspects)
+
+    def _confirm_suspects(self) -> Iterator[Result]:
+        """All together, since each repeat replays the waves before it."""
+        suspects, self._suspects = self._suspects, []
+        if suspects and (steadiness := self._court.steadiness):
+            steadiness.repeat(suspects)
             for entry in suspects:
                 judgement = self._weigh(entry)
-                entry.judgement = court.steadiness.excuse(entry, judgement) or judgement
+                entry.judgement = steadiness.excuse(entry, judgement) or judgement
                 yield from self._close_if_final(entry)
 
     def _weigh(self, entry: Entry) -> Judgement:

@@ -12,7 +12,7 @@ from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
 from specparity.config import RunConfig
 from specparity.judging.causes import Company
-from specparity.judging.noise import Noise
+from specparity.judging.noise import Noise, measure_noise
 from specparity.judging.screen import can_screen
 from specparity.judging.trial import Trial
 from specparity.judging.verdicts import Outcome, Verdict
@@ -37,6 +37,8 @@ from specparity.running.waves import announce, play
 _Output = Generation | Failure | None
 #: For each spec, the ids of the cases to judge.
 Wanted = Mapping[str, Collection[str]]
+#: Begins the message of what only the rerun showed.
+IN_FLOAT32 = "In float32, where the near-ties were run again:"
 
 
 class Run:
@@ -115,7 +117,7 @@ class Run:
             for _, scenario in takewhile(lambda pair: not enough(pair[0]), enumerate(self._scenarios)):
                 for wave in self._play(label, scenario):
                     yield from hearing.take(wave)
-            hearing.rest()
+            yield from hearing.rest()
             if self._engines.has_room():
                 yield from hearing.settle()
         for hearing in self._hearings.values():
@@ -127,7 +129,8 @@ class Run:
     def finish(self) -> Report:
         for _ in self.results():
             pass
-        if self._court.steadiness:
+        # A server that is not ours cannot be had new.
+        if self._court.steadiness and self._config.setup.spec_url is None:
             for label in self._specs:
                 self._find_company(label)
         return self.report()
@@ -160,7 +163,9 @@ class Run:
         if not self._court.thorough:
             return hearing.checks()
         results = (item.result for (spec, _), item in self.docket.judged.items() if spec == label)
-        sensitivity = state_sensitivity(results, hearing.look, self._settled_in_float32[label])
+        info = self._engines.info
+        floor = 0.0 if self._config.strict or info is None else measure_noise(info.dtype, []).floor
+        sensitivity = state_sensitivity(results, floor, hearing.look, self._settled_in_float32[label])
         checks = [*self.meter.checks(label, self._specs[label]), *hearing.checks(), sensitivity]
         return [check for check in checks if check]
 
@@ -238,7 +243,7 @@ class Run:
         for entry in entries:
             again = self._rerun.docket.judged.get((entry.label, entry.job.case.id))
             if again and again.result.verdict is Verdict.WRONG_TOKEN:
-                message = f"In float32, where the near-ties were run again: {again.result.message}"
+                message = f"{IN_FLOAT32} {again.result.message}"
                 yield self.docket.file(entry, replace(again.result, message=message))
             elif again and again.result.outcome is Outcome.PASS:
                 self._settled_in_float32[entry.label] += 1
@@ -252,4 +257,8 @@ class Run:
             entry = min(wrong, key=lambda entry: self.docket.judged[label, entry.job.case.id].order)
             self._progress.doing(f"Trying {entry.job.case.id} by itself")
             speculative = partial(self._speculative_engine, label)
-            self._company[label, entry.job.case.id] = find_company(entry, self._engines, speculative)
+            self.tracing.logs[label] = self._engines.log_of(label)
+            company = find_company(entry, self._engines, speculative)
+            came_first = entry.job in self._scenarios[0][0]
+            if not (company is Company.HISTORY and came_first):
+                self._company[label, entry.job.case.id] = company

@@ -27,7 +27,9 @@ class SecondLook:
         self._demanded = demanded
         self._second: dict[Scenario, Sequence[Generation | Failure]] = {}
         self._gap = "no case is greedy and free of logits processors"
+        self._trouble = ""
         self._drift_fault: str | None = None
+        self._cases_drift = False
         self._pooled_cases: tuple[str, ...] = ()
         self.drifts: Drifts | None = None
         self.regrets: SmallRegrets | None = None
@@ -43,12 +45,20 @@ class SecondLook:
         for scenario in around(teachable, math.inf if self._demanded else MOST_LOOKED_AT):
             self._progress.doing("Decoding again with logprobs")
             outputs = outputs_of(scenario, speculative, logprobs=True)
-            if isinstance(first := outputs[0], Failure) and all(isinstance(out, Failure) for out in outputs):
-                self._gap = first.message
+            failures = [output for output in outputs if isinstance(output, Failure)]
+            if len(failures) < len(outputs):
+                self._second[scenario] = outputs
+            if death := next((each for each in failures if each.kind in ("crash", "hang")), None):
+                self._trouble = (
+                    f"Asked for logprobs, the speculative side had a {death.kind}, "
+                    f"so they were not all compared: {death.message}"
+                )
                 return
-            self._second[scenario] = outputs
+            if len(failures) == len(outputs):
+                self._gap = failures[0].message
+                return
 
-    def compare_logprobs(self, entries: Sequence[Entry]) -> None:
+    def compare_logprobs(self, entries: Sequence[Entry], *, routed: bool) -> None:
         """Revises the judgements of `entries`."""
         if not self._second or not entries:
             return
@@ -65,12 +75,13 @@ class SecondLook:
                 ):
                     pairs[job.case.id] = one, other
         self._second, self._gap = {}, "the teacher is valid for no case"
-        drifts = Drifts(pairs, self._baseline.measured_noise())
+        drifts = Drifts(pairs, self._baseline.measured_noise(), routed=routed)
         self.drifts = drifts if drifts.tokens else None
         for entry in entries:
             assert entry.judgement is not None
             entry.judgement = drifts.revise(entry.job.case.id, entry.output.token_ids or (), entry.judgement)
-        if not any(entry.judgement and entry.judgement.outcome is Outcome.FAIL for entry in entries):
+        self._cases_drift = any(e.judgement and e.judgement.outcome is Outcome.FAIL for e in entries)
+        if not self._cases_drift:
             self._drift_fault = drifts.pooled_fault()
 
     def pool_regrets(self, entries: Sequence[Entry]) -> None:
@@ -92,13 +103,18 @@ class SecondLook:
 
     def _drift_check(self) -> Check | None:
         name = Verdict.LOGPROB_DRIFT.value
+        doubt = Outcome.INCONCLUSIVE if self._demanded else Outcome.SKIPPED
         if self.drifts is None:
-            message = f"No logprobs were compared: {self._gap}. Leave out --drift."
-            return Check(name=name, outcome=Outcome.INCONCLUSIVE, message=message) if self._demanded else None
+            message = self._trouble or f"No logprobs were compared: {self._gap}. Leave out --drift."
+            return (
+                Check(name=name, outcome=doubt, message=message) if self._demanded or self._trouble else None
+            )
+        # Cases that drift make their own finding.
+        unfailed = Outcome.SKIPPED if self._cases_drift else doubt if self._trouble else Outcome.PASS
         return Check(
             name=name,
-            outcome=Outcome.FAIL if self._drift_fault else Outcome.PASS,
-            message=self._drift_fault or "",
+            outcome=Outcome.FAIL if self._drift_fault else unfailed,
+            message=self._drift_fault or self._trouble,
             figures={
                 "tokens": self.drifts.tokens,
                 "plain": self.drifts.measured,
@@ -108,7 +124,7 @@ class SecondLook:
         )
 
     def _regret_check(self) -> Check | None:
-        if (pooled := self.regrets) is None:
+        if (pooled := self.regrets) is None or not (pooled.is_fault or pooled.sensitivity):
             return None
         message = (
             f"{pooled.seen} tokens are not the plain model's best. Each is within the noise, but rounding "

@@ -12,8 +12,10 @@ _STRIKES = 3
 _COMPARED = (Verdict.IDENTICAL, Verdict.NEAR_TIE, Verdict.CONSISTENT)
 
 
-def state_sensitivity(results: Iterable[Result], look: SecondLook | None, in_float32: int) -> Check | None:
-    """`in_float32` is the number of cases that passed there too."""
+def state_sensitivity(
+    results: Iterable[Result], floor: float, look: SecondLook | None, in_float32: int
+) -> Check | None:
+    """No regret below `floor` fails. `in_float32` is the number of cases that passed there too."""
     own = list(results)
     if any(result.outcome is Outcome.FAIL for result in own) or (look and look.found_fault):
         return None
@@ -21,7 +23,7 @@ def state_sensitivity(results: Iterable[Result], look: SecondLook | None, in_flo
     tokens = sum(len(result.speculative.token_ids or ()) for result in greedy)
     if not tokens:
         return None
-    regret = max(result.tolerance or 0.0 for result in greedy)
+    regret = floor and max(floor, *(result.tolerance or 0.0 for result in greedy))
     blur = look.regrets.sensitivity if look and look.regrets else None
     drift = look.drifts.limit if look and look.drifts else None
     rate = min(_STRIKES / tokens, 1.0)

@@ -14,6 +14,7 @@ from specparity.cases.tiny.store import ModelStore, is_tiny
 from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
 from specparity.judging.noise import Noise
+from specparity.running.baseline import Baseline
 from specparity.running.cache import PlainCache, cache_root
 from specparity.running.drafters import resolve_drafter
 from specparity.running.engines import Engines
@@ -121,7 +122,9 @@ class Session:
         )
         with Session(config, Uncounted(self._progress)) as session:
             run = session.run(wanted, scenarios, pooled_checks=True)
-            run.finish()
+            assert isinstance(run.baseline, Baseline)
+            if run.finish().findings and not all(run.baseline.teacher_agrees()):
+                raise UsageError("the plain engine is not exact there either.")
         return run
 
     def _resolve(self, label: str) -> Spec:

@@ -1,7 +1,7 @@
 """Gives a finding the way back to it: a command, and all that a bundle needs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from specparity.backends import Spec
 from specparity.config import RunConfig
@@ -20,6 +20,8 @@ class Tracing:
     specs: Mapping[str, Spec]
     scenarios: Sequence[Scenario]
     engines: Engines
+    #: By spec, if the engine that showed a fault has since been replaced.
+    logs: dict[str, str] = field(default_factory=dict)
 
     def command(self, label: str, case_ids: Sequence[str], kind: str = "") -> str:
         jobs = [job for wave in self._waves(case_ids) for job in wave]
@@ -48,7 +50,7 @@ class Tracing:
                 tuple(Sent(job.case, job.request, job.source.suite is None) for job in wave) for wave in waves
             ),
             strict=self.config.strict,
-            log=self.engines.log_of(label),
+            log=self.logs.get(label) or self.engines.log_of(label),
         )
         return replace(
             finding,
@@ -64,7 +66,7 @@ class Tracing:
         failed = [
             Witness(requests[result.case.id], result.speculative, result.first_wrong)
             for result in finding.results
-            if result.case and result.first_wrong is not None
+            if result.case and result.case.id in requests and result.first_wrong is not None
         ]
         model, engine = self.engines.model, self.engines.info
         context = {"context": model.context_length} if model.context_length else {}

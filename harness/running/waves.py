@@ -57,7 +57,8 @@ def play(scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool
         played = Played(logprobs=logprobs)
         requests = [job.request for job in wave]
         played.outputs, killed_it = _send(requests, get_engine, played)
-        if killed_it and len(wave) > 1:
+        # A pass with logprobs gives no verdict of a crash, so its culprit is not worth the restarts.
+        if killed_it and len(wave) > 1 and not logprobs:
             played.outputs = _find_culprits(requests, played.outputs, get_engine, played)
         if any(isinstance(output, Failure) for output in played.outputs):
             played.seconds = None
@@ -67,7 +68,12 @@ def play(scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool
 def outputs_of(
     scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool = False
 ) -> list[Generation | Failure]:
-    return [output for wave in play(scenario, get_engine, logprobs=logprobs) for output in wave.outputs]
+    outputs: list[Generation | Failure] = []
+    for wave in play(scenario, get_engine, logprobs=logprobs):
+        outputs += wave.outputs
+        if logprobs and isinstance(last := outputs[-1], Failure) and last.kind in ("crash", "hang"):
+            return outputs + [last] * (len(jobs_of(scenario)) - len(outputs))
+    return outputs
 
 
 def _send(

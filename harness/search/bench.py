@@ -73,7 +73,8 @@ def _loses_nothing_by_screening(session: Session, run: Run) -> bool:
     """Rounding hides nothing in float32, and a batch decodes plainly for less than a teacher costs."""
     info, baseline = session.engines.info, run.baseline
     suits = session.independent and info is not None and is_precise(info.dtype) and session.engines.has_room()
-    return suits and isinstance(baseline, Baseline) and baseline.confirms_teacher()
+    agreements = baseline.teacher_agrees() if suits and isinstance(baseline, Baseline) else []
+    return bool(agreements) and all(agreements)
 
 
 class Bench:

@@ -10,8 +10,8 @@ from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report, Result
 from specparity.running.progress import Progress, Uncounted
 from specparity.running.task import RunTask
-from specparity.selftest.planting import alarms
-from specparity.selftest.rig import Rig
+from specparity.selftest.planting import kinds_found, lower_acceptance
+from specparity.selftest.rig import EVERY_LOOK, Looks, Rig
 from specparity.selftest.rivals import rivals_alarmed
 from specparity.selftest.workloads import EVERY_WORKLOAD, HELD_OUT, NATURAL_PROMPTS, workloads_for
 
@@ -34,7 +34,7 @@ class Clean:
 def on_reference(rig: Rig, labels: Sequence[str], progress: Progress) -> Iterator[Clean]:
     for workload in EVERY_WORKLOAD:
         progress.doing(f"Running {workload.name} with no fault")
-        report = rig.healthy(workload, labels[0]).report
+        report = rig.healthy(workload, labels[0], EVERY_LOOK).report
         messages = [f"{finding.kind}: {finding.message}" for finding in report.findings]
         yield _clean(report, report.results, labels[0], workload.name, messages)
 
@@ -42,8 +42,8 @@ def on_reference(rig: Rig, labels: Sequence[str], progress: Progress) -> Iterato
 def with_control(rig: Rig, control: Fault, labels: Sequence[str]) -> Iterator[Clean]:
     for workload in workloads_for(control):
         for label in labels:
-            played = rig.faulty(workload, label, control.name, float32=True)
-            kinds = alarms(played, rig.healthy(workload, label))
+            played = rig.faulty(workload, label, control.name, EVERY_LOOK)
+            kinds = kinds_found(played) or lower_acceptance(played, rig.healthy(workload, label, Looks()))
             yield _clean(
                 played.report, played.report.results, f"{label}, {control.name}", workload.name, kinds
             )

@@ -5,35 +5,36 @@ from dataclasses import dataclass, field
 
 from specparity.backends.reference.faults.fault import Fault
 from specparity.judging.acceptance import compare_paired
-from specparity.judging.causes import Family
 from specparity.judging.divergence import first_divergence
+from specparity.judging.families import Family
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report
-from specparity.selftest.rig import Played, Rig
+from specparity.selftest.rig import Looks, Played, Rig
 from specparity.selftest.rivals import rivals_alarmed
 from specparity.selftest.workloads import Workload, workloads_for
 from specparity.specs import parse_spec
 
-#: What `compare` and the gate find, since one run by itself has nothing to hold its acceptance against.
-LOWER_ACCEPTANCE = "lower acceptance"
 SCREEN = "screen"
+#: What a catch may take beyond a run's first two passes. `compare` holds acceptance against a healthy twin.
+DRIFT, COMPARE, FLOAT32 = "drift", "compare", "float32"
 
 
 @dataclass(kw_only=True)
 class Planted:
     fault: str
-    family: int | None
+    family: str
     held_out: bool
     fired: bool = False
     #: The kinds of the findings. Empty if it was missed.
     caught_as: list[str] = field(default_factory=list)
-    needed_float32: bool = False
+    needed: str | None = None
     workload: str | None = None
     #: Of the speculative side's first pass, over all workloads until it was caught.
     tokens: int = 0
     #: The other checks that fail on the same generations.
     also_caught_by: list[str] = field(default_factory=list)
-    #: Cases in which it changed a token, those of them that fail, and those that name that very token.
+    #: In the last run in which it fired: cases with a changed token, those of them that fail, and those
+    #: that name that very token.
     changed: int = 0
     failing: int = 0
     located: int = 0
@@ -42,53 +43,77 @@ class Planted:
 
 
 def plant(rig: Rig, fault: Fault, labels: Sequence[str], *, low_precision: bool) -> Planted:
-    planted = Planted(fault=fault.name, family=fault.family, held_out=fault.held_out)
-    suitable = [label for label in labels if fault.method in (None, parse_spec(label).method)]
-    promising = []
-    for workload, label in ((workload, label) for label in suitable for workload in workloads_for(fault)):
-        healthy, played = rig.healthy(workload, label), rig.faulty(workload, label, fault.name, float32=False)
-        planted.tokens += _tokens(played.report)
-        planted.fired |= bool(played.fired_at)
-        others = rivals_alarmed(played.report.results) | ({SCREEN} if played.screen_fails else set())
-        # An alarm where the fault never fired is luck.
-        if played.fired_at or played.report.findings:
-            planted.also_caught_by = sorted({*planted.also_caught_by, *others})
-        if _record(planted, workload, played, healthy):
-            _count_tokens(planted, played, healthy)
-            return planted
-        promising += [(workload, label)] * bool(played.fired_at and low_precision)
+    assert fault.family is not None
+    planted = Planted(fault=fault.name, family=list(Family)[fault.family - 1].value, held_out=fault.held_out)
+    promising: list[tuple[Workload, str]] = []
+    for label in (label for label in labels if fault.method in (None, parse_spec(label).method)):
+        # Another drafter is for a fault that has not fired. If it has, one short workload will do.
+        for workload in workloads_for(fault)[: 1 if planted.fired else None]:
+            played = _try(rig, planted, workload, label)
+            if planted.caught_as:
+                return planted
+            promising += [(workload, label)] * bool(played.fired_at and low_precision)
     for workload, label in promising:
-        played = rig.faulty(workload, label, fault.name, float32=True)
-        if _record(planted, workload, played, rig.healthy(workload, label)):
-            planted.needed_float32 = True
+        if _look_further(rig, planted, workload, label, FLOAT32):
             break
     return planted
 
 
-def alarms(played: Played, healthy: Played) -> list[str]:
-    kinds = sorted({finding.kind for finding in played.report.findings})
+def kinds_found(played: Played) -> list[str]:
+    return sorted({finding.kind for finding in played.report.findings})
+
+
+def lower_acceptance(played: Played, healthy: Played) -> list[str]:
     pairs = [
         (before.speculative.counters, after.speculative.counters)
         for before, after in zip(healthy.report.results, played.report.results, strict=True)
         if before.speculative.counters and after.speculative.counters
     ]
-    return kinds or [LOWER_ACCEPTANCE] * (bool(pairs) and compare_paired(pairs).outcome is Outcome.FAIL)
+    return ["lower acceptance"] * (bool(pairs) and compare_paired(pairs).outcome is Outcome.FAIL)
+
+
+def _try(rig: Rig, planted: Planted, workload: Workload, label: str) -> Played:
+    healthy, played = (
+        rig.healthy(workload, label, Looks()),
+        rig.faulty(workload, label, planted.fault, Looks()),
+    )
+    planted.tokens += _tokens(played.report)
+    # An alarm where the fault never fired is luck.
+    if played.fired_at or played.report.findings:
+        planted.fired = True
+        others = rivals_alarmed(played.report.results) | ({SCREEN} if played.screen_fails else set())
+        planted.also_caught_by = sorted({*planted.also_caught_by, *others})
+        _count_tokens(planted, played, healthy)
+    if _record(planted, workload, played, healthy):
+        return played
+    if not healthy.report.findings and (kinds := lower_acceptance(played, healthy)):
+        planted.caught_as, planted.needed, planted.workload = kinds, COMPARE, workload.name
+        planted.fired = True
+    elif played.fired_at and not any("logprob_drift" in spec.to_dict() for spec in played.report.specs):
+        _look_further(rig, planted, workload, label, DRIFT)
+    return played
+
+
+def _look_further(rig: Rig, planted: Planted, workload: Workload, label: str, need: str) -> bool:
+    looks = Looks(drift=need == DRIFT, float32=need == FLOAT32)
+    played = rig.faulty(workload, label, planted.fault, looks)
+    if played.report.findings and _record(planted, workload, played, rig.healthy(workload, label, looks)):
+        planted.needed = need
+    return planted.needed is not None
 
 
 def _record(planted: Planted, workload: Workload, played: Played, healthy: Played) -> bool:
     """A workload that fails without the fault too proves nothing."""
-    if healthy.report.findings or not (kinds := alarms(played, healthy)):
+    if healthy.report.findings or not played.report.findings:
         return False
-    planted.caught_as, planted.workload, planted.fired = kinds, workload.name, True
-    if kinds == [LOWER_ACCEPTANCE]:
-        planted.also_caught_by = sorted({*planted.also_caught_by, SCREEN})
-    named = {finding.family for finding in played.report.findings if finding.family}
-    if named and planted.family:
-        planted.right_family = list(Family)[planted.family - 1].value in named
+    planted.caught_as, planted.workload = kinds_found(played), workload.name
+    if named := {finding.family for finding in played.report.findings if finding.family}:
+        planted.right_family = planted.family in named
     return True
 
 
 def _count_tokens(planted: Planted, played: Played, healthy: Played) -> None:
+    planted.changed = planted.failing = planted.located = 0
     for position, first_wrong, fails in _changed_tokens(played, healthy):
         planted.changed += 1
         planted.failing += fails

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from specparity.backends.worker.forks import shared_imports
 from specparity.cases.selection import Selected
@@ -24,7 +24,17 @@ from specparity.selftest.workloads import CONTEXT, Workload
 from specparity.specs import format_spec, parse_spec
 
 # A planted hang should cost seconds. A wave that takes this many times a whole healthy run is stuck.
-_PATIENCE, _SHORTEST_TIMEOUT = 2.0, 2.0
+_PATIENCE, _SHORTEST_TIMEOUT = 3.0, 4.0
+
+
+class Looks(NamedTuple):
+    """What a run does beyond its first pass and the second look at near-ties."""
+
+    drift: bool = False
+    float32: bool = False
+
+
+EVERY_LOOK = Looks(drift=True, float32=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,21 +59,25 @@ class Rig(ExitStack):
         self._session: Session | None = None
         self._options: Mapping[str, Any] = {}
         self._cases: dict[tuple[Workload, str], list[Selected]] = {}
-        self._healthy: dict[tuple[Workload, str], Played] = {}
+        self._healthy: dict[tuple[Workload, str, Looks], Played] = {}
         context = self._open({}).engines.model.context_length or CONTEXT
         self._context = {"max_model_len": CONTEXT} if context > CONTEXT else {}
         info = self._open(self._context).engines.plain().info
         self.dtype = info.dtype if info else ""
 
-    def healthy(self, workload: Workload, label: str) -> Played:
-        if (workload, label) not in self._healthy:
-            self._healthy[workload, label] = self._play(workload, label, {}, self._config.setup.timeout, True)
-        return self._healthy[workload, label]
+    def healthy(self, workload: Workload, label: str, looks: Looks) -> Played:
+        """A run that has passed every look stands for one with fewer."""
+        thorough = self._healthy.get((workload, label, EVERY_LOOK))
+        if thorough and not thorough.report.findings:
+            return thorough
+        if (key := (workload, label, looks)) not in self._healthy:
+            self._healthy[key] = self._play(workload, label, {}, self._config.setup.timeout, looks)
+        return self._healthy[key]
 
-    def faulty(self, workload: Workload, label: str, fault: str, *, float32: bool) -> Played:
-        timeout = max(_PATIENCE * self.healthy(workload, label).seconds, _SHORTEST_TIMEOUT)
+    def faulty(self, workload: Workload, label: str, fault: str, looks: Looks) -> Played:
+        timeout = max(_PATIENCE * self.healthy(workload, label, Looks()).seconds, _SHORTEST_TIMEOUT)
         planted = {"fault": fault, "truth": str(self._truth)}
-        return self._play(workload, label, planted, min(timeout, self._config.setup.timeout), float32)
+        return self._play(workload, label, planted, min(timeout, self._config.setup.timeout), looks)
 
     def _open(self, options: Mapping[str, Any]) -> Session:
         if self._session is None or options != self._options:
@@ -78,14 +92,14 @@ class Rig(ExitStack):
         return self._session
 
     def _play(
-        self, workload: Workload, label: str, planted: Mapping[str, str], timeout: float, float32: bool
+        self, workload: Workload, label: str, planted: Mapping[str, str], timeout: float, looks: Looks
     ) -> Played:
         session, spec = self._open({**self._context, **workload.options}), parse_spec(label)
         own = format_spec(replace(spec, options={**spec.options, **planted}))
         session.switch_spec(own)
         if (workload, label) not in self._cases:
             self._cases[workload, label] = session.cases(workload.selection(session.engines.any().encode))
-        session.config = replace(session.config, drift=True, float32=float32)
+        session.config = replace(session.config, drift=looks.drift, float32=looks.float32)
         # A new engine each time, so that a faulty run and its healthy twin have the same history.
         session.engines.forget_speculative()
         session.engines.speculative_timeout = timeout

@@ -27,9 +27,9 @@ def _is_dissimilar(result: Result) -> bool:
 def _leaves_the_top(result: Result) -> bool:
     """Whether the first token that differs is not among the plain model's five best."""
     position, token_ids = result.first_divergence, result.speculative.token_ids or ()
-    if position is None or result.first_wrong != position or position >= len(token_ids):
+    if position is None or result.first_wrong not in (None, position) or position >= len(token_ids):
         return False
-    parted = position < len(result.plain.token_ids or ())
+    parted = position < len(result.plain.token_ids or ()) and bool(result.top_choices)
     return parted and token_ids[position] not in (choice.token_id for choice in result.top_choices)
 
 

@@ -56,7 +56,8 @@ class SelfTest:
         if self._runs_clean and self._on_reference:
             self.summary.clean += clean.on_reference(rig, labels, self._progress)
         for number, fault in enumerate(faults, start=1):
-            self._progress.doing(f"[{number}/{len(faults)}] Planting {fault.name}")
+            missed = sum(not planted.caught_as for planted in self.summary.planted)
+            self._progress.doing(f"[{number}/{len(faults)}, {missed} missed] Planting {fault.name}")
             if fault.family is None:
                 self.summary.clean += clean.with_control(rig, fault, labels[:1])
             else:

@@ -12,8 +12,10 @@ from specparity.reporting.escaping import one_line
 from specparity.reporting.report import SCHEMA
 from specparity.reporting.terminal import STYLES
 from specparity.selftest.clean import Clean
-from specparity.selftest.planting import SCREEN, Planted
+from specparity.selftest.planting import COMPARE, DRIFT, FLOAT32, SCREEN, Planted
 from specparity.selftest.rivals import RIVALS
+
+_NEEDS = {None: "", DRIFT: ", with --drift", COMPARE: ", with compare", FLOAT32: ", run again in float32"}
 
 
 @dataclass(kw_only=True)
@@ -36,6 +38,7 @@ class Summary:
         return {
             "schema": SCHEMA,
             "outcome": self.outcome.value,
+            "finished": self.finished,
             "model": self.model,
             "dtype": self.dtype,
             "faults": [asdict(fault) for fault in self.planted],
@@ -60,16 +63,16 @@ class Summary:
 
 
 def _fault_rows(planted: Sequence[Planted]) -> Iterator[Text]:
-    width = max(len(fault.fault) for fault in planted) + 1
-    yield Text(f"{'fault (* held out)':<{width + 4}} tokens  caught as", "dim")
+    width = max(18, *(len(fault.fault) for fault in planted)) + 1
+    yield Text(f"{'family':<14}{'fault (* held out)':<{width}} tokens  caught as", "dim")
     for fault in planted:
         name = fault.fault + "*" * fault.held_out
         if fault.caught_as:
-            where = f" in {fault.workload}" + ", run again in float32" * fault.needed_float32
+            where = f" in {fault.workload}" + _NEEDS[fault.needed]
             result = Text(", ".join(fault.caught_as) + where)
         else:
             result = Text("missed" if fault.fired else "missed: it never fired", "yellow")
-        yield Text.assemble(f"{fault.family:>2}  {name:<{width}}{fault.tokens:>7,}  ", result)
+        yield Text.assemble(f"{fault.family:<14}{name:<{width}}{fault.tokens:>7,}  ", result)
 
 
 def _caught_lines(planted: Sequence[Planted]) -> Iterator[str]:

@@ -29,13 +29,19 @@ from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.checks import Check
 from specparity.reporting.documents import write_documents
 from specparity.reporting.report import Finding, Report, SpecSummary
+from specparity.running.run import IN_FLOAT32
 from support.bundles import bundle_of, report_of
 from support.gates import statuses
 
 ENGINE = "[engines.transformers]\nmodels = 'm'\n"
 WAIVER = ENGINE + "[[waive]]\nkind = 'overrun'\ncause = 'stop'\nreason = 'reported'\n"
 SCHEMA = json.loads(files("specparity.reporting.documents").joinpath("report.schema.json").read_text())
-_OUTCOMES = {"identical": Outcome.PASS, "refused": Outcome.SKIPPED, "no_baseline": Outcome.INCONCLUSIVE}
+_OUTCOMES = {
+    "near_tie": Outcome.PASS,
+    "identical": Outcome.PASS,
+    "refused": Outcome.SKIPPED,
+    "no_baseline": Outcome.INCONCLUSIVE,
+}
 
 
 def report(*, accepted=50, prompt="p", version="1", **verdicts):
@@ -93,6 +99,45 @@ def rule(tmp_path):
 
 def answer(document):
     return document["outcome"], statuses(document)
+
+
+def with_check(ran, name, outcome, **figures):
+    checks = (Check(name=name, outcome=outcome, figures=figures),)
+    return replace(ran, specs=(replace(ran.specs[0], checks=checks),))
+
+
+def test_drift_is_fixed_only_once_the_logprobs_agree(rule):
+    old, now = report(a="logprob_drift").to_dict(), report(a="identical")
+    assert "drift = true" in rule(now, baseline=old)["unchecked"][0]["why"]
+    compared = with_check(now, "logprob_drift", Outcome.PASS)
+    assert len(rule(compared, baseline=old, text=ENGINE + "drift = true\n")["fixed"]) == 1
+
+
+def test_what_showed_in_float32_is_fixed_by_a_rerun_there_or_by_equal_outputs(rule):
+    old, tied = report(a="wrong_token").to_dict(), report(a="near_tie")
+    old["findings"][0]["message"] = f"{IN_FLOAT32} Token 3 is wrong."
+    rerun = with_check(tied, "sensitivity", Outcome.SKIPPED, float32_cases=1)
+    assert [len(rule(now, baseline=old)["fixed"]) for now in (tied, rerun, report(a="identical"))] == [
+        0,
+        1,
+        1,
+    ]
+
+
+def test_small_regrets_are_fixed_by_their_check_or_by_equal_outputs(rule):
+    tied = report(a="near_tie")
+    pooled = Finding(
+        kind="small_regrets", message="", symptoms=(), spec="ngram", results=(), case=None, command=None
+    )
+    old, checked = (
+        replace(tied, findings=(pooled,)).to_dict(),
+        with_check(tied, "small_regrets", Outcome.PASS),
+    )
+    assert [len(rule(now, baseline=old)["fixed"]) for now in (tied, checked, report(a="identical"))] == [
+        0,
+        1,
+        1,
+    ]
 
 
 @pytest.mark.parametrize("from_gate", [True, False])

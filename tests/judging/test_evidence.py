@@ -8,10 +8,12 @@ import pytest
 from scipy.stats import binom
 
 from specparity.backends import Choice, Distribution, Request, TokenScore
+from specparity.backends.checkpoint import has_experts
 from specparity.backends.vllm.counters import per_request_steps
-from specparity.judging.causes import Family, Witness, find_cause
+from specparity.judging.causes import Witness, find_cause
 from specparity.judging.chance import binomial_tail
 from specparity.judging.drift import measure_drift
+from specparity.judging.families import Family
 from specparity.judging.noise import measure_noise
 from specparity.judging.screen import is_in_order
 from specparity.judging.small_regrets import Scored, pool_regrets
@@ -115,6 +117,17 @@ def test_a_family_takes_more_wrong_tokens_than_chance_would_put_in_one_place():
     assert family([5, 13, 5, 13, 5]) is Family.VERIFICATION
     assert family([5, 13]) is None
     assert family([0, 2, 5, 7, 12]) is None
+
+
+def test_late_wrong_tokens_are_an_overflow_only_past_a_known_boundary():
+    late = [witness(12 + n % 2, n, steps=None) for n in range(8)]
+    assert find_cause("wrong_token", late, MODEL, {}).family is None
+    assert find_cause("wrong_token", late, MODEL, {"window": 13}).family is Family.OVERFLOW
+
+
+def test_experts_are_seen_under_any_of_their_names():
+    configs = [{"num_local_experts": 8}, {"ffn_config": {"moe_num_experts": 4}}, {"num_experts": 1}, {}]
+    assert list(map(has_experts, configs)) == [True, True, False, False]
 
 
 def test_vllms_steps_are_used_only_if_they_account_for_every_token():

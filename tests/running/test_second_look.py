@@ -44,7 +44,8 @@ def test_rounding_passes_every_look_and_the_report_says_what_it_could_have_seen(
 def test_equal_outputs_cost_no_further_pass():
     report = run(dtype="float32")
     assert (report.setup["engine_starts"], report.noise, figures(report, "logprob_drift")) == (2, None, None)
-    assert figures(report, "sensitivity")["regret"] == 0
+    assert figures(report, "sensitivity")["regret"] == 0.001
+    assert figures(run(dtype="float32", strict=True), "sensitivity")["regret"] == 0
 
 
 def test_drift_in_equal_outputs_is_seen_on_request_and_replays(tmp_path):
@@ -109,8 +110,8 @@ def test_what_the_plain_side_does_in_another_batch_is_not_held_against_speculati
 @pytest.mark.parametrize(
     ("faults", "clue", "family"),
     [
-        ({"bad_row": 2}, "needs the batch", "rows of a batch are mixed up"),
-        ({"second_time": True}, "needs earlier requests", "an earlier request leaves state behind"),
+        ({"bad_row": 2}, "needs the batch", "batch"),
+        ({"second_time": True}, "needs earlier requests", "history"),
         ({"lenient": 1.0}, "also fails alone", None),
     ],
 )
@@ -133,3 +134,49 @@ def test_a_case_that_a_teacher_cannot_judge_is_never_screened(setting):
     cases = [{"prompt": "one", "max_tokens": 8, **setting}]
     report = specparity.run(backend="scripted", model="made-up", dtype="float32", cases=cases, screen=True)
     assert report.results[0].verdict == "identical"
+
+
+def test_a_likely_family_is_shown_in_words():
+    assert "rows of a batch are mixed up" in str(run({"bad_row": 2}, count=8, dtype="float32"))
+
+
+def test_a_fault_of_another_kind_does_not_hide_drift():
+    report = run({"garbled_row": 0, "skewed_at": 5}, dtype="float32", drift=True)
+    assert sorted(kinds(report)) == ["bad_response", "logprob_drift"]
+
+
+def test_an_engine_that_dies_of_logprobs_is_started_no_further_and_the_report_says_so():
+    report = run({"dies_of_logprobs": True}, waves=4, float32=False)
+    assert (report.outcome, report.setup["engine_starts"]) == ("pass", 2)
+    assert "Asked for logprobs, the speculative side had a crash" in str(report)
+    assert run({"dies_of_logprobs": True}, drift=True).outcome == "inconclusive"
+
+
+def test_one_leap_is_no_fault_where_rounding_may_pick_another_expert():
+    one = {"skewed_at": 5, "skewed_row": 1}
+    assert kinds(run(one, drift=True, float32=False)) == ["logprob_drift"]
+    assert run(one, drift=True, float32=False, engine={"experts": True}).outcome == "pass"
+    everywhere = run({"skewed_at": 5}, drift=True, float32=False, engine={"experts": True})
+    assert kinds(everywhere) == ["logprob_drift"]
+
+
+def test_a_float32_rerun_that_is_not_exact_settles_nothing():
+    report = run({"lenient": 0.03, "shy": True}, engine={"rounding": 0.04})
+    assert report.outcome == "pass"
+    assert figures(report, "sensitivity")["float32_cases"] == 0
+
+
+def test_a_float32_finding_takes_in_drift_of_cases_that_were_not_run_again():
+    (finding,) = run({"lenient": 0.06}, count=200, drift=True).findings
+    assert (finding.kind, finding.message[:10]) == ("wrong_token", "In float32")
+
+
+def test_wrong_tokens_in_many_waves_repeat_the_plain_side_once(tmp_path):
+    run({"bad_row": 0}, count=20, waves=20, dtype="float32", engine={"tally": str(tmp_path / "tally")})
+    assert len((tmp_path / "tally").read_text()) <= 3 * 20
+
+
+def test_a_doubt_in_a_screened_batch_does_not_decode_it_all(tmp_path):
+    options = {"dtype": "float32", "screen": True, "engine": {"tally": str(tmp_path / "tally")}}
+    assert kinds(run({"bad_row": 2}, count=300, **options)) == ["wrong_token"]
+    assert len((tmp_path / "tally").read_text()) < 100

@@ -1,7 +1,9 @@
 """An engine with made-up logits and rounding, for testing what the harness does about near-ties."""
 
 import math
+import os
 import random
+from pathlib import Path
 
 from specparity import backends as api
 
@@ -26,6 +28,7 @@ class ScriptedBackend(api.Backend):
             context_length=4096,
             has_chat_template=False,
             fingerprint=None,
+            has_experts=self.setup.options.get("experts", False),
         )
 
     def encode(self, prompt, options):
@@ -41,9 +44,14 @@ class ScriptedBackend(api.Backend):
     def generate(self, requests, logprobs=False):
         outputs = [self._decode(request, row, logprobs) for row, request in enumerate(requests)]
         self._served += 1
+        if "tally" in self._faults and not self._speculates:
+            with Path(self._faults["tally"]).open("a") as tally:
+                tally.write("." * len(requests))
         return outputs
 
     def generate_with_logprobs(self, requests):
+        if self._faults.get("dies_of_logprobs"):
+            os._exit(1)
         return None if self._faults.get("mute") else self.generate(requests, logprobs=True)
 
     def score(self, request, token_ids):
@@ -63,7 +71,7 @@ class ScriptedBackend(api.Backend):
 
     def _logprobs(self, context, path, spread=1.0):
         true, error = random.Random(repr(context)), random.Random(repr((context, path)))
-        scale = spread * ROUNDING[self._dtype]
+        scale = spread * self.setup.options.get("rounding", ROUNDING[self._dtype])
         logits = {id_: true.gauss(0, 2) + error.gauss(0, scale) for id_ in range(1, SIZE + 1)}
         total = math.log(sum(map(math.exp, logits.values())))
         return {id_: logits[id_] - total for id_ in sorted(logits, key=logits.get, reverse=True)}
@@ -78,12 +86,12 @@ class ScriptedBackend(api.Backend):
             tokens.append(
                 last if broken and position == 3 else second if own[best] - own[second] < lenient else best
             )
-            if position == faults.get("skewed_at"):
+            if position == faults.get("skewed_at") and faults.get("skewed_row", row) == row:
                 own[second] -= 3
             listed.append(api.Distribution.of_row(own, tokens[-1], 10))
         return api.Generation(
             token_ids=tuple(tokens),
-            text="".join(map(word, tokens)),
+            text="".join(map(word, tokens[row == faults.get("garbled_row") :])),
             pieces=tuple(map(word, tokens)),
             finish_reason="length",
             counters=api.Counters(drafted=10, accepted=5) if self._speculates else None,

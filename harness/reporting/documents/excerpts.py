@@ -2,6 +2,7 @@
 
 from specparity.backends import Choice, Generation
 from specparity.cases.case import Case
+from specparity.judging.families import describe_family
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.documents.overview import Found, Json
@@ -19,7 +20,7 @@ def excerpt(found: Found, result: Json | None = None) -> str:
     rows = [render_result(_result(result, Case.from_dict(finding["case"]) if own_case else None))]
     rows += [labelled("clue", one_line(clue)) for clue in finding.get("clues", ())]
     if finding.get("family"):
-        rows.append(labelled("likely", one_line(finding["family"])))
+        rows.append(labelled("likely", one_line(describe_family(finding["family"]))))
     if finding.get("needs"):
         rows.append(labelled("needs", "; ".join(finding["needs"])))
     return "\n".join(line.removeprefix("  ") for row in rows for line in row.plain.split("\n"))

@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from specparity.cases.case import Case
+from specparity.judging.families import describe_family
 from specparity.reporting.comparison import prompt_ending
 from specparity.reporting.documents.chart import acceptance_chart
 from specparity.reporting.documents.overview import WORST_FIRST, Entry, Json, Overview, counted
@@ -29,6 +30,7 @@ def page_parts(overview: Overview) -> Iterator[str]:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, finalize=_inert
     )
     environment.filters |= {
+        "family": describe_family,
         "as_json": lambda value: json.dumps(value, ensure_ascii=False),
         "chart": acceptance_chart,
         "counted": counted,
