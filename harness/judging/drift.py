@@ -83,6 +83,7 @@ class Drifts:
             and plain.first_beyond(_CAPS_OF_AN_INVALID_TEACHER * noise.cap) is None
         }
         self._floor = noise.floor
+        self._plain_regret = max(noise.measured or 0.0, noise.floor)
         self.tokens = sum(len(speculative.nats) for _, speculative in self._pairs.values())
         self.measured = max((max(plain.nats) for plain, _ in self._pairs.values()), default=0.0)
         self._keeps_to_its_best = all(plain.first_passed_over() is None for plain, _ in self._pairs.values())
@@ -129,7 +130,7 @@ class Drifts:
         message = judgement.message.partition(" The outputs had parted")[0]
         return replace(
             judgement,
-            message=f"{message} The first token that the fault changed is {position}.",
+            message=f"{message} The first token that the fault seems to have changed is {position}.",
             first_wrong=position,
             regret=score.regret,
             top_choices=score.top,
@@ -160,17 +161,19 @@ class Drifts:
         )
 
     def _first_swayed(self, drift: Drift, token_ids: tuple[int, ...], judgement: Judgement) -> int | None:
-        """A token that looked like a harmless tie, where the scores were already off."""
+        """A token that looked like a harmless tie, once the scores were further off than the plain side's."""
         if judgement.first_divergence is None:
             return None
         end = len(token_ids) if judgement.first_wrong is None else judgement.first_wrong
+        touched = False
         for position in range(min(end, len(drift.nats))):
             if drift.token_ids[position] != token_ids[position]:
                 break
-            doubtful = position == judgement.first_divergence or (
-                position > judgement.first_divergence and drift.teacher[position].regret > 0
-            )
+            regret = drift.teacher[position].regret
+            touched |= drift.nats[position] > max(self.measured, self._floor)
             passed_over = self._keeps_to_its_best and drift.passed_over_its_best(position)
-            if doubtful and (passed_over or drift.nats[position] > max(self.measured, self._floor)):
+            parted = position - judgement.first_divergence
+            doubtful = parted == 0 or (parted > 0 and regret > 0)
+            if doubtful and (touched or passed_over or regret > self._plain_regret):
                 return position
         return None

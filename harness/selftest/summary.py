@@ -86,7 +86,7 @@ def _caught_lines(planted: Sequence[Planted]) -> Iterator[str]:
         located = sum(fault.located for fault in planted)
         yield f"The first wrong token is located exactly in {located} of {failing} failing cases."
     if named := [fault.right_family for fault in planted if fault.right_family is not None]:
-        yield f"A likely family is named for {len(named)} faults, and is the right one for {sum(named)}."
+        yield f"Where a likely family is named, it is the right one in {sum(named)} of {len(named)}."
 
 
 def _clean_lines(clean: Sequence[Clean]) -> Iterator[str]:
