@@ -85,11 +85,19 @@ def _is_reported_output(document: object) -> bool:
     ids, text = document["token_ids"], document.get("text")
     if ids is None:
         return isinstance(text, str)
-    return isinstance(ids, list) and all(type(item) is int for item in ids) and isinstance(text, str | None)
+    return isinstance(ids, list) and all(map(_looks_like_an_id, ids)) and isinstance(text, str | None)
+
+
+def _looks_like_an_id(item: object) -> bool:
+    return re.fullmatch(r"-?\d+(?:\.0)?", str(item)) is not None
 
 
 def _reported_output(document: dict[str, Any]) -> Generation:
     ids, ending = document["token_ids"], document.get("finish_reason")
+    if odd := [item for item in ids or () if type(item) is not int]:
+        raise UsageError(
+            f"token_ids holds {odd[0]!r}. Write each id in plain digits, with no quotes or point."
+        )
     return Generation(
         token_ids=None if ids is None else tuple(ids),
         text=document.get("text"),

@@ -172,6 +172,8 @@ FAULTS = [
     (STREAM.split("\n\n")[0], "stream ends before"),
     ('{"object": "response", "status": "in_progress", "output": []}', "ends before"),
     ('{"token_ids": [1, 2', "cut off"),
+    ('{"token_ids": [1.0, 2.0]}', "holds 1.0"),
+    ('{"token_ids": ["1", "2"], "text": "ab"}', "holds '1'"),
     ('{"object": "text_completion", "choices": [{"text": "a"}, {"text": "b"}]}', "several choices"),
     (events(chat(delta={}), chat(delta={}, index=1), "[DONE]"), "several choices"),
     (COMPLETION * 2, "several responses"),
