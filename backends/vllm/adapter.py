@@ -142,6 +142,7 @@ class VllmBackend(Backend):
             raise
         config = self._llm.llm_engine.vllm_config
         self._device = str(current_platform.device_type)
+        self._may_skip_drafts = spec is not None and (spec.method or "").startswith(("ngram", "suffix"))
         room = self._on_cpu and _twin_fits(config)
         quantised = config.model_config.quantization or config.cache_config.cache_dtype != "auto"
         return EngineInfo(
@@ -216,7 +217,9 @@ class VllmBackend(Backend):
             pieces=self._checkpoint.pieces(request.prompt_ids, output.token_ids),
             finish_reason=output.finish_reason,
             counters=None if summary is None else per_request_counters(summary),
-            steps=None if summary is None else per_request_steps(summary, len(output.token_ids)),
+            steps=None
+            if summary is None
+            else per_request_steps(summary, len(output.token_ids), may_skip=self._may_skip_drafts),
             logprobs=tuple(read_distributions(rows, output.token_ids, listed)) if listed else None,
         )
 

@@ -20,9 +20,14 @@ def per_request_counters(summary: Mapping[str, Any]) -> Counters:
     )
 
 
-def per_request_steps(summary: Mapping[str, Any], length: int) -> tuple[tuple[int, int], ...] | None:
+def per_request_steps(
+    summary: Mapping[str, Any], length: int, *, may_skip: bool
+) -> tuple[tuple[int, int], ...] | None:
     """vLLM lists only the steps that had a draft, so their places are known only if they fill the output."""
     steps = ((0, 0), *_steps(summary))
+    # The last step is counted before it is cut short, which can make up for steps with no draft.
+    if may_skip and steps[-1][1]:
+        return None
     return steps if len(steps) > 1 and sum(kept + 1 for _, kept in steps) == length else None
 
 

@@ -49,6 +49,7 @@ class ModelStore:
         if not is_tiny(model):
             if Path(model).absolute().parent == self._root:
                 holds.hold(Path(model).absolute())
+                cache_bound.mark_used(Path(model))
             return model
         name = model.removeprefix(PREFIX)
         if self._own_builder:

@@ -15,6 +15,8 @@ from specparity.reporting.report import Finding, Report
 from specparity.reporting.reproduction import Reproduction, Sent
 
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
+# These can rest on how many of all the cases show a symptom, or drift.
+_RESTS_ON_A_COUNT = (Verdict.DIFFERS, Verdict.LOGPROB_DRIFT)
 _ENDS_AN_ENGINE = (Verdict.CRASH, Verdict.HANG)
 
 
@@ -91,8 +93,7 @@ def _needed_waves(report: Report, finding: Finding, source: Reproduction) -> Ite
     for wave in source.waves:
         if kept := [sent for sent in wave if sent.case.id == failing or sent.case.id not in unusable]:
             yield kept
-        # A `differs` can rest on how many of all the cases show a symptom.
-        if any(sent.case.id == failing for sent in wave) and finding.kind != Verdict.DIFFERS:
+        if any(sent.case.id == failing for sent in wave) and finding.kind not in _RESTS_ON_A_COUNT:
             return
 
 

@@ -165,6 +165,7 @@ def _found_with(finding: Json, past: PastSpec) -> Json:
     if "found_with" in finding:
         return dict(finding["found_with"])
     settings: Json = {key: past.entry[key] for key in ("max_tokens", "min_acceptance") if key in past.entry}
+    settings |= {"rerun_dtype": finding["rerun_dtype"]} if finding.get("rerun_dtype") else {}
     return settings if finding["cases"] else settings | {"cases": list(past.results)}
 
 

@@ -9,7 +9,6 @@ from specparity.gating.cells import Cell, Step
 from specparity.gating.matrix import digest
 from specparity.gating.records import Json, Record
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.running.run import IN_FLOAT32
 from specparity.specs import parse_spec
 
 _IDENTITY_LENGTH = 12
@@ -32,9 +31,7 @@ def why_unchecked(finding: Json, step: Step, entry: Json, record: Record | None)
         # It runs with settings of its own, and its cases can pass without showing that the fault is gone.
         if record.report["outcome"] != Outcome.PASS:
             return "Its bundle's replay did not show it to be gone."
-    elif (why := _why_settings_differ(finding, entry)) or (
-        why := _why_not_looked_for(finding, entry, record)
-    ):
+    elif why := _why_settings_differ(finding, entry) or _why_not_looked_for(finding, record):
         return why
     if not finding["cases"]:
         return _why_check_unsure(finding, record)
@@ -76,14 +73,17 @@ def _why_settings_differ(finding: Json, entry: Json) -> str | None:
     return "Its floor was lowered or removed." if now is None or now < (floor or 0) else None
 
 
-def _why_not_looked_for(finding: Json, entry: Json, record: Record) -> str | None:
+def _why_not_looked_for(finding: Json, record: Record) -> str | None:
     """A case can pass without the look that showed its fault."""
-    if finding["kind"] == Verdict.LOGPROB_DRIFT and record.checks.get(finding["kind"]) != Outcome.PASS:
+
+    def covers(check: str) -> bool:
+        return set(finding["cases"]) <= set(record.covered.get(check, ()))
+
+    kind = finding["kind"]
+    if kind == Verdict.LOGPROB_DRIFT and not (record.checks.get(kind) == Outcome.PASS and covers(kind)):
         return "Its logprobs were not shown to agree. `drift = true` compares them in every case."
-    if finding["message"].startswith(IN_FLOAT32):
-        rerun = (entry.get("sensitivity") or {}).get("float32_cases")
-        if not rerun and _has_near_ties(record):
-            return "The near-ties were not run again in float32, where it showed."
+    if finding["found_with"].get("rerun_dtype") and _has_near_ties(record) and not covers("sensitivity"):
+        return "Its cases were not run again in float32, where it showed."
     return None
 
 

@@ -37,6 +37,8 @@ class Record:
     cases: Mapping[str, str] = field(default_factory=dict)
     #: The outcome of each check of the whole spec.
     checks: Mapping[str, str] = field(default_factory=dict)
+    #: The ids of the cases that each of those covered.
+    covered: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def is_final(self) -> bool:
@@ -76,6 +78,7 @@ def make_record(step: Step, report: Report, error: str | None = None) -> Record:
         report=document,
         gaps=[_gap("error", error)] if error else list(_gaps(step, report)),
         checks={check.name: check.outcome.value for spec in report.specs for check in spec.checks},
+        covered={check.name: check.cases for spec in report.specs for check in spec.checks},
     )
     cases = (result.case for result in report.results if result.case)
     return replace(record, cases={case.id: digest(case.to_dict()) for case in cases})

@@ -87,15 +87,20 @@ class Drifts:
         self.tokens = sum(len(speculative.nats) for _, speculative in self._pairs.values())
         self.measured = max((max(plain.nats) for plain, _ in self._pairs.values()), default=0.0)
         self._keeps_to_its_best = all(plain.first_passed_over() is None for plain, _ in self._pairs.values())
-        #: For one token. None if one token can prove nothing.
-        self.limit = self._find_limit(noise.cap, routed, plain_leaps=len(pairs) - len(self._pairs))
-
-    def _find_limit(self, cap: float, routed: bool, plain_leaps: int) -> float | None:
-        limit = max(_MARGIN_FOR_SEVERAL * self.measured, cap)
+        limit = max(_MARGIN_FOR_SEVERAL * self.measured, noise.cap)
         leaps = sum(own.first_beyond(limit) is not None for _, own in self._pairs.values())
+        plain_leaps = len(pairs) - len(self._pairs)
+        #: For one token. None if one token can prove nothing.
+        self.limit: float | None = limit
         if routed or plain_leaps:
-            return limit if binomial_tail(leaps, leaps + plain_leaps, 0.5) <= FALSE_ALARM_RATE else None
-        return limit if leaps >= _SEVERAL else max(_MARGIN_FOR_ONE * self.measured, cap)
+            self.limit = limit if binomial_tail(leaps, leaps + plain_leaps, 0.5) <= FALSE_ALARM_RATE else None
+        elif leaps < _SEVERAL:
+            self.limit = max(_MARGIN_FOR_ONE * self.measured, noise.cap)
+        #: Why they can be neither passed nor failed.
+        self.doubt = (
+            f"The logprobs leap in {leaps} of {len(self._pairs)} cases, as rounding can make them do here "
+            "now and then. Run more cases to tell."
+        ) * (self.limit is None and 2 * leaps > len(self._pairs))
 
     @property
     def case_ids(self) -> tuple[str, ...]:

@@ -131,7 +131,9 @@ def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
     for (spec, verdict, _), group in by_cause.items():
         group.sort(key=lambda item: (item.result.verdict != verdict, item.order))
         finding = make_finding([item.result for item in group], None)
-        yield trace(finding, spec, [finding.case.id] if finding.case else [])
+        # Drift can rest on how many cases show it.
+        shown_by = finding.results if verdict == Verdict.LOGPROB_DRIFT else finding.results[:1]
+        yield trace(finding, spec, [result.case.id for result in shown_by if result.case])
 
 
 def _cause_of(result: Result) -> tuple[str, str, str]:

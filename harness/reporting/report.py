@@ -113,6 +113,8 @@ class Finding:
     #: Evidence toward the cause, and the kind of fault that it points to, if any.
     clues: tuple[str, ...] = ()
     family: str | None = None
+    #: Set if it showed only when near-ties were run again in that dtype.
+    rerun_dtype: str | None = None
     notes: tuple[str, ...] = ()
     bundle: Path | None = None
     _reproduction: Reproduction | None = field(default=None, repr=False, compare=False)
@@ -131,6 +133,7 @@ class Finding:
             "needs": list(self.needs),
             "clues": list(self.clues),
             "family": self.family,
+            "rerun_dtype": self.rerun_dtype,
             "notes": list(self.notes),
             "bundle": self.bundle and str(self.bundle),
         }

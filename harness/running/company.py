@@ -1,5 +1,6 @@
 """Finds out whether a wrong token needs its batch or its history, on engines that have seen nothing."""
 
+import math
 from collections.abc import Callable
 
 from specparity.backends import Generation
@@ -35,8 +36,8 @@ def _fails_again(entry: Entry, output: object) -> bool | None:
     now = (output.token_ids or ())[: position + 1]
     if now == before[: position + 1]:
         return True
-    return (
-        False
-        if any(now == (*before[:position], best.token_id) for best in judgement.top_choices[:1])
-        else None
-    )
+    # A tie may fall the other way alone, whatever the fault needs.
+    if judgement.regret is not None and judgement.regret <= (judgement.tolerance or math.inf):
+        return None
+    mended = any(now == (*before[:position], best.token_id) for best in judgement.top_choices[:1])
+    return False if mended else None

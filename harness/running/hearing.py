@@ -9,7 +9,7 @@ from specparity.config import RunConfig
 from specparity.judging.judge import judge, judge_by_rules, needs_pool, needs_scores
 from specparity.judging.noise import is_precise
 from specparity.judging.trial import Judgement
-from specparity.judging.verdicts import Verdict
+from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
 from specparity.running.baseline import Baseline
@@ -113,8 +113,11 @@ class Hearing:
         return [] if self._has_wrong_token() else doubts
 
     def checks(self) -> list[Check]:
-        sampling = [self._sampling.check] if self._sampling and self._sampling.check else []
-        return [*sampling, *(self.look.checks() if self.look and self._settled else ())]
+        checks = [self._sampling.check] if self._sampling and self._sampling.check else []
+        if self.look is None and self._court.config.drift:
+            message = "No logprobs were compared: there is no plain side. Leave out --drift."
+            checks += [Check(name=Verdict.LOGPROB_DRIFT.value, outcome=Outcome.INCONCLUSIVE, message=message)]
+        return checks + (self.look.checks() if self.look and self._settled else [])
 
     def _doubts(self) -> list[Entry]:
         return [entry for entry in self._court.docket.open(self._label) if entry.in_doubt]

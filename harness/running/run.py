@@ -1,6 +1,5 @@
 """The main loop: every spec on every scenario, against the plain side."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -37,8 +36,6 @@ from specparity.running.waves import announce, play
 _Output = Generation | Failure | None
 #: For each spec, the ids of the cases to judge.
 Wanted = Mapping[str, Collection[str]]
-#: Begins the message of what only the rerun showed.
-IN_FLOAT32 = "In float32, where the near-ties were run again:"
 
 
 class Run:
@@ -98,7 +95,7 @@ class Run:
         self._failed_starts: dict[str, EngineError] = {}
         self._company: dict[tuple[str, str], Company | None] = {}
         self._rerun: Run | None = None
-        self._settled_in_float32: Counter[str] = Counter()
+        self._settled_in_float32: dict[str, list[str]] = {label: [] for label in specs}
         self._notes: list[str] = []
         self.counters: dict[str, Counters | None] = dict.fromkeys(specs)
 
@@ -173,7 +170,7 @@ class Run:
         key = (label, case_ids[0] if case_ids else "")
         again = self._rerun and self._rerun.docket.judged.get(key)
         if self._rerun and again and any(again.result.speculative is r.speculative for r in finding.results):
-            return self._rerun.trace(finding, label, case_ids)
+            return replace(self._rerun.trace(finding, label, case_ids), rerun_dtype="float32")
         return self.tracing.trace(
             finding, label, case_ids, self.docket.witnesses(label), self._company.get(key)
         )
@@ -243,10 +240,10 @@ class Run:
         for entry in entries:
             again = self._rerun.docket.judged.get((entry.label, entry.job.case.id))
             if again and again.result.verdict is Verdict.WRONG_TOKEN:
-                message = f"{IN_FLOAT32} {again.result.message}"
+                message = f"In float32, where the near-ties were run again: {again.result.message}"
                 yield self.docket.file(entry, replace(again.result, message=message))
             elif again and again.result.outcome is Outcome.PASS:
-                self._settled_in_float32[entry.label] += 1
+                self._settled_in_float32[entry.label].append(entry.job.case.id)
 
     def _find_company(self, label: str) -> None:
         """For the case that the finding will show, if anything ran beside it or before it."""

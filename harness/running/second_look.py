@@ -111,10 +111,11 @@ class SecondLook:
             )
         # Cases that drift make their own finding.
         unfailed = Outcome.SKIPPED if self._cases_drift else doubt if self._trouble else Outcome.PASS
+        unfailed = Outcome.INCONCLUSIVE if self.drifts.doubt else unfailed
         return Check(
             name=name,
             outcome=Outcome.FAIL if self._drift_fault else unfailed,
-            message=self._drift_fault or self._trouble,
+            message=self._drift_fault or self.drifts.doubt or self._trouble,
             figures={
                 "tokens": self.drifts.tokens,
                 "plain": self.drifts.measured,

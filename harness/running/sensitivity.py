@@ -1,6 +1,6 @@
 """States the smallest fault that a spec's greedy cases could have shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
@@ -13,9 +13,9 @@ _COMPARED = (Verdict.IDENTICAL, Verdict.NEAR_TIE, Verdict.CONSISTENT)
 
 
 def state_sensitivity(
-    results: Iterable[Result], floor: float, look: SecondLook | None, in_float32: int
+    results: Iterable[Result], floor: float, look: SecondLook | None, settled: Sequence[str]
 ) -> Check | None:
-    """No regret below `floor` fails. `in_float32` is the number of cases that passed there too."""
+    """No regret below `floor` fails. `settled` are the cases that passed in float32 too."""
     own = list(results)
     if any(result.outcome is Outcome.FAIL for result in own) or (look and look.found_fault):
         return None
@@ -26,6 +26,7 @@ def state_sensitivity(
     regret = floor and max(floor, *(result.tolerance or 0.0 for result in greedy))
     blur = look.regrets.sensitivity if look and look.regrets else None
     drift = look.drifts.limit if look and look.drifts else None
+    in_float32 = len(settled)
     rate = min(_STRIKES / tokens, 1.0)
     seen = [f"a wrong token over {regret:.2g} nats off" if regret else "any changed token"]
     seen[0] += f", if it strikes 1 token in {round(1 / rate):,}"
@@ -38,4 +39,5 @@ def state_sensitivity(
         outcome=Outcome.SKIPPED,
         lines=(f"sensitivity: {'; '.join(seen)}",),
         figures=figures | {"float32_cases": in_float32},
+        cases=tuple(settled),
     )

@@ -24,7 +24,7 @@ class Clean:
     held_out: bool
     cases: int
     verdicts: dict[str, int]
-    #: Cases that neither pass nor fail.
+    #: Cases that neither pass nor fail; all of them if no draft was accepted.
     undecided: int
     #: The messages of the findings.
     false_alarms: list[str]
@@ -69,6 +69,8 @@ def _is_held_out(result: Result) -> bool:
 
 
 def _clean(report: Report, results: Sequence[Result], spec: str, workload: str, messages: list[str]) -> Clean:
+    labels = {result.spec for result in results}
+    unproven = any(summary.spec in labels and not summary.accepted for summary in report.specs)
     return Clean(
         backend=report.setup["backend"],
         spec=spec,
@@ -76,7 +78,7 @@ def _clean(report: Report, results: Sequence[Result], spec: str, workload: str, 
         held_out=all(map(_is_held_out, results)),
         cases=len(results),
         verdicts=dict(Counter(result.verdict.value for result in results)),
-        undecided=sum(result.outcome not in (Outcome.PASS, Outcome.FAIL) for result in results),
+        undecided=sum(unproven or result.outcome not in (Outcome.PASS, Outcome.FAIL) for result in results),
         false_alarms=messages,
         also_alarmed=sorted(rivals_alarmed(results)),
     )

@@ -29,7 +29,6 @@ from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.checks import Check
 from specparity.reporting.documents import write_documents
 from specparity.reporting.report import Finding, Report, SpecSummary
-from specparity.running.run import IN_FLOAT32
 from support.bundles import bundle_of, report_of
 from support.gates import statuses
 
@@ -101,22 +100,23 @@ def answer(document):
     return document["outcome"], statuses(document)
 
 
-def with_check(ran, name, outcome, **figures):
-    checks = (Check(name=name, outcome=outcome, figures=figures),)
+def with_check(ran, name, outcome, case="a"):
+    checks = (Check(name=name, outcome=outcome, cases=(case,)),)
     return replace(ran, specs=(replace(ran.specs[0], checks=checks),))
 
 
 def test_drift_is_fixed_only_once_the_logprobs_agree(rule):
     old, now = report(a="logprob_drift").to_dict(), report(a="identical")
     assert "drift = true" in rule(now, baseline=old)["unchecked"][0]["why"]
+    assert not rule(with_check(now, "logprob_drift", Outcome.PASS, "b"), baseline=old)["fixed"]
     compared = with_check(now, "logprob_drift", Outcome.PASS)
     assert len(rule(compared, baseline=old, text=ENGINE + "drift = true\n")["fixed"]) == 1
 
 
 def test_what_showed_in_float32_is_fixed_by_a_rerun_there_or_by_equal_outputs(rule):
     old, tied = report(a="wrong_token").to_dict(), report(a="near_tie")
-    old["findings"][0]["message"] = f"{IN_FLOAT32} Token 3 is wrong."
-    rerun = with_check(tied, "sensitivity", Outcome.SKIPPED, float32_cases=1)
+    old["findings"][0]["rerun_dtype"] = "float32"
+    rerun = with_check(tied, "sensitivity", Outcome.SKIPPED)
     assert [len(rule(now, baseline=old)["fixed"]) for now in (tied, rerun, report(a="identical"))] == [
         0,
         1,

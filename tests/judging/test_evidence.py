@@ -132,8 +132,9 @@ def test_experts_are_seen_under_any_of_their_names():
 
 def test_vllms_steps_are_used_only_if_they_account_for_every_token():
     summary = {"per_step_drafted": [4, 4], "per_step_accepted": [4, 1]}
-    assert per_request_steps(summary, 8) == ((0, 0), (4, 4), (4, 1))
-    assert per_request_steps(summary, 9) is None
+    assert per_request_steps(summary, 8, may_skip=False) == ((0, 0), (4, 4), (4, 1))
+    assert per_request_steps(summary, 9, may_skip=False) is None
+    assert per_request_steps(summary, 8, may_skip=True) is None
 
 
 @pytest.mark.parametrize("flaw", [{"text": "ab"}, {"finish_reason": "stop"}, {"pieces": None}])

@@ -93,6 +93,7 @@ def test_float32_settles_what_low_precision_hides():
     assert (finding.kind, report.setup["dtype"]) == ("wrong_token", "bfloat16")
     assert finding.message.startswith("In float32")
     assert "--dtype float32" in finding.command
+    assert finding.to_dict()["rerun_dtype"] == "float32"
 
 
 def test_an_engine_without_float32_keeps_its_verdicts():
@@ -180,3 +181,15 @@ def test_a_doubt_in_a_screened_batch_does_not_decode_it_all(tmp_path):
     options = {"dtype": "float32", "screen": True, "engine": {"tally": str(tmp_path / "tally")}}
     assert kinds(run({"bad_row": 2}, count=300, **options)) == ["wrong_token"]
     assert len((tmp_path / "tally").read_text()) < 100
+
+
+def test_leaps_in_too_few_cases_of_a_routed_model_are_no_pass():
+    report = run({"skewed_at": 5}, count=6, drift=True, float32=False, engine={"experts": True})
+    assert report.outcome == "inconclusive"
+    assert "leap in 6 of 6 cases" in str(report)
+
+
+def test_drift_that_rests_on_a_count_of_cases_replays(tmp_path):
+    options = {"drift": True, "float32": False, "engine": {"experts": True}, "out": tmp_path}
+    (finding,) = run({"skewed_at": 5}, waves=12, **options).findings
+    assert replay_bundle(load_bundle(finding.bundle)).outcome == "fail"

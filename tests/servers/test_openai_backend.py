@@ -177,3 +177,8 @@ def test_servers_of_different_models_or_one_server_twice(serve):
 def test_alone_a_server_without_scores_is_inconclusive(serve):
     report = specparity.run(spec_url=serve().url, cases=[{"prompt": "x"}])
     assert (report.results[0].verdict, report.exit_code) == ("no_baseline", 3)
+
+
+def test_alone_a_server_cannot_be_checked_for_drift(serve):
+    report = specparity.run(spec_url=serve().url, cases=[{"prompt": "x"}], drift=True)
+    assert "No logprobs were compared: there is no plain side" in str(report)
