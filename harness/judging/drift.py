@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from statistics import fmean
 
 from specparity.backends import Distribution, Generation, TokenScore
@@ -23,6 +24,17 @@ _CAPS_OF_AN_INVALID_TEACHER = 4
 # An engine's own logprobs are exact but for their last digits.
 _OWN_ROUNDING = 1e-3
 FALSE_ALARM_RATE = 0.001
+
+
+class Proof(Enum):
+    """In how many cases the logprobs must leap. Rounding makes rare leaps, which the plain side may lack."""
+
+    #: Rounding is too fine for that, or a wrong token has already shown the fault.
+    ONE_CASE = auto()
+    #: A model that has lost its thread can magnify rounding tenfold at one token.
+    SEVERAL_CASES = auto()
+    #: Rounding can send a token to another expert.
+    MANY_CASES = auto()
 
 
 @dataclass(frozen=True)
@@ -71,11 +83,8 @@ def _moved(own: Distribution, teacher: TokenScore) -> float:
 class Drifts:
     """A spec's second pass. The plain side's, against the same teacher, is the measure of rounding."""
 
-    def __init__(self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise, *, routed: bool) -> None:
-        """`pairs` has the plain and the speculative side of each case, by its id.
-
-        In a `routed` model, rounding may pick another expert: a rare leap that the plain side need not show.
-        """
+    def __init__(self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise, proof: Proof) -> None:
+        """`pairs` has the plain and the speculative side of each case, by its id."""
         self._pairs = {
             case_id: (plain, speculative)
             for case_id, (plain, speculative) in pairs.items()
@@ -92,10 +101,12 @@ class Drifts:
         plain_leaps = len(pairs) - len(self._pairs)
         #: For one token. None if one token can prove nothing.
         self.limit: float | None = limit
-        if routed or plain_leaps:
+        if proof is Proof.MANY_CASES or plain_leaps:
             self.limit = limit if binomial_tail(leaps, leaps + plain_leaps, 0.5) <= FALSE_ALARM_RATE else None
-        elif leaps < _SEVERAL:
+        elif leaps < _SEVERAL and proof is Proof.ONE_CASE:
             self.limit = max(_MARGIN_FOR_ONE * self.measured, noise.cap)
+        elif 0 < leaps < _SEVERAL:
+            self.limit = None
         #: Why they can be neither passed nor failed.
         self.doubt = (
             f"The logprobs leap in {leaps} of {len(self._pairs)} cases, as rounding can make them do here "

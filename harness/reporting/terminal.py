@@ -86,7 +86,7 @@ def _rows(results: Sequence[Result]) -> Iterator[Text]:
         listed.sort(key=lambda result: result.outcome is Outcome.PASS)
     width = max((len(_name(result)) for result in listed[:_MOST_ROWS]), default=0)
     for result in listed[:_MOST_ROWS]:
-        verdict = (f"  {result.verdict.value:<13}", STYLES[result.outcome])
+        verdict = (f"  {result.verdict.value:<12} ", STYLES[result.outcome])
         yield Text.assemble(verdict, f"{_name(result):<{width}}  {_details(result)}".rstrip())
     if len(listed) > _MOST_ROWS:
         yield Text(f"  and {len(listed) - _MOST_ROWS} more that are not identical; --json lists all", "dim")

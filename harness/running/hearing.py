@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from specparity.backends.engine import Engine
 from specparity.config import RunConfig
+from specparity.judging.drift import Proof
 from specparity.judging.judge import judge, judge_by_rules, needs_pool, needs_scores
 from specparity.judging.noise import is_precise
 from specparity.judging.trial import Judgement
@@ -93,9 +94,7 @@ class Hearing:
         yield from self._confirm_suspects()
         if self.look is None:
             return
-        engines = self._court.engines
-        routed = engines.model.has_experts and not (engines.info and is_precise(engines.info.dtype))
-        self.look.compare_logprobs(doubts := self._doubts(), routed=routed)
+        self.look.compare_logprobs(doubts := self._doubts(), self._proof_of_drift())
         unexplained = not self._has_wrong_token() and not self._has_drifted()
         if self._court.thorough and unexplained and any(entry.has(Verdict.NEAR_TIE) for entry in doubts):
             self.look.pool_regrets([entry for entry in self._first if not entry.screened])
@@ -121,6 +120,12 @@ class Hearing:
 
     def _doubts(self) -> list[Entry]:
         return [entry for entry in self._court.docket.open(self._label) if entry.in_doubt]
+
+    def _proof_of_drift(self) -> Proof:
+        engines = self._court.engines
+        if (engines.info and is_precise(engines.info.dtype)) or self._has_wrong_token():
+            return Proof.ONE_CASE
+        return Proof.MANY_CASES if engines.model.has_experts else Proof.SEVERAL_CASES
 
     def _has_wrong_token(self) -> bool:
         entries = (*self._doubts(), *self._court.docket.failed[self._label])

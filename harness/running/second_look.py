@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from specparity.backends import Failure, Generation
 from specparity.backends.engine import Engine
-from specparity.judging.drift import Drift, Drifts, measure_drift
+from specparity.judging.drift import Drift, Drifts, Proof, measure_drift
 from specparity.judging.noise import is_teachable
 from specparity.judging.oracle import usable
 from specparity.judging.small_regrets import Scored, SmallRegrets, pool_regrets
@@ -58,7 +58,7 @@ class SecondLook:
                 self._gap = failures[0].message
                 return
 
-    def compare_logprobs(self, entries: Sequence[Entry], *, routed: bool) -> None:
+    def compare_logprobs(self, entries: Sequence[Entry], proof: Proof) -> None:
         """Revises the judgements of `entries`."""
         if not self._second or not entries:
             return
@@ -75,7 +75,7 @@ class SecondLook:
                 ):
                     pairs[job.case.id] = one, other
         self._second, self._gap = {}, "the teacher is valid for no case"
-        drifts = Drifts(pairs, self._baseline.measured_noise(), routed=routed)
+        drifts = Drifts(pairs, self._baseline.measured_noise(), proof)
         self.drifts = drifts if drifts.tokens else None
         for entry in entries:
             assert entry.judgement is not None

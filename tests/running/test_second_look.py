@@ -153,12 +153,19 @@ def test_an_engine_that_dies_of_logprobs_is_started_no_further_and_the_report_sa
     assert run({"dies_of_logprobs": True}, drift=True).outcome == "inconclusive"
 
 
-def test_one_leap_is_no_fault_where_rounding_may_pick_another_expert():
-    one = {"skewed_at": 5, "skewed_row": 1}
-    assert kinds(run(one, drift=True, float32=False)) == ["logprob_drift"]
-    assert run(one, drift=True, float32=False, engine={"experts": True}).outcome == "pass"
-    everywhere = run({"skewed_at": 5}, drift=True, float32=False, engine={"experts": True})
-    assert kinds(everywhere) == ["logprob_drift"]
+@pytest.mark.parametrize(
+    ("dtype", "experts", "cases", "outcome"),
+    [
+        ("float32", True, 1, "fail"),
+        ("bfloat16", False, 2, "pass"),
+        ("bfloat16", False, 3, "fail"),
+        ("bfloat16", True, 9, "pass"),
+        ("bfloat16", True, 10, "fail"),
+    ],
+)
+def test_rare_leaps_are_rounding_in_low_precision(dtype, experts, cases, outcome):
+    faults = {"skewed_at": 5, "skewed_rows": cases}
+    assert run(faults, dtype=dtype, drift=True, float32=False, engine={"experts": experts}).outcome == outcome
 
 
 def test_a_float32_rerun_that_is_not_exact_settles_nothing():

@@ -86,7 +86,7 @@ class ScriptedBackend(api.Backend):
             tokens.append(
                 last if broken and position == 3 else second if own[best] - own[second] < lenient else best
             )
-            if position == faults.get("skewed_at") and faults.get("skewed_row", row) == row:
+            if position == faults.get("skewed_at") and row < faults.get("skewed_rows", math.inf):
                 own[second] -= 3
             listed.append(api.Distribution.of_row(own, tokens[-1], 10))
         return api.Generation(
