@@ -61,6 +61,7 @@ class Attempt:
     def merge(self, folders: Sequence[Path]) -> None:
         """A step that several shards hold counts once, by its worst final record."""
         journals = [journal for folder in folders for journal in _journals_in(folder, self.journal)]
+        _refuse_forgotten_baseline(self.scope, journals)
         held = {key: [(r, journal) for journal in journals if (r := journal.read(key))] for key in self.keys}
         for cell in self.scope.cells:
             for step in cell.steps:
@@ -100,9 +101,21 @@ class Attempt:
 
     def save(self, document: Json) -> None:
         with self.journal.writing():
+            self.journal.name_baseline(self.scope.baseline_name)
             write_documents(document, self.journal.out)
             if all(key in self.records and self.records[key].is_final for key in self.keys):
                 self.journal.finish(self.keys)
+
+
+def _refuse_forgotten_baseline(scope: Scope, journals: Sequence[Journal]) -> None:
+    if scope.baseline_name or scope.gate.baseline_engine:
+        return
+    for journal in journals:
+        if name := journal.baseline_name():
+            raise UsageError(
+                f"{journal.out} was judged against {name}. Give --baseline here too, or a drop in "
+                "acceptance would pass unseen."
+            )
 
 
 def _refuse_conflicts(cell: Cell, step: Step, held: Sequence[_Held]) -> None:

@@ -22,6 +22,7 @@ class Journal:
         self.out = user_path(out).absolute()
         self.folder = self.out / "journal"
         self._mark = self.folder / "unfinished"
+        self._baseline = self.folder / "baseline"
 
     def unfinished(self) -> set[str]:
         """The keys of the steps whose attempt has not ended. Parts of a gate can share a folder."""
@@ -33,6 +34,19 @@ class Journal:
     def recorded(self) -> set[str]:
         """The steps' keys."""
         return {path.stem for path in self.folder.glob("*.json")}
+
+    def baseline_name(self) -> str | None:
+        """What these results were last judged against."""
+        try:
+            return self._baseline.read_text(encoding="utf-8")
+        except (OSError, ValueError):
+            return None
+
+    def name_baseline(self, name: str | None) -> None:
+        if name:
+            write_atomically(self._baseline, name.encode(errors="replace").decode())
+        else:
+            self._baseline.unlink(missing_ok=True)
 
     def begin(self, keys: Collection[str], forget: Collection[str]) -> None:
         """The mark comes last, so that a kill in between cannot make old records look like this attempt's."""

@@ -107,7 +107,8 @@ def _with_pythons(gate: Gate, settings: Sequence[str]) -> list[Cell]:
         if not equals and len(gate.engines) == 1:
             name, path = next(iter(gate.engines)), setting
         if name not in gate.engines or not path:
-            raise UsageError(f"--python {setting}: give ENGINE=PATH, for one of {', '.join(gate.engines)}.")
+            forms = " or ".join(f"{engine}=PATH" for engine in gate.engines)
+            raise UsageError(f"--python {setting}: name one of the gate's engines, as in {forms}.")
         here = user_path(path)
         pythons[name] = str(here.absolute()) if here.exists() else path
     return [_with_python(cell, pythons.get(cell.coordinates.engine or "")) for cell in gate.cells]

@@ -79,7 +79,10 @@ def _cell(cell: Json) -> Iterator[Text]:
     yield Text.assemble((one_line(cell["id"]), "bold"), (one_line(f"  {version}") if version else "", "dim"))
     yield from (_indented(note, "dim", by=2) for note in cell["notes"])
     for spec in cell["specs"]:
-        rate, before = _rate(spec), _rate(spec["baseline"] or {})
+        past = spec["baseline"] or {}
+        rate, before = _rate(spec), _rate(past)
+        if before and past["engine_version"] not in (None, version):
+            before += one_line(f" on {past['engine_version']}")
         figures = f", acceptance {rate}" + f" (baseline {before})" * bool(before) if rate else ""
         yield Text.assemble("  ", _outcome(spec["outcome"]), one_line(spec["name"]), figures)
         for gap in spec["gaps"]:

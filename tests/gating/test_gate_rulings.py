@@ -408,6 +408,22 @@ def merge(tmp_path):
     return merge
 
 
+def test_a_merge_does_not_forget_the_baseline_of_its_shards(merge, tmp_path):
+    merge(("here", None, report(a="identical")))
+    gate, baselines = load_gate(str(tmp_path / "gate.toml")), [str(tmp_path / "out")]
+
+    def again(source, out, baselines=()):
+        merged = Attempt(make_scope(gate, tmp_path / out, baselines=baselines), tmp_path / out)
+        merged.merge([tmp_path / source])
+        merged.save(document := merged.document())
+        return document["gate"]["baseline"]
+
+    assert again("shards", "candidate", baselines) == baselines[0]
+    with pytest.raises(UsageError, match=r"judged against .*out\. Give --baseline"):
+        again("candidate", "candidate")
+    assert again("candidate", "candidate", baselines) == baselines[0]
+
+
 def test_shards_with_different_interpreter_paths_merge(merge):
     fine = report(a="identical")
     shards = [("here", "1/2", "error"), ("here", "1/2", fine), ("there", "2/2", fine), ("third", "2/2", fine)]
