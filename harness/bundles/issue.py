@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from specparity.bundles.packing import READ_BEFORE_SHARING
 from specparity.bundles.privacy import Redactor
 from specparity.bundles.rendering import render
 from specparity.reporting.checks import Check
@@ -47,7 +48,8 @@ def make_issue(
     }
     return render(
         "issue.md.jinja",
-        **manifest,
+        **{**manifest, "notes": [note for note in manifest["notes"] if note != READ_BEFORE_SHARING]},
+        reminder=READ_BEFORE_SHARING * (READ_BEFORE_SHARING in manifest["notes"]),
         speculation=_json({name: value for name, value in manifest["spec"].items() if value}),
         facts=facts,
         decides=decides,

@@ -14,6 +14,7 @@ from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.report import Finding, Report
 from specparity.reporting.reproduction import Reproduction, Sent
 
+READ_BEFORE_SHARING = "The bundle holds your own prompts and their outputs. Read it before sharing."
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
 # These can rest on how many of all the cases show a symptom, or drift.
 _RESTS_ON_A_COUNT = (Verdict.DIFFERS, Verdict.LOGPROB_DRIFT)
@@ -46,7 +47,7 @@ class Packer:
         )
         drafter = source.spec.model and self._model(source.spec.model, "drafter", setup)
         if any(sent.from_user for wave in waves for sent in wave):
-            self.notes.append("The bundle holds your own prompts and their outputs. Read it before sharing.")
+            self.notes.append(READ_BEFORE_SHARING)
         if redactor.withheld:
             self.notes.append(f"Left out of the bundle as secret: {', '.join(redactor.withheld)}.")
         spec = replace(source.spec, model=drafter, options=redactor.data(spec_options))
