@@ -50,7 +50,7 @@ class Scripted:
     def counters(self):
         return None
 
-    def generate(self, requests):
+    def generate(self, requests, logprobs):
         return [self.failures.get(len(request.prompt_ids)) or self._answer(request) for request in requests]
 
     def _answer(self, request):

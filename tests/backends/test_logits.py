@@ -1,6 +1,7 @@
 import pytest
 
 from specparity.backends.transformers import logits
+from support.toys import tiny_config
 
 pytestmark = pytest.mark.engine
 
@@ -10,9 +11,9 @@ INPUT_IDS = [3 + position * 7 % 40 for position in range(40)]
 def model_of(architecture):
     import transformers
 
-    from specparity.cases.tiny import shapes, weights
+    from specparity.cases.tiny import weights
 
-    model = transformers.AutoModelForCausalLM.from_config(shapes.tiny_config(architecture)).eval()
+    model = transformers.AutoModelForCausalLM.from_config(tiny_config(architecture)).eval()
     weights.randomise(model, seed=0)
     return model
 

@@ -3,6 +3,7 @@
 import pytest
 
 import specparity
+from support.toys import tiny_config
 
 pytestmark = pytest.mark.engine
 
@@ -16,9 +17,9 @@ def test_mtp_drafts_from_the_checkpoints_own_head(tmp_path):
     from safetensors.torch import load_file, save_file
     from transformers.modeling_layers import MtpModel
 
-    from specparity.cases.tiny import shapes, tokenizer, weights
+    from specparity.cases.tiny import tokenizer, weights
 
-    config = shapes.tiny_config("glm4_moe")
+    config = tiny_config("glm4_moe")
     config.num_hidden_layers = GLM_MTP_LAYER
     model = transformers.AutoModelForCausalLM.from_config(config)
     head = MtpModel(model, 1).layers[0]

@@ -25,6 +25,7 @@ overrun in stop with ngram:k=3
   plain        (ends here)
   speculative  [[(]]pQ[  (#12)
   symptoms     overrun
+  likely       a request ends too late or too early
   bundle       BUNDLE
   rerun        COMMAND
   The bundle holds your own prompts and their outputs. Read it before sharing.

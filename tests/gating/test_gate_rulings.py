@@ -409,7 +409,7 @@ def merge(tmp_path):
 
 
 def test_a_merge_does_not_forget_the_baseline_of_its_shards(merge, tmp_path):
-    merge(("here", None, report(a="identical")))
+    write_documents(merge(("here", None, report(a="identical"))), tmp_path / "out")
     gate, baselines = load_gate(str(tmp_path / "gate.toml")), [str(tmp_path / "out")]
 
     def again(source, out, baselines=()):

@@ -54,13 +54,13 @@ def test_rounding_passes_in_bfloat16_and_fails_when_strict(tiny_llama, monkeypat
     # One engine at a time, so that scoring has to wait for a second start of the plain one.
     monkeypatch.setenv("SPECPARITY_ONE_ENGINE", "1")
     arguments = {"model": tiny_llama, "specs": [NOISY], "suites": ["smoke", "lists"], "dtype": "bf16"}
-    report = specparity.run(**arguments)
+    report = specparity.run(**arguments, float32=False)
     ties = [result for result in report.results if result.verdict == "near_tie"]
     assert (report.outcome, report.setup["dtype"], report.setup["engine_starts"]) == ("pass", "bfloat16", 3)
     assert ties
     assert all(tie.regret <= report.noise["tolerance"] for tie in ties)
 
-    strict = specparity.run(**arguments, strict=True)
+    strict = specparity.run(**arguments, float32=False, strict=True)
     assert [finding.kind for finding in strict.findings] == ["near_tie"]
     assert (strict.exit_code, strict.setup["engine_starts"]) == (1, 1), "scores are cached too"
 

@@ -66,7 +66,7 @@ class MarkovEngine:
         self.k, self.fault, self.dtype, self.scores = k, fault, dtype, scores
         self.always, self.edit = always or {}, edit or (lambda request, tokens: tokens)
 
-    def generate(self, requests):
+    def generate(self, requests, logprobs=False):
         return [self._decode(replace(request, **self.always)) for request in requests]
 
     def counters(self):
