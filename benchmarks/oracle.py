@@ -1,20 +1,23 @@
 """The oracle against the engines' own checks: `specparity selftest` in two dtypes, as one table.
 
-Each part is kept in FOLDER and not run again, so the parts can be run at different times, or side by side.
+What is done is kept in FOLDER and not run again, so it can be stopped, and its parts can run side by side.
 """
 
 import argparse
 import json
-import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from specparity.backends.reference.faults.catalogue import FAULTS
+from specparity.cli.commands.selftest import selftest
 from specparity.options import DEFAULT_MODEL
+from specparity.running.progress import Progress
 from specparity.selftest.rivals import RIVALS
+from specparity.selftest.selftest import NO_FAULT, SelfTest
 
 DTYPES = ("float32", "bfloat16")
 PARTS = ("tuning", "rest", "transformers", "vllm")
@@ -32,36 +35,47 @@ NAMES = {
 Rows = list[dict[str, Any]]
 
 
-def arguments_of(part: str, vllm: str | None) -> list[str]:
+class Part(Progress):
+    """One selftest, saved before each fault, so that it goes on from where it was stopped."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._kept = json.loads(path.read_bytes()) if path.exists() else {"faults": [], "clean": []}
+
+    def finish(self, names: list[str], arguments: list[str]) -> None:
+        done = {row["fault"] for row in self._kept["faults"]}
+        done |= {row["spec"].partition(", ")[2] or NO_FAULT for row in self._kept["clean"]}
+        if faults := [f"--fault={name}" for name in names if name not in done]:
+            self._test = SelfTest(selftest.make_context("selftest", [*arguments, *faults]).params, self)
+            self._test.finish()
+            self._save()
+
+    def doing(self, activity: str, *, brief: bool = False) -> None:
+        if not brief:
+            print(time.strftime("%X"), activity, file=sys.stderr, flush=True)
+        if "] Planting " in activity:
+            self._save()
+
+    def _save(self) -> None:
+        found = self._test.summary.to_dict()
+        found |= {key: self._kept[key] + found[key] for key in ("faults", "clean")}
+        self._path.write_text(json.dumps(found) + "\n", encoding="utf-8")
+
+
+def faults_of(part: str) -> list[str]:
     tuning = [fault.name for fault in FAULTS.values() if fault.family and not fault.held_out]
     # The rest are the held-out faults, the controls and the reference decoder's clean runs.
-    names = {"tuning": tuning, "rest": ["none", *(name for name in FAULTS if name not in tuning)]}
+    names = {"tuning": tuning, "rest": [NO_FAULT, *(name for name in FAULTS if name not in tuning)]}
+    return names.get(part, [NO_FAULT])
+
+
+def arguments_of(part: str, vllm: str) -> list[str]:
     engines = {
         # It decodes one request at a time.
-        "transformers": ["--backend", "transformers", "--max-tokens", "24"],
-        "vllm": [
-            "--backend",
-            "vllm",
-            "--python",
-            vllm or sys.executable,
-            "--spec",
-            "ngram",
-            "--spec",
-            "ngram:k=2",
-        ],
+        "transformers": ["--backend=transformers", "--max-tokens=24"],
+        "vllm": ["--backend=vllm", f"--python={vllm}", "--spec=ngram", "--spec=ngram:k=2"],
     }
-    return [
-        *(word for name in names.get(part, ["none"]) for word in ("--fault", name)),
-        *engines.get(part, ()),
-    ]
-
-
-def run(path: Path, arguments: list[str]) -> None:
-    command = [sys.executable, "-m", "specparity", "selftest", "--json", *arguments]
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if not json.loads(done.stdout or "{}").get("finished"):
-        sys.exit(f"{path.stem} did not finish.")
-    path.write_bytes(done.stdout)
+    return engines.get(part, [])
 
 
 def share(rows: Rows, counts: Callable[[dict[str, Any]], object]) -> str:
@@ -117,15 +131,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--vllm", metavar="PYTHON", help="the interpreter that has vLLM")
+    parser.add_argument("--vllm", metavar="PYTHON", default=sys.executable, help="the interpreter that has vLLM")
     parser.add_argument("--dtype", nargs="*", choices=DTYPES, default=DTYPES)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     for dtype in given.dtype:
         for part in given.parts:
-            if not (path := given.folder / f"{dtype}-{part}.json").exists():
-                run(path, ["--model", given.model, "--dtype", dtype, *arguments_of(part, given.vllm)])
+            arguments = [f"--model={given.model}", f"--dtype={dtype}", *arguments_of(part, given.vllm)]
+            Part(given.folder / f"{dtype}-{part}.json").finish(faults_of(part), arguments)
     print(table("Faults caught", given.folder, "faults", caught), end="\n\n")
     print(table("Clean runs", given.folder, "clean", alarmed))
 
