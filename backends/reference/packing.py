@@ -16,13 +16,16 @@ def pack_weights(model: Any) -> None:
     if model.device.type != "cpu" or model.dtype not in (torch.float32, torch.bfloat16):
         return
     with contextlib.suppress(AttributeError, RuntimeError), torch.no_grad():
+        # oneDNN emulates bfloat16 at a third of float32's speed. Its sums are in float32 either way.
+        dtype = model.dtype if torch.cpu._is_avx512_bf16_supported() else torch.float32
         for layer in model.modules():
             if type(layer) is torch.nn.Linear and layer.weight.numel() >= _FEWEST_WEIGHTS:
-                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _USUAL_ROWS)
-                forward = partial(_linear, torch.ops.mkldnn._linear_pointwise, weight, layer.bias)
+                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype), _USUAL_ROWS)
+                bias = None if layer.bias is None else layer.bias.to(dtype)
+                forward = partial(_linear, torch.ops.mkldnn._linear_pointwise, weight, bias)
                 forward(layer.weight[:1])
                 layer.forward = forward
 
 
 def _linear(operator: Any, weight: Any, bias: Any, rows: Any) -> Any:
-    return operator(rows.contiguous(), weight, bias, "none", [], "")
+    return operator(rows.to(weight.dtype).contiguous(), weight, bias, "none", [], "").to(rows.dtype)
