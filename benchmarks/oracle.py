@@ -131,7 +131,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--vllm", metavar="PYTHON", default=sys.executable, help="the interpreter that has vLLM")
+    parser.add_argument(
+        "--vllm", metavar="PYTHON", default=sys.executable, help="the interpreter that has vLLM"
+    )
     parser.add_argument("--dtype", nargs="*", choices=DTYPES, default=DTYPES)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     given = parser.parse_args()
