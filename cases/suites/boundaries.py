@@ -14,14 +14,16 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
         yield "it needs prompts of exact lengths, and the server cannot tokenise"
         return
     k, context = ground.k, ground.boundaries.get(CONTEXT)
-    lengths = {length: f"prompt-{length}" for length in (1, 2, k, k + 1, k + 2)}
+    # A prompt, or what is left of it past a boundary, may be taken for a decode or a verify step.
+    tails = (1, 2, k, k + 1)
+    lengths = {length: f"prompt-{length}" for length in (*tails, k + 2)}
     for name, length in ground.boundaries.items():
         if length > ground.longest:
             yield f"the {name} ({length:,} tokens) is beyond the {ground.longest:,} that are tried"
         elif length != context:
             label = name.replace("'s", "").replace(" ", "-")
             for prefix, base in [(label, length)] + [(f"2x-{label}", 2 * length)] * (name in _PERIODIC):
-                for offset in (-k - 2, -2, -1, 0, 1, k + 1):
+                for offset in (-k - 2, -2, -1, 0, *tails):
                     lengths.setdefault(base + offset, f"{prefix}{offset:+d}")
     for length, name in lengths.items():
         if 0 < length < ground.longest:

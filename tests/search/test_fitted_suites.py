@@ -9,6 +9,7 @@ pytestmark = pytest.mark.engine
     ("suite", "fault", "kind"),
     [
         ("boundaries", "chunk-taken-for-draft", "wrong_token"),
+        ("boundaries", "short-tail-taken-for-draft", "wrong_token"),
         ("stops", "stop-string-at-block-end", "overrun"),
         ("batch", "prefix-entry-unwritten", "wrong_token"),
         ("processors", "bias-on-first-only", "wrong_token"),

@@ -91,7 +91,7 @@ class TestStrategies:
 class TestFittedSuites:
     def test_boundaries_straddle_the_window_and_fill_the_context(self):
         cases, _ = fit_suite("boundaries", ground(), Probe())
-        assert {1, 4, 5, 15, 16, 17, 21, 32, 127} <= {len(case.prompt_ids) for case in cases}
+        assert {1, 4, 5, 15, 16, 17, 18, 20, 21, 32, 127} <= {len(case.prompt_ids) for case in cases}
         assert 128 in {len(case.prompt_ids) + case.max_tokens for case in cases}
 
     def test_stops_fall_on_every_offset_of_a_draft(self):
