@@ -53,7 +53,7 @@ class Spec:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Request:
     """One case, tokenised and with every default filled in. Both sides get the same one."""
 
@@ -74,7 +74,7 @@ class Request:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Counters:
     """What the engine drafted and accepted."""
 
@@ -105,7 +105,7 @@ def _sum_if_all_known(counts: list[int | None]) -> int | None:
     return None if None in counts else sum(count or 0 for count in counts)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Generation:
     """One output. What a source does not give is None."""
 
@@ -138,14 +138,14 @@ class Failure:
     log: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Choice:
     token_id: int
     piece: str
     logprob: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class TokenScore:
     """The plain engine's view of one position."""
 
@@ -163,7 +163,7 @@ class TokenScore:
         return self.top[0].logprob - self.logprob
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Distribution:
     """The model's own logprobs at one position: before temperature, top-k and top-p, over all tokens."""
 

@@ -91,5 +91,5 @@ def _rows(kind: type, columns: list[Any]) -> tuple[Any, ...]:
     """Filled in as a frozen dataclass fills itself, without a call of its `__init__` for each."""
     rows: tuple[Any, ...] = tuple(map(object.__new__, repeat(kind, len(columns[0]))))
     for name, column in zip(_FIELDS[kind], columns, strict=True):
-        list(map(object.__setattr__, rows, repeat(name), _with_tuples(column)))
+        list(map(getattr(kind, name).__set__, rows, _with_tuples(column)))
     return rows

@@ -53,7 +53,7 @@ class InstantBackend(api.Backend):
             vocabulary=api.Vocabulary(size=50_000, eos_ids=(2,), special_ids=(0, 1, 2)),
             context_length=8192,
             has_chat_template=False,
-            fingerprint=None,
+            fingerprint="instant",
         )
 
     def encode(self, prompt: Any, options: Mapping[str, Any]) -> Sequence[int]:

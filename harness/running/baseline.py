@@ -24,7 +24,8 @@ from specparity.running.waves import announce, outputs_of, play
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
 NOISE_SAMPLE_CASES = 64
-_MOST_REMEMBERED = 512
+# The scores of a token take most of a kilobyte, and the disk has them too.
+_MOST_TOKENS_REMEMBERED = 65_536
 _Method = Literal["score", "follow", "distributions"]
 _Outputs = Sequence[Generation | Failure]
 
@@ -46,6 +47,7 @@ class Baseline:
         self._outputs: dict[Scenario, _Outputs] = {}
         self._further: dict[tuple[str, Scenario], _Outputs] = {}
         self._scores: dict[tuple[str, int, tuple[int, ...]], Scores | None] = {}
+        self._tokens_remembered = 0
         self._gap = ""
         #: Measured only once some outputs have parted.
         self.noise: Noise | None = None
@@ -154,14 +156,14 @@ class Baseline:
                     yield self.teach(job.request, output) or ()
 
     def _recall(self, scenario: Scenario) -> bool:
-        if scenario not in self._outputs and (kept := self._cache.get("outputs", _requests(scenario))):
+        if scenario not in self._outputs and (kept := self._cache.get_waves("outputs", _requests(scenario))):
             self._outputs[scenario] = kept
             self.cached_cases += len(kept)
         return scenario in self._outputs
 
     def _decode(self, name: str, scenario: Scenario) -> _Outputs:
         if (name, scenario) not in self._further:
-            outputs: _Outputs | None = self._cache.get(name, _requests(scenario))
+            outputs: _Outputs | None = self._cache.get_waves(name, _requests(scenario))
             if outputs is None:
                 outputs = outputs_of(scenario, self._engines.plain, logprobs=name == "logprobs")
                 self._keep(name, scenario, outputs)
@@ -171,7 +173,7 @@ class Baseline:
     def _keep(self, name: str, scenario: Scenario, outputs: _Outputs) -> None:
         # A failure may be the machine's passing trouble.
         if all(isinstance(output, Generation) for output in outputs):
-            self._cache.put(outputs, name, _requests(scenario))
+            self._cache.put_waves(outputs, name, _requests(scenario))
 
     def _score(self, method: _Method, request: Request, token_ids: tuple[int, ...] | None) -> Scores | None:
         # Tokens past the budget are the length rule's concern, and may not fit in the context.
@@ -179,9 +181,11 @@ class Baseline:
         known_as = (method, id(request), token_ids)
         if known_as not in self._scores:
             self._scores[known_as] = self._ask(method, request, token_ids)
-            # The scores of a token take a kilobyte, and the disk has them too.
-            if len(self._scores) > _MOST_REMEMBERED:
-                del self._scores[next(iter(self._scores))]
+            self._tokens_remembered += len(token_ids)
+            while self._tokens_remembered > _MOST_TOKENS_REMEMBERED and len(self._scores) > 1:
+                oldest = next(iter(self._scores))
+                self._tokens_remembered -= len(oldest[-1])
+                del self._scores[oldest]
         return self._scores[known_as]
 
     def _ask(self, method: _Method, request: Request, token_ids: tuple[int, ...]) -> tuple[Any, ...] | None:

@@ -4,13 +4,15 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from specparity.backends import ModelInfo, Setup, fingerprint, wire
+from specparity.backends import ModelInfo, Request, Setup, fingerprint, wire
 from specparity.backends.cache_bound import PLAIN, WRITING, bound_of, mark_used
 from specparity.backends.engine import adapter_location
 from specparity.backends.registry import find_backend
@@ -66,6 +68,27 @@ class PlainCache:
             with contextlib.suppress(OSError):
                 write_atomically(self._path(key), text)
             self._bound.trim()
+
+    def get_waves(self, name: str, waves: Sequence[Sequence[Request]]) -> list[Any] | None:
+        """The outputs of all the waves, or none: what an engine gives may depend on what it ran before."""
+        outputs: list[Any] = []
+        for key in self._wave_keys(name, waves):
+            if (kept := self.get(*key)) is None:
+                return None
+            outputs += kept
+        return outputs or None
+
+    def put_waves(self, outputs: Iterable[object], name: str, waves: Sequence[Sequence[Request]]) -> None:
+        """A file for each wave, since a long run as one text would double its memory."""
+        rest = iter(outputs)
+        for key, wave in zip(self._wave_keys(name, waves), waves, strict=False):
+            self.put(list(islice(rest, len(wave))), *key)
+
+    def _wave_keys(self, name: str, waves: Sequence[Sequence[Request]]) -> list[tuple[object, ...]]:
+        if self._setup_key is None:
+            return []
+        whole = _sha256("".join(_sha256(wire.dumps(wave)) for wave in waves))
+        return [(name, whole, place) for place in range(len(waves))]
 
     def _path(self, key: tuple[object, ...]) -> Path:
         name = _sha256(wire.dumps([self._setup_key, key]))

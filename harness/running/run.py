@@ -203,8 +203,12 @@ class Run:
         entries = []
         for job, output in speculative.items():
             if job.case.id in self._wanted[label]:
+                twin = plain.get(job)
                 trial = Trial(
-                    request=job.request, model=self._engines.model, plain=plain.get(job), speculative=output
+                    request=job.request,
+                    model=self._engines.model,
+                    plain=twin,
+                    speculative=_shared(output, twin),
                 )
                 entries.append(
                     self.docket.enter(Entry(label, job, scenario, trial, screened=job not in plain))
@@ -259,3 +263,12 @@ class Run:
             came_first = entry.job in self._scenarios[0][0]
             if not (company is Company.HISTORY and came_first):
                 self._company[label, entry.job.case.id] = company
+
+
+def _shared(output: _Output, twin: _Output) -> _Output:
+    """Nearly all outputs equal their plain twins, and a second copy would be half of a run's memory."""
+    if isinstance(output, Generation) and isinstance(twin, Generation):
+        same = (output.token_ids, output.text, output.pieces) == (twin.token_ids, twin.text, twin.pieces)
+        if same:
+            return replace(output, token_ids=twin.token_ids, text=twin.text, pieces=twin.pieces)
+    return output
