@@ -29,6 +29,13 @@ class Corpus:
     def split(text: str) -> list[str]:
         return re.findall(r" ?[^\W\d]{1,7}| ?\S|\s+", text)
 
+    def encode(self, text: str) -> list[int]:
+        """A piece that the suites lack gets a new id."""
+        pieces = self.split(text)
+        for piece in pieces:
+            self.piece_of[self.id_of.setdefault(piece, _FIRST_ID + len(self.id_of))] = piece
+        return [self.id_of[piece] for piece in pieces]
+
     def passage(self, chance: random.Random, length: int) -> tuple[int, ...]:
         start = chance.randrange(len(self.ids) - length)
         return self.ids[start : start + length]

@@ -109,14 +109,13 @@ def differing_outputs(corpus: Corpus, length: int) -> dict[str, tuple[list[int],
         return [id_ for _ in range(length // 10) for id_ in corpus.passage(chance, 10)]
 
     def repeated(text: str) -> list[int]:
-        ids = [corpus.id_of[piece] for piece in Corpus.split(text)]
-        return list(islice(cycle(ids), length))
+        return list(islice(cycle(corpus.encode(text)), length))
 
     plain, half = prose(), length // 2
     counting = "".join(f"{number}. the\n" for number in range(1, length))
     skipping = counting.replace(f"\n{length // 20}. the\n", "\n")
     return {
-        "one token, at the end": (plain, [*plain[:-1], corpus.id_of["}"]]),
+        "one token, at the end": (plain, [*plain[:-1], *corpus.encode("}")]),
         "every 50th token dropped": (plain, [id_ for place, id_ in enumerate(plain, 1) if place % 50]),
         "unrelated prose": (plain, prose()),
         "nothing in common": (plain, repeated("}")),
