@@ -23,7 +23,7 @@ from specparity.running.session import Session
 from specparity.selftest.workloads import CONTEXT, Workload
 from specparity.specs import format_spec, parse_spec
 
-# A planted hang should cost seconds. A wave that takes this many times a whole healthy run is stuck.
+# On a toy, a planted hang should cost seconds. What takes this many times a whole healthy run is stuck.
 _PATIENCE, _SHORTEST_TIMEOUT = 3.0, 4.0
 
 
