@@ -1,5 +1,6 @@
 """The command line. Each module of `commands` is one command."""
 
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -8,6 +9,9 @@ from typing import Any
 import click
 
 from specparity.cli import commands
+
+# Scores are millions of small objects without cycles. Searching them often takes a tenth of our time.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -42,3 +46,4 @@ def main() -> None:
 
     Exit status: 0 pass, 1 faults found, 2 bad usage, input or environment, 3 inconclusive.
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
