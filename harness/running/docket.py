@@ -1,10 +1,10 @@
 """A run's cases on their way to a verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from specparity.backends import Generation
+from specparity.backends import Failure, Generation
 from specparity.judging.causes import Witness
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
@@ -13,7 +13,7 @@ from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import Judged, make_result
 from specparity.reporting.report import Result
 from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of, make_scenarios
+from specparity.running.scenario import Job, Scenario, in_waves, jobs_of, make_scenarios
 
 #: A second look covers at most this many cases. A fault that it can see at all shows in far fewer.
 MOST_LOOKED_AT = 128
@@ -49,10 +49,14 @@ class Docket:
         #: By spec: the failures, and the first of the passes.
         self.failed: dict[str, list[Entry]] = defaultdict(list)
         self.passed: dict[str, list[Entry]] = defaultdict(list)
+        #: By spec: what crashed or hung its engine. Sent again, it would cost another start or timeout.
+        self.fatal: dict[str, set[Job]] = defaultdict(set)
 
     def enter(self, entry: Entry) -> Entry:
         """From here on it is in the report, however the run ends."""
         self._open[entry.label][entry] = None
+        if isinstance(output := entry.trial.speculative, Failure) and output.kind in ("crash", "hang"):
+            self.fatal[entry.label].add(entry.job)
         return entry
 
     def open(self, label: str) -> list[Entry]:
@@ -102,7 +106,9 @@ def is_unscored(entry: Entry) -> bool:
     return entry.has(Verdict.DIFFERS) and entry.trial.request.temperature == 0
 
 
-def around(entries: Iterable[Entry], most: float = MOST_LOOKED_AT) -> Sequence[Scenario]:
+def around(
+    entries: Iterable[Entry], most: float = MOST_LOOKED_AT, without: Container[Job] = ()
+) -> Sequence[Scenario]:
     """The entries with their neighbours and history; or, if those are too many, the first by themselves."""
     chosen: dict[int, list[Entry]] = defaultdict(list)
     for entry in entries:
@@ -110,7 +116,9 @@ def around(entries: Iterable[Entry], most: float = MOST_LOOKED_AT) -> Sequence[S
     scenarios: list[Scenario] = []
     for group in chosen.values():
         last = max(entry.job.case.wave for entry in group)
-        whole = tuple(wave for wave in group[0].scenario if wave[0].case.wave <= last)
+        own = {entry.job for entry in group}
+        jobs = (job for job in jobs_of(group[0].scenario) if job.case.wave <= last)
+        whole = in_waves([job for job in jobs if job in own or job not in without])
         if len(jobs_of(whole)) > most:
             (whole,) = make_scenarios([entry.job for entry in group[: int(most)]], independent=False)
         scenarios.append(whole)

@@ -80,7 +80,7 @@ class Hearing:
         # Beside a wrong token, drift in equal outputs would be the same finding.
         settled = any(entry.has(Verdict.WRONG_TOKEN) for entry in failed) and not self._court.config.drift
         if self.look and doubts and not (settled and all(entry.has(Verdict.IDENTICAL) for entry in doubts)):
-            self.look.decode(doubts, self._speculative)
+            self.look.decode(doubts, self._speculative, self._court.docket.fatal[self._label])
 
     def settle(self) -> Iterator[Result]:
         """Leaves open only what has no scores, and what is to be run again in float32."""

@@ -234,8 +234,10 @@ class Run:
             return
         labels = dict.fromkeys(entry.label for entry in entries)
         wanted = {label: {entry.job.case.id for entry in entries if entry.label == label} for label in labels}
+        fatal = {job for label in labels for job in self.docket.fatal[label]}
+        scenarios = around({entry.job: entry for entry in entries}.values(), without=fatal)
         try:
-            self._rerun = self._in_float32(wanted, around({entry.job: entry for entry in entries}.values()))
+            self._rerun = self._in_float32(wanted, scenarios)
         except UsageError as error:
             self._notes.append(
                 f"The near-ties could not be run again in float32: {str(error).splitlines()[0]}"

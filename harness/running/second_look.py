@@ -1,7 +1,7 @@
 """For a spec whose outputs have parted: a pass with logprobs, and the pooling of small regrets."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from specparity.backends import Failure, Generation
 from specparity.backends.engine import Engine
@@ -38,11 +38,13 @@ class SecondLook:
     def found_fault(self) -> bool:
         return bool(self._drift_fault or (self.regrets and self.regrets.is_fault))
 
-    def decode(self, entries: Sequence[Entry], speculative: Callable[[], Engine]) -> None:
+    def decode(
+        self, entries: Sequence[Entry], speculative: Callable[[], Engine], fatal: Container[Job]
+    ) -> None:
         """All that needs the speculative engine, so that it can then make way for the plain one."""
         teachable = [entry for entry in entries if is_teachable(entry.job.request, entry.trial.model)]
         teachable.sort(key=lambda entry: entry.has(Verdict.IDENTICAL))
-        for scenario in around(teachable, math.inf if self._demanded else MOST_LOOKED_AT):
+        for scenario in around(teachable, math.inf if self._demanded else MOST_LOOKED_AT, fatal):
             self._progress.doing("Decoding again with logprobs")
             outputs = outputs_of(scenario, speculative, logprobs=True)
             failures = [output for output in outputs if isinstance(output, Failure)]

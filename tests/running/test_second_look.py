@@ -153,6 +153,15 @@ def test_an_engine_that_dies_of_logprobs_is_started_no_further_and_the_report_sa
     assert run({"dies_of_logprobs": True}, drift=True).outcome == "inconclusive"
 
 
+def test_a_case_that_ended_the_engine_is_left_out_of_the_further_looks():
+    report = run({"dies_of": "case 3"})
+    assert kinds(report) == ["crash"]
+    assert "Asked for logprobs" not in str(report)
+    assert figures(report, "logprob_drift")["tokens"] == 23 * 32
+    # Plain and speculative, in two dtypes; and a restart after the wave, and after the case alone.
+    assert report.setup["engine_starts"] == 6
+
+
 @pytest.mark.parametrize(
     ("dtype", "experts", "cases", "outcome"),
     [

@@ -78,6 +78,8 @@ class ScriptedBackend(api.Backend):
 
     def _decode(self, request, row, logprobs):
         faults, tokens, listed = self._faults, [], []
+        if request.prompt == faults.get("dies_of"):
+            os._exit(1)
         broken = row == faults.get("bad_row") or (faults.get("second_time") and self._served)
         for position in range(request.max_tokens):
             own = self._logprobs((*request.prompt_ids, *tokens), self._speculates, faults.get("spread", 1))
