@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 Message = Mapping[str, Any]
 #: "unavailable" is for what is not the engine's doing, such as a rate limit.
@@ -136,6 +136,10 @@ class Failure:
     message: str
     #: A traceback, or the engine's last log lines.
     log: str = ""
+
+
+def is_crash_or_hang(output: object) -> TypeGuard[Failure]:
+    return isinstance(output, Failure) and output.kind in ("crash", "hang")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

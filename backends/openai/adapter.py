@@ -21,6 +21,7 @@ from ..values import (
     Setup,
     Spec,
     TokenScore,
+    is_crash_or_hang,
 )
 from ..vllm import sampling, speculation
 from ..vllm.search import request_options
@@ -122,11 +123,7 @@ class OpenAIBackend(Backend):
         _ = server.extensions
         with ThreadPoolExecutor(self._concurrency()) as pool:
             outputs = list(pool.map(self._complete, requests))
-            broken = [
-                output
-                for output in outputs
-                if isinstance(output, Failure) and output.kind in ("crash", "hang")
-            ]
+            broken = [output for output in outputs if is_crash_or_hang(output)]
             if broken and self._launched:
                 # A server of our own that is stuck or dead is replaced, and its log says why.
                 if broken[0].kind == "hang" or not self._launched.is_healthy():

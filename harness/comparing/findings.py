@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from specparity.backends.engine import last_lines
+from specparity.backends.values import is_crash_or_hang
 from specparity.cases.case import Case
 from specparity.comparing.plan import Ask
 from specparity.comparing.report import Row
@@ -59,7 +60,7 @@ def _causes(rows: Sequence[Row], baseline: Side, candidate: Side) -> list[str]:
 
 
 def _is_candidates_fault(ask: Ask, baseline: Side, candidate: Side) -> bool:
-    return candidate.failures[ask].kind in ("crash", "hang") and ask in baseline.answered
+    return is_crash_or_hang(candidate.failures[ask]) and ask in baseline.answered
 
 
 def _finding(kind: str, label: str, message: str, case: Case | None) -> Finding:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from specparity.backends import Failure, Generation
+from specparity.backends import Generation
+from specparity.backends.values import is_crash_or_hang
 from specparity.judging.causes import Witness
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
@@ -55,7 +56,7 @@ class Docket:
     def enter(self, entry: Entry) -> Entry:
         """From here on it is in the report, however the run ends."""
         self._open[entry.label][entry] = None
-        if isinstance(output := entry.trial.speculative, Failure) and output.kind in ("crash", "hang"):
+        if is_crash_or_hang(entry.trial.speculative):
             self.fatal[entry.label].add(entry.job)
         return entry
 

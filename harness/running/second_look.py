@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Sequence
 
 from specparity.backends import Failure, Generation
 from specparity.backends.engine import Engine
+from specparity.backends.values import is_crash_or_hang
 from specparity.judging.drift import Drift, Drifts, Proof, measure_drift
 from specparity.judging.noise import is_teachable
 from specparity.judging.oracle import usable
@@ -50,7 +51,7 @@ class SecondLook:
             failures = [output for output in outputs if isinstance(output, Failure)]
             if len(failures) < len(outputs):
                 self._second[scenario] = outputs
-            if death := next((each for each in failures if each.kind in ("crash", "hang")), None):
+            if death := next(filter(is_crash_or_hang, failures), None):
                 self._trouble = (
                     f"Asked for logprobs, the speculative side had a {death.kind}, "
                     f"so they were not all compared: {death.message}"

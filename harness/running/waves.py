@@ -9,6 +9,7 @@ from weakref import WeakSet
 from specparity.backends import Counters, EngineInfo, Failure, Generation, Request
 from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
+from specparity.backends.values import is_crash_or_hang
 from specparity.running.progress import Progress
 from specparity.running.scenario import Job, Scenario, jobs_of
 
@@ -71,7 +72,7 @@ def outputs_of(
     outputs: list[Generation | Failure] = []
     for wave in play(scenario, get_engine, logprobs=logprobs):
         outputs += wave.outputs
-        if logprobs and isinstance(last := outputs[-1], Failure) and last.kind in ("crash", "hang"):
+        if logprobs and is_crash_or_hang(last := outputs[-1]):
             return outputs + [last] * (len(jobs_of(scenario)) - len(outputs))
     return outputs
 
