@@ -1,15 +1,20 @@
 """An adapter as the harness sees it: in a worker, with time limits, and failures as values."""
 
 import contextlib
+import errno
 import math
+import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+from . import fingerprint
 from .errors import EngineError, UsageError
 from .process import LOG_LINES_KEPT
+from .redaction import Redactor
 from .registry import BUILT_IN, find_backend
 from .values import (
     Counters,
@@ -30,6 +35,11 @@ STOP_SECONDS = 20.0
 # An engine queues what it cannot batch, so a large wave needs several requests' time.
 REQUESTS_PER_TIMEOUT = 16
 _NO_LOGPROBS = Failure(kind="refused", message="the adapter gives no logprobs of its outputs")
+_FULL_DISK = tuple(os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT))
+
+
+def tells_of_full_disk(text: str) -> bool:
+    return any(words in text for words in _FULL_DISK)
 
 
 def adapter_location(backend: type) -> Path:
@@ -49,7 +59,10 @@ def missing_engine(error: MissingModulesError, backend: str) -> UsageError:
 
 
 class Engine:
-    """One launch. It is described at once, started once, and closed by any crash or hang."""
+    """One launch. It is described at once, started once, and closed by any crash or hang.
+
+    All that the engine says passes through here, and loses its secrets on the way.
+    """
 
     def __init__(self, setup: Setup, known: ModelInfo | None = None) -> None:
         """`known` is what an earlier launch of the setup has described."""
@@ -60,10 +73,14 @@ class Engine:
         self._worker = (
             Worker(None, {}) if backend.is_client else Worker(setup.python, setup.env, backend.preload)
         )
+        self._redactor = Redactor(setup)
         self._created = self.closed = False
         self.info: EngineInfo | None = None
+        self._loaded: tuple[fingerprint.Signature, ...] = ()
         #: Generated or scored so far.
         self.requests = 0
+        #: Those that a gateway failed, and that were sent again.
+        self.retries = 0
         try:
             target = f"{backend.__module__}:{backend.__qualname__}"
             self._worker.create(target, adapter_location(backend), backend.requires, setup)
@@ -73,11 +90,14 @@ class Engine:
             self.close()
             if isinstance(error, MissingModulesError):
                 raise missing_engine(error, setup.backend) from error
+            if isinstance(error, UsageError):
+                raise UsageError(self._redactor.known(str(error))) from None
             raise
 
     def encode(
         self, prompt: str | Sequence[Message], options: Mapping[str, Any] | None = None
     ) -> tuple[int, ...]:
+        self._redactor.learn_request(options or {})
         return tuple(self._prepare("encode", prompt, options or {}))
 
     def pin(self, specs: Sequence[Spec]) -> Setup | None:
@@ -87,10 +107,15 @@ class Engine:
             self.model = self._prepare("describe")
         return setup
 
+    def import_path(self) -> str:
+        """Changes with the code that the engine could import from outside its installed packages."""
+        return str(self._prepare("import_path"))
+
     def check_spec(self, spec: Spec) -> None:
         self._prepare("check_spec", spec)
 
     def check_request(self, request: Request) -> None:
+        self._redactor.learn_request(request.options)
         self._prepare("check_request", request)
 
     def start(self, spec: Spec | None) -> EngineInfo:
@@ -103,10 +128,15 @@ class Engine:
         self.requests += len(requests)
         limit = self.timeout * math.ceil(len(requests) / REQUESTS_PER_TIMEOUT)
         method = "generate_with_logprobs" if logprobs else "generate"
+        for request in requests:
+            if request.options:
+                self._redactor.learn_request(request.options)
         try:
-            return list(self._call(method, requests, timeout=limit) or [_NO_LOGPROBS] * len(requests))
+            outputs = self._call(method, requests, timeout=limit) or [_NO_LOGPROBS] * len(requests)
         except EngineError as error:
             return [error.failure] * len(requests)
+        self.retries += sum(isinstance(output, Generation) and output.retried for output in outputs)
+        return [self._fit_to_show(output) if isinstance(output, Failure) else output for output in outputs]
 
     def score(self, request: Request, token_ids: Sequence[int]) -> tuple[TokenScore, ...] | None:
         return self._scores("score", request, token_ids)
@@ -128,9 +158,17 @@ class Engine:
             return counters
         return None
 
+    def loaded_files(self) -> Sequence[fingerprint.Signature] | None:
+        """The code that it has loaded. None if it can no longer be asked."""
+        with contextlib.suppress(EngineError):
+            if not self.closed:
+                self._loaded += tuple(self._call("newly_loaded", timeout=self.timeout))
+                return self._loaded
+        return None
+
     def log(self) -> str:
         """The last that it printed. It can be read after `close` too."""
-        return self._worker.log_tail(LOG_LINES_KEPT)
+        return self._redactor.prose(self._worker.log_tail(LOG_LINES_KEPT))
 
     def close(self) -> None:
         stop_first = self._created and not self.closed and not self._worker.busy
@@ -167,12 +205,20 @@ class Engine:
     def _call(self, method: str, *arguments: object, timeout: float) -> Any:
         try:
             return self._worker.call(method, *arguments, timeout=timeout)
+        except UsageError as error:
+            raise UsageError(self._redactor.known(str(error))) from None
         except EngineError as error:
-            if error.failure.kind != "refused":
-                # Whatever the failure left behind must not be blamed on a later request.
-                self.close()
-                raise EngineError(self._backend.explain(error.failure, self.log())) from error
-            raise
+            failure = error.failure
+        if failure.kind != "refused":
+            # Whatever the failure left behind must not be blamed on a later request.
+            self.close()
+            failure = self._backend.explain(failure, self._worker.log_tail(LOG_LINES_KEPT))
+        raise EngineError(self._fit_to_show(failure))
+
+    def _fit_to_show(self, failure: Failure) -> Failure:
+        if tells_of_full_disk(failure.message):
+            failure = replace(failure, kind="unavailable")
+        return self._redactor.failure(failure)
 
 
 def last_lines(failure: Failure, count: int = 8) -> str:

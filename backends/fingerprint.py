@@ -2,18 +2,28 @@
 
 import contextlib
 import hashlib
+import importlib.metadata
 import importlib.util
+import json
 import os
 import platform
+import site
 import stat
 import sys
+import sysconfig
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 #: A path, a size, the modification time, and the change time, which no copy can put back.
-_Signature = tuple[str, int, int, int]
+Signature = tuple[str, int, int, int]
+_CODE = (".py", ".so", ".pyd")
 _imports_began_ns = time.time_ns()
+#: The files that `newly_loaded` has given, and how many modules there were then.
+_reported: set[str] = set()
+_modules_seen = 0
 
 
 def note_imports_begin() -> None:
@@ -63,11 +73,66 @@ def of_packages(*names: str) -> str:
     return digest(sys.version, files, changed_since_import and _imports_began_ns)
 
 
-def _signatures(root: Path) -> list[_Signature]:
+def of_import_path() -> str:
+    """PYTHONPATH and editable installs, whole: an engine's child processes import what we do not see."""
+    installed = _installed()
+    roots = [Path(entry) for entry in sys.path if entry not in installed]
+    for distribution in importlib.metadata.distributions():
+        with contextlib.suppress(ValueError, KeyError, OSError):
+            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+            if origin["dir_info"]["editable"]:
+                project = Path(url2pathname(urlsplit(origin["url"]).path))
+                roots += [project, project / "src", project / "python"]
+    files = sorted(signature for root in roots for signature in _importable(root))
+    return digest(files, any(changed > _imports_began_ns for *_, changed in files) and _imports_began_ns)
+
+
+def newly_loaded() -> list[Signature]:
+    """The modules and libraries that have been loaded since the last call."""
+    global _modules_seen
+    if _modules_seen == len(sys.modules):
+        return []
+    _modules_seen = len(sys.modules)
+    # Not getattr, which makes lazy modules import.
+    modules = (module for module in list(sys.modules.values()) if isinstance(module, type(sys)))
+    paths = {object.__getattribute__(module, "__dict__").get("__file__") for module in modules}
+    with contextlib.suppress(OSError):
+        mapped = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
+        paths |= {path for path in mapped if ".so" in path}
+    new = sorted(path for path in paths - _reported if isinstance(path, str) and Path(path).is_absolute())
+    _reported.update(new)
+    files = [signature for path in new for signature in _walk(path, set())]
+    # One that was written meanwhile may not be what was loaded, so it gets a signature that fits no file.
+    # Elsewhere, engines compile kernels as they run.
+    installed = tuple(_installed())
+    late = {file for file in files if file[-1] > _imports_began_ns and file[0].startswith(installed)}
+    return [(file[0], -1, 0, 0) if file in late else file for file in files]
+
+
+def are_unchanged(files: Iterable[Signature]) -> bool:
+    """A file that is gone was generated, or else cannot be loaded any more."""
+    return all(now == tuple(then) for then in files for now in _walk(then[0], set()))
+
+
+def _installed() -> set[str]:
+    return {*site.getsitepackages(), site.getusersitepackages(), *sysconfig.get_paths().values()}
+
+
+def _importable(folder: Path) -> Iterator[Signature]:
+    """Only packages are entered, since a folder on the path may also hold a data set."""
+    with contextlib.suppress(OSError):
+        for path in list(folder.iterdir()):
+            if path.suffix in _CODE:
+                yield from _walk(str(path), set())
+            elif path.name.isidentifier() and (path / "__init__.py").is_file():
+                yield from (file for file in _walk(str(path), set()) if file[0].endswith(_CODE))
+
+
+def _signatures(root: Path) -> list[Signature]:
     return sorted(_walk(str(root), set()))
 
 
-def _walk(path: str, entered: set[tuple[int, int]]) -> Iterator[_Signature]:
+def _walk(path: str, entered: set[tuple[int, int]]) -> Iterator[Signature]:
     """Links are followed, as a loader follows them. Paths are strings, which is several times faster."""
     with contextlib.suppress(OSError):
         status = os.stat(path)  # noqa: PTH116

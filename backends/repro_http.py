@@ -2,19 +2,22 @@
 
 import re
 
+KEY_VARIABLE = "SPECPARITY_API_KEY"
+#: What a proxy answers when it has lost the server, or its patience. Those from 520 are Cloudflare's.
+GATEWAY_ERRORS = (502, 504, 520, 521, 522, 523, 524)
 #: Defines `connect(url, path)`, which gives a server, and `send(server, path, body)`, which gives chunks.
-#: It needs the constant KEY_VARIABLES.
 CLIENT = """
 
 def connect(url, path):
-    server = {"url": url, "key": next(filter(None, map(os.environ.get, KEY_VARIABLES)), "").strip()}
+    server = {"url": url, "key": os.environ.get("SPECPARITY_API_KEY", "").strip()}
     try:
         return server | {"about": send(server, path)[0]}
     except Exception as error:
         give_up(f"The server does not answer: {error!a}.")
 
 
-def send(server, path, body=None):
+def send(server, path, body=None, retries=4):
+    import time
     from urllib import error, parse, request
 
     headers = {"Content-Type": "application/json"}
@@ -26,6 +29,9 @@ def send(server, path, body=None):
         with request.build_opener(request.ProxyHandler({} if local else None)).open(message) as reply:
             text = reply.read().decode(errors="replace")
     except error.HTTPError as rejection:
+        if retries and (rejection.code in (502, 503, 504) or 520 <= rejection.code <= 524):
+            time.sleep(4 / retries)
+            return send(server, path, body, retries - 1)
         if rejection.code in (401, 403, 429):
             give_up(f"HTTP {rejection.code}: the server needs another API key, or limits our rate.")
         raise ValueError(f"HTTP {rejection.code}: {rejection.read().decode(errors='replace')}") from None

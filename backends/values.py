@@ -126,6 +126,8 @@ class Generation:
     steps: tuple[tuple[int, int], ...] | None = None
     #: From `generate_with_logprobs` alone: what each token was chosen from.
     logprobs: "tuple[Distribution, ...] | None" = None
+    #: Whether a gateway failed the request at first, so that it was sent again.
+    retried: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

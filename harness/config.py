@@ -44,6 +44,8 @@ class RunConfig:
     drift: bool = False
     #: Whether near-ties are run again in float32.
     float32: bool = True
+    #: Whether its model is one of several, of which an engine may well refuse some under a spec.
+    swept: bool = False
 
 
 def make_config(

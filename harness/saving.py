@@ -6,9 +6,9 @@ from pathlib import Path
 
 from specparity.backends import UsageError
 from specparity.bundles.writing import write_bundles
+from specparity.files import cache_folder
 from specparity.reporting.report import Report
 from specparity.reporting.streaming import lazy_document
-from specparity.running.cache import cache_root
 
 
 def make_folder(name: str | os.PathLike[str] | None) -> Path | None:
@@ -27,7 +27,7 @@ def make_folder(name: str | os.PathLike[str] | None) -> Path | None:
 
 def with_bundles(report: Report, out: Path | None) -> Report:
     """Without `out` they go beside the cache."""
-    bundled = write_bundles(report, (out or cache_root()) / "bundles")
+    bundled = write_bundles(report, out / "bundles" if out else cache_folder("bundles"))
     if report.search:
         return bundled
     # A run's own command is the better way back: it asks nothing, and takes further options.

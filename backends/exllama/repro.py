@@ -131,13 +131,11 @@ def _for_v2(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Sequence
 
 def _for_tabby(setup: Setup, waves: Sequence[Sequence[Request]]) -> str:
     from ..openai.adapter import DEFAULT_CONCURRENCY
-    from ..openai.transport import KEY_VARIABLES
 
     spare = spare_tokens(setup.options)
     head = constants(
         PLAIN_URL=None if setup.plain_url == setup.spec_url else root_of(setup.plain_url or ""),
         SPEC_URL=root_of(setup.spec_url or ""),
-        KEY_VARIABLES=KEY_VARIABLES,
         CONCURRENCY=setup.options.get("concurrency", DEFAULT_CONCURRENCY),
         SPARE=spare,
         WAVES=[[make_body(request, spare, stream=request.stream)[1] for request in wave] for wave in waves],

@@ -1,5 +1,6 @@
 """The openai backend. Modules that import httpx are imported late, in the worker."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 # Enough to fill a batch, and few enough that none waits out its time limit in the server's queue.
 DEFAULT_CONCURRENCY = 16
+# A busy server takes dozens of decoding steps in this time.
+_IDLE_SECONDS = 0.5
 _TRTLLM_OPTIONS = ("tokenizer", "max_draft_len")
 
 
@@ -58,6 +61,8 @@ class OpenAIBackend(Backend):
         super().__init__(setup)
         self._launched: LaunchedServer | None = None
         self._server: Server | None = None
+        self._moves_when_idle: bool | None = None
+        self._others_requests: float | None = None
 
     def describe(self) -> ModelInfo:
         from .tokens import TEMPLATE_OPTIONS
@@ -143,12 +148,25 @@ class OpenAIBackend(Backend):
             return self._any_server().distributions(request.prompt_ids, token_ids)
 
     def counters(self) -> Counters | None:
-        return self._any_server().counters()
+        server = self._any_server()
+        totals = server.counters()
+        return None if totals and not self._launched and self._is_shared(server, totals) else totals
 
     def stop(self) -> None:
         if self._launched:
             self._launched.stop()
         self._launched = self._server = None
+
+    def _is_shared(self, server: "Server", totals: Counters) -> bool:
+        """Whether other clients' requests have moved the totals. It is asked before and after each wave."""
+        if self._moves_when_idle is None:
+            time.sleep(_IDLE_SECONDS)
+            self._moves_when_idle = server.counters() != totals
+        # vLLM may count a request of ours a moment after its reply, so only a new height is someone else's.
+        before, now = self._others_requests, server.others_requests()
+        if now is not None:
+            self._others_requests = now if before is None else max(before, now)
+        return self._moves_when_idle or (before is not None and now is not None and now > before)
 
     def _complete(self, request: Request) -> Generation | Failure:
         from .streams import complete_both_ways
@@ -156,11 +174,12 @@ class OpenAIBackend(Backend):
 
         server = self._any_server()
         try:
-            return (
+            output = (
                 complete_both_ways(server, request)
                 if request.stream
                 else server.complete(request, stream=False)
             )
+            return replace(output, retried=server.take_retried())
         except UsageError as error:
             return Failure(kind="unavailable", message=str(error))
         except EngineError as error:

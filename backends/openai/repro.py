@@ -14,7 +14,7 @@ from .flags import as_flags
 _CONNECT = """
 
 def start(speculative):
-    key = next(filter(None, map(os.environ.get, KEY_VARIABLES)), "").strip()
+    key = os.environ.get("SPECPARITY_API_KEY", "").strip()
     try:
         return connect(SPEC_URL if speculative else PLAIN_URL, key)
     except Exception as error:
@@ -51,7 +51,8 @@ def start(speculative):
 """
 _CLIENT = """
 
-def send(server, path, body=None):
+def send(server, path, body=None, retries=4):
+    import time
     from urllib import error, parse, request
 
     message = request.Request(server["url"] + path, body and json.dumps(body).encode())
@@ -63,6 +64,9 @@ def send(server, path, body=None):
         with request.build_opener(request.ProxyHandler({} if local else None)).open(message) as reply:
             return reply.read().decode(errors="replace")
     except error.HTTPError as rejection:
+        if retries and (rejection.code in (502, 503, 504) or 520 <= rejection.code <= 524):
+            time.sleep(4 / retries)
+            return send(server, path, body, retries - 1)
         if rejection.code in (401, 403, 429):
             give_up(f"HTTP {rejection.code}: the server needs another API key, or limits our rate.")
         raise ValueError(f"HTTP {rejection.code}: {rejection.read().decode(errors='replace')}") from None
@@ -178,11 +182,9 @@ def _body(request: Request, setup: Setup, is_trtllm: bool) -> dict[str, Any]:
 
 
 def _connection(setup: Setup) -> dict[str, Any]:
-    from .transport import KEY_VARIABLES
-
     urls = (setup.plain_url or setup.spec_url or "", setup.spec_url or "")
     plain, speculative = (root_of(url) for url in urls)
-    return {"PLAIN_URL": plain, "SPEC_URL": speculative, "KEY_VARIABLES": KEY_VARIABLES}
+    return {"PLAIN_URL": plain, "SPEC_URL": speculative}
 
 
 def _launch(setup: Setup, spec: Spec) -> dict[str, Any]:

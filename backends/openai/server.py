@@ -139,6 +139,14 @@ class Server:
     def counters(self) -> Counters | None:
         return total_counters(self._metrics())
 
+    def others_requests(self) -> float | None:
+        """Grows when vLLM finishes a request that is not ours. None on other servers."""
+        finished = [value for name, _, value in self._metrics() if name == "vllm:request_success_total"]
+        return sum(finished) - len(self._transport.completions) if finished else None
+
+    def take_retried(self) -> bool:
+        return self._transport.take_retried()
+
     def shows_speculation(self) -> bool:
         return self.counters() is not None
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,13 +11,16 @@ from typing import Any
 import httpx
 
 from ..errors import EngineError, UsageError
+from ..redaction import Redactor
+from ..repro_http import GATEWAY_ERRORS, KEY_VARIABLE
 from ..values import Failure, FailureKind
 from ..vllm.failures import declines
 
-KEY_VARIABLES = ("SPECPARITY_API_KEY", "VLLM_API_KEY", "OPENAI_API_KEY")
+# The shell's other keys are for other services, so they count only if --env names them.
+_NAMED_KEYS = (KEY_VARIABLE, "VLLM_API_KEY", "OPENAI_API_KEY")
 CONNECT_SECONDS = 10.0
-# The pauses before each retry. A request is sent again only if the server cannot have begun on it:
-# a second try after a crash or a cut reply would hide the very fault that we are looking for.
+# The pauses before each retry. A request is sent again only if the server has turned it away, or a gateway
+# has answered for it: a second try after the server's own error or a cut reply would hide the fault.
 RETRY_PAUSES = (0.5, 1.0, 2.0, 4.0)
 LONGEST_PAUSE = 30.0
 _TURNED_AWAY = (429, 503)
@@ -28,12 +32,10 @@ class RejectedError(EngineError):
 
 
 def api_key(env: Mapping[str, str]) -> str | None:
-    found = (source.get(name, "").strip() for source in (env, os.environ) for name in KEY_VARIABLES)
-    key = next(filter(None, found), None)
+    found = [*(env.get(name, "") for name in _NAMED_KEYS), os.environ.get(KEY_VARIABLE, "")]
+    key = next(filter(None, map(str.strip, found)), None)
     if key is not None and not (key.isascii() and key.isprintable()):
-        raise UsageError(
-            f"The API key has a character that HTTP cannot carry. Check {', '.join(KEY_VARIABLES)}."
-        )
+        raise UsageError(f"The API key has a character that HTTP cannot carry. Check {KEY_VARIABLE}.")
     return key
 
 
@@ -42,7 +44,12 @@ class Transport:
         """`url` may end in /v1 or in an endpoint."""
         self.root = url.rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
         self._key = key
+        self._redactor = Redactor()
+        self._redactor.add(key or "")
         self._timeout = timeout
+        self._thread = threading.local()
+        #: An item for each completion asked for. Threads can add to a list, but not to a number.
+        self.completions: list[None] = []
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=min(CONNECT_SECONDS, timeout)),
@@ -51,6 +58,10 @@ class Transport:
             # A proxy cannot reach this machine's loopback.
             trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
         )
+
+    def take_retried(self) -> bool:
+        """Whether a gateway has failed one of this thread's requests since the last call."""
+        return bool(vars(self._thread).pop("retried", False))
 
     def get(self, path: str) -> str:
         with self._open("GET", path, None) as response:
@@ -116,11 +127,15 @@ class Transport:
         content = None if body is None else json.dumps(body)
         headers = {"Content-Type": "application/json"}
         request = self._client.build_request(method, self.root + path, content=content, headers=headers)
+        if request.url.path.endswith("completions"):
+            self.completions.append(None)
         for pause in RETRY_PAUSES:
             with contextlib.suppress(httpx.ConnectError):
                 response = self._client.send(request, stream=True)
-                if response.status_code not in _TURNED_AWAY:
+                if response.status_code not in (*_TURNED_AWAY, *GATEWAY_ERRORS):
                     return response
+                if response.status_code in GATEWAY_ERRORS:
+                    self._thread.retried = True
                 response.close()
                 with contextlib.suppress(KeyError, ValueError):
                     pause = max(pause, min(LONGEST_PAUSE, int(response.headers["Retry-After"])))
@@ -131,7 +146,7 @@ class Transport:
         said = f"HTTP {status} ({reason})" if reason else f"HTTP {status}"
         if status in (401, 403):
             sent = "rejects the API key" if self._key else "needs an API key"
-            return UsageError(f"{self.root} {sent}: {said}. Put the right one in {KEY_VARIABLES[0]}.")
+            return UsageError(f"{self.root} {sent}: {said}. Put the right one in {KEY_VARIABLE}.")
         if status == 429:
             return UsageError(
                 f"{self.root} limits our rate: {said}, after {len(RETRY_PAUSES)} retries. "
@@ -160,5 +175,5 @@ class Transport:
         return EngineError(Failure(kind=kind, message=self._without_key(message), log=log))
 
     def _without_key(self, text: str) -> str:
-        """Servers quote a key back in their errors."""
-        return text.replace(self._key, "<hidden>") if self._key else text
+        """Servers quote keys back in their errors. This comes before a text is cut, perhaps within one."""
+        return self._redactor.known(text)

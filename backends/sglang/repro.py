@@ -145,11 +145,9 @@ def _engine(setup: Setup, model: ModelInfo, spec: Spec) -> dict[str, Any]:
 
 def _servers(setup: Setup) -> dict[str, Any]:
     from ..openai.adapter import DEFAULT_CONCURRENCY
-    from ..openai.transport import KEY_VARIABLES
 
     return {
         "PLAIN_URL": root_of(setup.plain_url or setup.spec_url or ""),
         "SPEC_URL": root_of(setup.spec_url or ""),
-        "KEY_VARIABLES": KEY_VARIABLES,
         "CONCURRENCY": setup.options.get("concurrency", DEFAULT_CONCURRENCY),
     }

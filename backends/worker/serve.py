@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from .. import wire
+from .. import fingerprint, wire
 from ..errors import EngineError, RefusedError, UsageError, summarise
 from ..values import Failure
 from .replies import frame
+
+_OF_THE_PROCESS = {"import_path": fingerprint.of_import_path, "newly_loaded": fingerprint.newly_loaded}
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], mount: Callable[[str, Path], None]) -> NoReturn:
@@ -32,7 +34,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], mount: Callable[[str, Path], 
 
     def answer(method: str, arguments: Sequence[Any]) -> str:
         try:
-            function = create if served is None else getattr(served, method)
+            function = create if served is None else _OF_THE_PROCESS.get(method) or getattr(served, method)
             return wire.dumps(["value", function(*arguments)])
         except UsageError as error:
             return wire.dumps(["usage", str(error)])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from specparity.bundles.packing import READ_BEFORE_SHARING
-from specparity.bundles.privacy import Redactor
+from specparity.bundles.privacy import BundleRedactor
 from specparity.bundles.rendering import render
 from specparity.reporting.checks import Check
 from specparity.reporting.comparison import render_result
@@ -23,13 +23,13 @@ def make_issue(
     check: Check | None,
     packed: Reproduction,
     manifest: Mapping[str, Any],
-    redactor: Redactor,
+    redactor: BundleRedactor,
     *,
     decides: bool,
 ) -> str:
     """`decides` says whether repro.py can."""
     cases = {sent.case.id: sent.case for wave in packed.waves for sent in wave}
-    case = finding.case and cases.get(redactor.data(finding.case.id))
+    case = finding.case and cases.get(redactor.paths(finding.case.id))
     result = next(iter(finding.results), None)
     # The message, the prompt and the log have places of their own.
     shown = result and render_result(replace(result, case=None, message="", log="")).plain.strip("\n ")

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from specparity.bundles.privacy import Redactor
+from specparity.bundles.privacy import BundleRedactor
 from specparity.reporting.report import Finding
 from specparity.reporting.reproduction import Reproduction
 
@@ -19,13 +19,13 @@ CASES = "cases.jsonl"
 
 
 def make_manifest(
-    finding: Finding, packed: Reproduction, notes: Sequence[str], redactor: Redactor
+    finding: Finding, packed: Reproduction, notes: Sequence[str], redactor: BundleRedactor
 ) -> dict[str, Any]:
     sent = [item for wave in packed.waves for item in wave]
     held = {item.case.id for item in sent}
-    failing = [redactor.data(result.case.id) for result in finding.results if result.case]
+    failing = [redactor.paths(result.case.id) for result in finding.results if result.case]
     engine, options = packed.engine, packed.setup.options
-    settings = redactor.data(redactor.settings(engine.settings if engine else {}))
+    settings = redactor.paths(redactor.settings(engine.settings if engine else {}))
     return {
         "schema": SCHEMA,
         "finding": {

@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from specparity.bundles.privacy import Redactor
-from specparity.reporting.secrets import is_secret
+from specparity.backends.redaction import is_secret
+from specparity.bundles.privacy import BundleRedactor
 
 #: Small enough to attach to an issue, where GitHub allows 25 MB.
 LARGEST_MODEL = 20_000_000
@@ -28,7 +28,7 @@ def data_files(model: Path) -> list[Path]:
         for path in files
         if path.suffix in _DATA
         and path.is_file()
-        and not is_secret(path.stem, "")
+        and not is_secret(path.stem, path.name)
         and not any(part.startswith(".") for part in path.relative_to(model).parts)
     ]
 
@@ -42,13 +42,13 @@ def why_left_out(model: Path) -> str | None:
     return None
 
 
-def copy_model(model: Path, target: Path, redactor: Redactor | None = None) -> None:
+def copy_model(model: Path, target: Path, redactor: BundleRedactor | None = None) -> None:
     """`model` is a folder or a single file. Configs record where they were made, so they are redacted."""
     for source in data_files(model):
         copy = target / source.relative_to(model)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if redactor and source.suffix == ".json" and source.name not in _VOCABULARIES:
-            text = redactor.data(source.read_bytes().decode(errors="surrogateescape"))
+            text = redactor.prose(source.read_bytes().decode(errors="surrogateescape"))
             copy.write_bytes(text.encode(errors="surrogateescape"))
         else:
             shutil.copyfile(source, copy)

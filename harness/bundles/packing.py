@@ -9,7 +9,7 @@ from typing import Any
 from specparity.backends import Setup
 from specparity.backends.registry import find_backend
 from specparity.bundles.models import copy_model, why_left_out
-from specparity.bundles.privacy import Redactor
+from specparity.bundles.privacy import BundleRedactor
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.report import Finding, Report
 from specparity.reporting.reproduction import Reproduction, Sent
@@ -22,7 +22,7 @@ _ENDS_AN_ENGINE = (Verdict.CRASH, Verdict.HANG)
 
 
 class Packer:
-    def __init__(self, folder: Path, redactor: Redactor) -> None:
+    def __init__(self, folder: Path, redactor: BundleRedactor) -> None:
         self._folder = folder
         self._redactor = redactor
         #: What a reader of the bundle must know about its contents.
@@ -37,31 +37,31 @@ class Packer:
         waves = tuple(tuple(map(self._sent, wave)) for wave in _needed_waves(report, finding, source))
         packed = replace(
             setup,
-            model=redactor.data(setup.model) if setup.spec_url else self._model(setup.model, "model", setup),
+            model=redactor.paths(setup.model) if setup.spec_url else self._model(setup.model, "model", setup),
             dtype=_dtype(source),
-            options=redactor.data(_with_absolute_paths(options)),
-            env=redactor.data(_with_absolute_paths(env)),
+            options=redactor.paths(_with_absolute_paths(options)),
+            env=redactor.paths(_with_absolute_paths(env)),
             python=None,
-            serve_arguments=redactor.data(arguments),
-            serve_folder=redactor.data(setup.serve_folder),
+            serve_arguments=redactor.paths(arguments),
+            serve_folder=redactor.paths(setup.serve_folder),
         )
         drafter = source.spec.model and self._model(source.spec.model, "drafter", setup)
         if any(sent.from_user for wave in waves for sent in wave):
             self.notes.append(READ_BEFORE_SHARING)
         if redactor.withheld:
             self.notes.append(f"Left out of the bundle as secret: {', '.join(redactor.withheld)}.")
-        spec = replace(source.spec, model=drafter, options=redactor.data(spec_options))
+        spec = replace(source.spec, model=drafter, options=redactor.paths(spec_options))
         return replace(
-            source, setup=packed, spec=spec, model_name=redactor.data(source.model_name), waves=waves
+            source, setup=packed, spec=spec, model_name=redactor.paths(source.model_name), waves=waves
         )
 
     def _model(self, name: str, role: str, setup: Setup) -> str:
         path = Path(setup.serve_folder or "", name).absolute()
         if not name or not path.exists():
-            return str(self._redactor.data(name))
+            return str(self._redactor.paths(name))
         needs_code = setup.options.get("trust_remote_code") and any(path.glob("*.py"))
         if reason := "has code of its own" if needs_code else why_left_out(path):
-            place = str(self._redactor.data(str(path)))
+            place = str(self._redactor.paths(str(path)))
             self.notes.append(f"The {role} {reason}, so the bundle only names it: {place}.")
             return place
         target = role if path.is_dir() else role + path.suffix
@@ -69,7 +69,7 @@ class Packer:
         return f"./{target}"
 
     def _sent(self, sent: Sent) -> Sent:
-        data, case = self._redactor.data, sent.case
+        data, case = self._redactor.paths, sent.case
         shared = {"options": data(self._redactor.settings(case.options)), "stop": data(case.stop)}
         return sent._replace(
             case=replace(

@@ -19,6 +19,7 @@ from specparity.config import RunConfig, make_config
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Report
+from specparity.running.checks import ALL_CHECKS, NO_CHECKS
 from specparity.running.progress import Progress
 from specparity.running.scenario import Job, jobs_of
 from specparity.running.session import Session
@@ -109,12 +110,14 @@ def _run_cases(bundle: Bundle, session: Session) -> Report:
     (label,) = session.config.specs
     failed = bundle._manifest["finding"]["cases"]
     pooled = not failed or any(case.temperature for case in bundle.cases if case.id in failed)
-    run = session.prepare({label: [Selected(case) for case in bundle.cases]}, pooled_checks=pooled)
+    run = session.prepare(
+        {label: [Selected(case) for case in bundle.cases]}, checks=ALL_CHECKS if pooled else NO_CHECKS
+    )
     jobs = [job for scenario in run.tracing.scenarios for job in jobs_of(scenario)]
     if not failed or not (changed := _with_recorded_ids(bundle, jobs)):
         return run.finish()
     selected = [Selected(changed.get(case.id, case)) for case in bundle.cases]
-    report = session.prepare({label: selected}, pooled_checks=pooled).finish()
+    report = session.prepare({label: selected}, checks=ALL_CHECKS if pooled else NO_CHECKS).finish()
     note = f"The prompt of {', '.join(changed)} gives other tokens here, so the recorded ones were sent."
     return replace(report, notes=(*report.notes, note))
 

@@ -8,7 +8,7 @@ from specparity.backends.engine import REQUESTS_PER_TIMEOUT
 from specparity.backends.registry import find_backend
 from specparity.backends.values import stop_ids
 from specparity.bundles.manifest import acceptance_floor
-from specparity.bundles.privacy import Redactor
+from specparity.bundles.privacy import BundleRedactor
 from specparity.bundles.rendering import render
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Result
@@ -30,7 +30,7 @@ _DEATH = re.compile(r"the engine's process (was killed|exited)")
 
 
 def make_script(
-    finding: Finding, check: Check | None, packed: Reproduction, redactor: Redactor
+    finding: Finding, check: Check | None, packed: Reproduction, redactor: BundleRedactor
 ) -> tuple[str, bool]:
     """The script, and whether it can decide the finding."""
     setup, result = packed.setup, next(iter(finding.results), None)
@@ -76,8 +76,8 @@ def _rule(kind: str, result: Result | None) -> tuple[str, str | None]:
     return kind, None if _USES.get(kind) == "decode" and not reads_text else _USES.get(kind)
 
 
-def _position(result: Result, packed: Reproduction, redactor: Redactor) -> tuple[int, int]:
-    case_id = result.case and redactor.data(result.case.id)
+def _position(result: Result, packed: Reproduction, redactor: BundleRedactor) -> tuple[int, int]:
+    case_id = result.case and redactor.paths(result.case.id)
     return next(
         (number, index)
         for number, wave in enumerate(packed.waves)
@@ -86,7 +86,7 @@ def _position(result: Result, packed: Reproduction, redactor: Redactor) -> tuple
     )
 
 
-def _case_values(result: Result, packed: Reproduction, redactor: Redactor) -> dict[str, Any]:
+def _case_values(result: Result, packed: Reproduction, redactor: BundleRedactor) -> dict[str, Any]:
     wave, index = _position(result, packed, redactor)
     request, context = packed.waves[wave][index].request, packed.model.context_length
     room = request.max_tokens if context is None else context - len(request.prompt_ids)
@@ -98,7 +98,7 @@ def _case_values(result: Result, packed: Reproduction, redactor: Redactor) -> di
         "stop_ids": stop_ids(request, packed.model.vocabulary),
         "knows_eos": bool(packed.model.vocabulary.eos_ids) or request.ignore_eos,
         "cause": result._cause,
-        "seen": redactor.data(result.speculative.token_ids or result.speculative.text),
+        "seen": redactor.paths(result.speculative.token_ids or result.speculative.text),
         "error": "The process died" if _DEATH.search(result.message) else error[0] if error else "",
     }
 

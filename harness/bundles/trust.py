@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import Setup, Spec, UsageError
+from specparity.backends.redaction import leaves
 from specparity.bundles.models import data_files, is_bundled, why_left_out
-from specparity.bundles.privacy import leaves
 from specparity.cases.case import Case
 
 # Engines gain options all the time, so a value is harmless only if it is a number, a switch or a bare word.

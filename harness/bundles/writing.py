@@ -13,7 +13,7 @@ from specparity.backends.errors import summarise
 from specparity.bundles.issue import make_issue
 from specparity.bundles.manifest import CASES, MANIFEST, SCHEMA, make_manifest
 from specparity.bundles.packing import Packer
-from specparity.bundles.privacy import Redactor
+from specparity.bundles.privacy import BundleRedactor
 from specparity.bundles.script import make_script
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Finding, Report, Result
@@ -39,7 +39,7 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         folder = folder.expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
-            written, redactor = Path(staging, "bundle"), Redactor()
+            written, redactor = Path(staging, "bundle"), BundleRedactor(source.setup)
             written.mkdir()
             notes = _write(written, *_on_its_own_model(report, finding), source, redactor)
             bundle = folder / _name(finding, source, redactor)
@@ -63,10 +63,10 @@ def _on_its_own_model(report: Report, finding: Finding) -> tuple[Report, Finding
     return replace(report, results=results, specs=specs), replace(finding, results=failing)
 
 
-def _name(finding: Finding, source: Reproduction, redactor: Redactor) -> str:
+def _name(finding: Finding, source: Reproduction, redactor: BundleRedactor) -> str:
     """The digest tells apart the findings, specs and setups that share a folder."""
     case_id, setup = finding.case.id if finding.case else "", source.setup
-    words = f"{finding.kind} {source.spec.method or ''} {redactor.data(case_id)}"
+    words = f"{finding.kind} {source.spec.method or ''} {redactor.paths(case_id)}"
     settings = (setup.dtype, sorted(setup.options.items()), sorted(redactor.settings(setup.env).items()))
     where = (setup.backend, source.model.engine_version, source.model_name, *settings)
     digest = fingerprint.digest(finding.kind, finding.cause, finding.spec, case_id, where)
@@ -74,7 +74,7 @@ def _name(finding: Finding, source: Reproduction, redactor: Redactor) -> str:
 
 
 def _write(
-    folder: Path, report: Report, finding: Finding, source: Reproduction, redactor: Redactor
+    folder: Path, report: Report, finding: Finding, source: Reproduction, redactor: BundleRedactor
 ) -> list[str]:
     packer = Packer(folder, redactor)
     packed = packer.pack(report, finding, source)
@@ -86,7 +86,7 @@ def _write(
     outputs = {
         "schema": SCHEMA,
         "results": [_outputs(result, redactor) for result in results],
-        "figures": check and redactor.data(check.figures),
+        "figures": check and redactor.paths(check.figures),
     }
     cases = (sent.case.to_dict() for wave in packed.waves for sent in wave)
     log = "".join(redactor.prose(result.log) for result in results) or redactor.prose(source.log)
@@ -103,14 +103,14 @@ def _write(
     return packer.notes
 
 
-def _outputs(result: Result, redactor: Redactor) -> Any:
+def _outputs(result: Result, redactor: BundleRedactor) -> Any:
     document: dict[str, Any] = result.to_dict() | {"message": redactor.prose(result.message)}
     for name, output in (("plain", result.plain), ("speculative", result.speculative)):
         # The pieces are left out: a secret that is spread over them would not be seen.
         del document[name]["pieces"]
         streamed = output.streamed and asdict(replace(output.streamed, pieces=None))
         document[name] |= {"completion_tokens": output.completion_tokens, "streamed": streamed}
-    return redactor.data({key: value for key, value in document.items() if key not in ("spec", "log")})
+    return redactor.paths({key: value for key, value in document.items() if key not in ("spec", "log")})
 
 
 def _json(document: Any) -> str:

@@ -10,15 +10,15 @@ from specparity.cases.selection import select
 from specparity.cli.output import Output
 from specparity.cli.tasks import carry_out
 from specparity.config import config_from_options, positive
+from specparity.files import cache_folder
 from specparity.options import DEFAULT_SHRINK_BUDGET
-from specparity.running.cache import cache_root
 from specparity.search.fuzzing import fuzzing_from_options
 from specparity.search.shrinking import Shrinking
 
 
 def fuzz_command(values: Mapping[str, Any], out: str | None, output: Output) -> int:
     # Or Hypothesis would leave a folder wherever the user stands.
-    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_root() / "hypothesis"))
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder("hypothesis")))
     return carry_out(partial(fuzzing_from_options, config_from_options(values), values), out, output)
 
 

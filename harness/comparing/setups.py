@@ -5,9 +5,9 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.backends.errors import did_you_mean
+from specparity.backends.redaction import shown_options
 from specparity.config import RunConfig, config_from_options
 from specparity.options import ENGINE_OPTIONS
-from specparity.reporting.secrets import without_secrets
 from specparity.running.engines import Engines
 from specparity.specs import split_settings
 
@@ -65,6 +65,6 @@ def settings_of(config: RunConfig, engines: Engines) -> dict[str, Any]:
 
 
 def differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    shown = without_secrets(baseline), without_secrets(candidate)
+    shown = shown_options(baseline), shown_options(candidate)
     keys = [key for key in {**baseline, **candidate} if baseline.get(key) != candidate.get(key)]
     return {key: (shown[0].get(key), shown[1].get(key)) for key in keys}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.backends.redaction import shown_options
 from specparity.cases.files.text import read_text
 from specparity.cases.limits import BASELINE, TOO_DEEP, beyond_limits
 from specparity.gating.baseline_shape import find_damage
@@ -15,7 +16,6 @@ from specparity.gating.cells import Cell, Coordinates, Step
 from specparity.gating.paths import is_folder
 from specparity.gating.records import Json
 from specparity.reporting.report import SCHEMA
-from specparity.reporting.secrets import without_secrets
 from specparity.specs import parse_spec
 
 #: The kind of a finding that only a comparison with a baseline can give.
@@ -191,9 +191,7 @@ def _is_alike(past: PastCell, cell: Cell, setup: Json) -> bool:
     if cell.config is None or cell.bundle is not None:
         return False
     model = setup.get("model") or cell.config.setup.model
-    options: Mapping[str, Any] = (
-        without_secrets(cell.config.setup.options) if cell.coordinates.options else {}
-    )
+    options: Mapping[str, Any] = shown_options(cell.config.setup.options) if cell.coordinates.options else {}
     return (
         past.setup["backend"] == cell.coordinates.backend
         and _is_same_model(past.setup["model"] or "", model, cell.folder)

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from specparity.backends import UsageError
+from specparity.files import write_atomically
 from specparity.gating.matrix import digest
 from specparity.gating.paths import user_path
 from specparity.gating.records import Record
-from specparity.running.cache import write_atomically
 
 VERSION = 1
 BUNDLES = "bundles"

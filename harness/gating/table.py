@@ -11,9 +11,9 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.backends.errors import did_you_mean
+from specparity.backends.redaction import is_secret, shown_command
 from specparity.cases.files.text import read_text, unfenced, unseen_character, with_unix_newlines
 from specparity.cases.limits import DEEPEST_NESTING, GATE_FILE, TOO_DEEP, TOO_LARGE, beyond_limits
-from specparity.reporting.secrets import is_secret, without_secret_words
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -110,7 +110,7 @@ class Table:
         # A table may hold secrets.
         holds_table = any(isinstance(item, dict) for item in self.items(key))
         shown = ("a table" if isinstance(value, dict) else "a list of tables") if holds_table else repr(value)
-        shown = "what is given" if is_secret(key, value) else without_secret_words(shown)
+        shown = "what is given" if is_secret(key, value) else shown_command(shown)
         return self.error(key, f"It takes {wanted}, not {shown}.")
 
 

@@ -174,6 +174,7 @@ class Drifts:
             message=message,
             cause=cause,
             symptoms=(Symptom.OTHER,),
+            pooled=True,
         )
 
     def _first_swayed(self, drift: Drift, token_ids: tuple[int, ...], judgement: Judgement) -> int | None:

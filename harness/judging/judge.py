@@ -64,7 +64,7 @@ def judge(trial: Trial, evidence: Evidence, noise: Noise, *, strict: bool = Fals
     if speculative is None:
         return no_baseline("The speculative side was not asked.")
     if isinstance(speculative, Failure):
-        return _failure(speculative, alone=plain is None)
+        return _failure(speculative, alone=plain is None, must_be_served=trial.must_be_served)
     if plain is None:
         return judge_alone(trial.request, speculative, trial.model, evidence, noise)
 
@@ -82,10 +82,10 @@ def judge(trial: Trial, evidence: Evidence, noise: Noise, *, strict: bool = Fals
     return judgement if judgement.outcome is Outcome.FAIL else response_fault(plain, speculative) or judgement
 
 
-def _failure(failure: Failure, *, alone: bool) -> Judgement:
+def _failure(failure: Failure, *, alone: bool, must_be_served: bool) -> Judgement:
     if failure.kind == "unavailable":
         return no_baseline(f"The request could not be made: {failure.message}")
-    if failure.kind == "refused":
+    if failure.kind == "refused" and (alone or not must_be_served):
         return Judgement(verdict=Verdict.REFUSED, outcome=Outcome.SKIPPED, message=failure.message)
     return Judgement(
         verdict=Verdict(failure.kind),

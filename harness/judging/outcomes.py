@@ -1,13 +1,37 @@
 """From verdicts to the outcome of a spec and of a run. A pass that tested nothing is not a pass."""
 
+import math
 from collections.abc import Collection
+from typing import NamedTuple
 
 from specparity.backends import Counters
 from specparity.judging.verdicts import Outcome
 
+# The evidence floor: one accepted token for so many cases or output tokens, until there are enough.
+_CASES_PER_ACCEPTED, _TOKENS_PER_ACCEPTED, _ENOUGH_ACCEPTED = 4, 100, 50
 
-def why_unproven(counters: Counters | None) -> str | None:
-    """Why equal outputs would say nothing about speculation, or None if drafts were accepted."""
+
+class Volume(NamedTuple):
+    """How much one spec was asked, and how much it gave."""
+
+    cases: int = 0
+    #: Those that got an output that is not empty, or a verdict against speculation.
+    answered: int = 0
+    tokens: int = 0
+
+    @property
+    def accepted_needed(self) -> int:
+        share = max(self.answered / _CASES_PER_ACCEPTED, self.tokens / _TOKENS_PER_ACCEPTED)
+        return min(math.ceil(share), _ENOUGH_ACCEPTED)
+
+
+def why_unproven(counters: Counters | None, volume: Volume | None = None) -> str | None:
+    """Why equal outputs would say too little about speculation, or None if they reach the evidence floor."""
+    if volume and 2 * volume.answered < volume.cases:
+        return (
+            f"Only {volume.answered} of {volume.cases} cases got an output; the rest were refused or came "
+            "back empty. A pass needs half. Leave out the cases that the engine cannot serve."
+        )
     if counters is None:
         return "Speculation is unproven: the engine gives no draft counters."
     if not counters.drafted:
@@ -19,6 +43,12 @@ def why_unproven(counters: Counters | None) -> str | None:
         return (
             f"None of {counters.drafted} drafted tokens was accepted, so the code that keeps a draft never "
             "ran. Try prompts that invite copying (--suite quotation), or check the drafter."
+        )
+    if volume and counters.accepted < volume.accepted_needed:
+        return (
+            f"Too few drafted tokens were accepted to test speculation: {counters.accepted}, where a pass on "
+            f"these {volume.answered} cases needs {volume.accepted_needed}. "
+            "Try prompts that invite copying (--suite quotation), or check the drafter."
         )
     return None
 

@@ -5,7 +5,7 @@ outputs give its size, and a likelihood ratio says whether the speculative ones 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ FALSE_ALARM_RATE = 0.001
 _MARGIN, _BLURS_IN_THE_TOLERANCE = 1.5, 6
 #: What a fault might multiply the blur by.
 _FACTORS = (1.5, 2.0, 4.0)
+#: What share of the cases it might touch.
+_SHARES = (1.0, 0.3, 0.1)
 _SEARCHED = tuple(1.25**power for power in range(1, 16))
 # Cases repeat one another, and outputs loop. A tie that comes again is not new evidence.
 _CONTEXT = 16
@@ -55,45 +57,62 @@ class SmallRegrets:
         return self.p_value < FALSE_ALARM_RATE
 
 
-def pool_regrets(plain: Iterable[Scored], speculative: Iterable[Scored], noise: Noise) -> SmallRegrets:
-    """The outputs must not be picked by whether they parted, or the test leans toward a fault."""
-    allowed = max(_MARGIN * _likeliest_blur(_ties(plain, noise)), 1 / _BLURS_IN_THE_TOLERANCE)
-    ties = _ties(speculative, noise)
-    ratios = [
-        sum(
-            tie.log_chance(factor * allowed, tie.regret) - tie.log_chance(allowed, tie.regret) for tie in ties
-        )
-        for factor in _FACTORS
-    ]
-    needed = math.log(len(_FACTORS) / FALSE_ALARM_RATE)
+def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise) -> SmallRegrets:
+    """`pairs` has each case's plain and speculative output.
+
+    They must not be picked by whether they diverged, or the test leans toward a fault.
+    """
+    plain: list[_Tie] = []
+    by_case: list[list[_Tie]] = []
+    on_plain: set[tuple[int, ...]] = set()
+    on_speculative: set[tuple[int, ...]] = set()
+    for one, other in pairs:
+        plain += _new_ties(one, noise, on_plain)
+        by_case.append(list(_new_ties(other, noise, on_speculative)))
+    allowed = max(_MARGIN * _likeliest_blur(plain), 1 / _BLURS_IN_THE_TOLERANCE)
+    ties = [tie for own in by_case for tie in own]
+    ratios = []
+    for blur in (factor * allowed for factor in _FACTORS):
+        of_cases = [
+            sum(tie.log_chance(blur, tie.regret) - tie.log_chance(allowed, tie.regret) for tie in own)
+            for own in by_case
+        ]
+        ratios += [sum(_in_a_share(ratio, share) for ratio in of_cases) for share in _SHARES]
+    needed = math.log(len(ratios) / FALSE_ALARM_RATE)
     visible = (
         allowed * factor for factor in _SEARCHED if _divergence(ties, allowed * factor, allowed) > needed
     )
     least = next(visible, None)
     return SmallRegrets(
-        p_value=min(len(_FACTORS) * math.exp(-max(*ratios, 0.0)), 1.0),
+        p_value=min(len(ratios) * math.exp(-max(*ratios, 0.0)), 1.0),
         seen=sum(tie.regret > 0 for tie in ties),
         expected=sum(math.exp(tie.log_chance(allowed, gap)) for tie in ties for gap in tie.gaps if gap > 0),
         sensitivity=least and least * noise.tolerance,
     )
 
 
-def _ties(outputs: Iterable[Scored], noise: Noise) -> list[_Tie]:
-    ties: dict[tuple[int, ...], _Tie] = {}
-    for request, token_ids, scores in outputs:
-        sequence = (*request.prompt_ids[-_CONTEXT:], *token_ids)
-        for position, score in enumerate(scores, start=len(sequence) - len(token_ids)):
-            if not score.exact or not noise.explains(score):
-                break
-            unit = noise.allowed(score)
-            gaps = [(score.top[0].logprob - choice.logprob) / unit for choice in score.top]
-            gaps = [gap for gap in gaps if gap < _FAR] + [score.regret / unit] * (
-                score.regret / unit > gaps[-1]
-            )
-            if len(gaps) > 1:
-                context = sequence[max(position - _CONTEXT, 0) : position]
-                ties.setdefault(context, _Tie(score.regret / unit, tuple(gaps)))
-    return list(ties.values())
+def _in_a_share(log_ratio: float, share: float) -> float:
+    """A case's log likelihood ratio, if only that share of the cases have the fault."""
+    if share == 1:
+        return log_ratio
+    top = max(log_ratio, 0.0)
+    return top + math.log(share * math.exp(log_ratio - top) + (1 - share) * math.exp(-top))
+
+
+def _new_ties(output: Scored, noise: Noise, contexts_seen: set[tuple[int, ...]]) -> Iterator[_Tie]:
+    sequence = (*output.request.prompt_ids[-_CONTEXT:], *output.token_ids)
+    for position, score in enumerate(output.scores, start=len(sequence) - len(output.token_ids)):
+        if not score.exact or not noise.explains(score):
+            break
+        unit = noise.allowed(score)
+        listed = [(score.top[0].logprob - choice.logprob) / unit for choice in score.top]
+        gaps = [gap for gap in listed if gap < _FAR]
+        if score.regret / unit > listed[-1]:
+            gaps.append(score.regret / unit)
+        context = sequence[max(position - _CONTEXT, 0) : position]
+        if len(gaps) > 1 and context not in contexts_seen:
+            contexts_seen.add(context)
+            yield _Tie(score.regret / unit, tuple(gaps))
 
 
 def _likeliest_blur(ties: Sequence[_Tie]) -> float:

@@ -29,7 +29,7 @@ def fail_one_sided_symptoms(
                 f"outputs and on the plain side alone in {plain_count}, which chance does not explain."
             )
             judgements = [
-                replace(judgement, outcome=Outcome.FAIL, message=message, cause=symptom.value)
+                replace(judgement, outcome=Outcome.FAIL, message=message, cause=symptom.value, pooled=True)
                 if symptom in judgement.symptoms
                 else judgement
                 for judgement in judgements

@@ -18,6 +18,8 @@ class Trial:
     plain: Generation | Failure | None
     #: None if it was not run, for want of a plain output.
     speculative: Generation | Failure | None
+    #: Whether it is a user's own request, which would fail in production if speculation refused it.
+    must_be_served: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +56,8 @@ class Judgement:
     regrets: tuple[float | None, ...] = ()
     #: What rounding explains, at the token that `regret` is of.
     tolerance: float | None = None
+    #: Whether the verdict rests on other cases' results too.
+    pooled: bool = False
 
 
 def as_greedy(request: Request) -> Request:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
 from specparity.backends import Counters, UsageError
+from specparity.backends.redaction import is_secret
 from specparity.cases.limits import LONGEST_DRAFT, MOST_LOG_RUNS
 from specparity.logs.lines import Line
 from specparity.logs.runs import Launch, Run
-from specparity.reporting.secrets import is_secret
 
 _MOST_WARNINGS = 3
 _TOO_LONG = f"its figures imply drafts beyond the limit of {LONGEST_DRAFT:,} tokens"

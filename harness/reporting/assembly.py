@@ -1,19 +1,19 @@
 """Puts a run's judgements together into a report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from specparity.backends import Counters, EngineInfo, Failure, Generation, ModelInfo, Setup
+from specparity.backends.redaction import shown_options, shown_variables
 from specparity.cases.case import Case
 from specparity.judging.noise import Noise
-from specparity.judging.outcomes import combine, rollback_warning, why_unproven
+from specparity.judging.outcomes import Volume, combine, rollback_warning, why_unproven
 from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
-from specparity.reporting.secrets import without_secrets
 
 ALL_REFUSED = "The engine refused everything, so nothing was tested."
 _WRONG_TOKEN = (Verdict.WRONG_TOKEN.value, "")
@@ -45,6 +45,8 @@ class RunFacts:
     checks: Mapping[str, Sequence[Check]]
     cut_short: str | None
     notes: Sequence[str]
+    #: Whether the user chose the specs. Of the default ones, an engine may well refuse some.
+    specs_named: bool = True
 
 
 def make_result(
@@ -57,8 +59,9 @@ def make_result(
     return Result(
         case=case,
         spec=spec,
-        **{name: value for name, value in vars(judgement).items() if name != "cause"},
+        **{name: value for name, value in vars(judgement).items() if name not in ("cause", "pooled")},
         _cause=judgement.cause,
+        _pooled=judgement.pooled,
         plain=plain if isinstance(plain, Generation) else Generation(),
         speculative=speculative if isinstance(speculative, Generation) else Generation(),
         log=next((side.log for side in (plain, speculative) if isinstance(side, Failure)), ""),
@@ -71,10 +74,7 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
         _summarise(label, results, counters, facts.checks.get(label, ()))
         for label, counters in facts.counters.items()
     )
-    outcome = combine([summary.outcome for summary in specs])
-    notes = [facts.cut_short] if facts.cut_short else []
-    if outcome is Outcome.SKIPPED:
-        notes.append(ALL_REFUSED)
+    outcome, notes = conclude(specs, facts.cut_short, specs_named=facts.specs_named)
     if missing := facts.engine and facts.engine.settings.get("missing_weights"):
         notes.append(
             f"The checkpoint lacks {missing} of the model's weights; both sides drew them at random."
@@ -84,7 +84,7 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
             "The dtype is unknown, so bfloat16's noise was allowed for. --dtype makes the check tighter."
         )
     return Report(
-        outcome=final_outcome(outcome, facts.cut_short),
+        outcome=outcome,
         results=results,
         findings=(*_findings(judged, trace), *_failed_checks(specs, trace)),
         specs=specs,
@@ -94,10 +94,33 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
     )
 
 
-def final_outcome(of_specs: Outcome, cut_short: str | None) -> Outcome:
-    """Work that was cut short, or that tested nothing, is no pass. A fault stands either way."""
-    doubtful = cut_short or of_specs is Outcome.SKIPPED
-    return combine([of_specs, Outcome.INCONCLUSIVE]) if doubtful else of_specs
+def conclude(
+    specs: Sequence[SpecSummary], cut_short: str | None, *, specs_named: bool
+) -> tuple[Outcome, list[str]]:
+    """A run's outcome, with the reasons for doubt. A fault stands, whatever else was left untested."""
+    outcomes = [summary.outcome for summary in specs]
+    doubts = [cut_short] if cut_short else []
+    if combine(outcomes) is Outcome.SKIPPED:
+        doubts += [ALL_REFUSED] if specs or not doubts else []
+    elif specs_named:
+        # In a sweep, a spec has been tested if any model ran it.
+        tested = {summary.spec for summary in specs if summary.outcome is not Outcome.SKIPPED}
+        doubts += [
+            f"The engine refused {label} altogether, so it was not tested. Leave it out to test the rest."
+            for label in dict.fromkeys(summary.spec for summary in specs if summary.spec not in tested)
+        ]
+    return combine([*outcomes, Outcome.INCONCLUSIVE] if doubts else outcomes), doubts
+
+
+def volume_of(results: Iterable[Result]) -> Volume:
+    cases = answered = tokens = 0
+    for result in results:
+        output = result.speculative
+        length = len(output.token_ids or ()) or (output.completion_tokens or 1 if output.text else 0)
+        cases += 1
+        answered += bool(length) or result.outcome is Outcome.FAIL
+        tokens += length
+    return Volume(cases, answered, tokens)
 
 
 def _summarise(
@@ -106,8 +129,8 @@ def _summarise(
     own = [result for result in results if result.spec == label]
     outcomes = {result.outcome for result in own} | {check.outcome for check in checks}
     outcome = combine(outcomes) if own else Outcome.INCONCLUSIVE
-    generated = any(result.speculative != Generation() for result in own)
-    unproven = why_unproven(counters) if generated and outcome is not Outcome.FAIL else None
+    generated = any(result.speculative != Generation() for result in own) or outcome is Outcome.PASS
+    unproven = why_unproven(counters, volume_of(own)) if generated and outcome is not Outcome.FAIL else None
     doubts = [check.message for check in checks if check.outcome is not Outcome.FAIL]
     return SpecSummary(
         spec=label,
@@ -119,7 +142,8 @@ def _summarise(
     )
 
 
-def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
+def group_failures(judged: Iterable[Judged]) -> list[list[Judged]]:
+    """One group for each finding, with the case that it shows first."""
     by_cause: dict[tuple[str, str, str], list[Judged]] = defaultdict(list)
     failed = [item for item in judged if item.result.outcome is Outcome.FAIL]
     with_wrong_token = {item.result.spec for item in failed if _cause_of(item.result)[1:] == _WRONG_TOKEN}
@@ -128,12 +152,17 @@ def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
         # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
         same_fault = verdict == Verdict.LOGPROB_DRIFT and spec in with_wrong_token
         by_cause[(spec, *_WRONG_TOKEN) if same_fault else (spec, verdict, cause)].append(item)
-    for (spec, verdict, _), group in by_cause.items():
-        group.sort(key=lambda item: (item.result.verdict != verdict, item.order))
+    return [
+        sorted(group, key=lambda item: (item.result.verdict != verdict, item.order))
+        for (_, verdict, _), group in by_cause.items()
+    ]
+
+
+def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
+    for group in group_failures(judged):
         finding = make_finding([item.result for item in group], None)
-        # Drift can rest on how many cases show it.
-        shown_by = finding.results if verdict == Verdict.LOGPROB_DRIFT else finding.results[:1]
-        yield trace(finding, spec, [result.case.id for result in shown_by if result.case])
+        shown_by = finding.results if finding.results[0]._pooled else finding.results[:1]
+        yield trace(finding, finding.spec or "", [result.case.id for result in shown_by if result.case])
 
 
 def _cause_of(result: Result) -> tuple[str, str, str]:
@@ -183,8 +212,8 @@ def describe_setup(facts: RunFacts) -> dict[str, Any]:
         "model": facts.setup.model or (engine.settings.get("served_model") if engine else None),
         "dtype": engine.dtype or None if engine else None,
         "device": engine.device or None if engine else None,
-        "settings": without_secrets({**facts.setup.options, **(engine.settings if engine else {})}),
-        "env": without_secrets(facts.setup.env),
+        "settings": shown_options({**facts.setup.options, **(engine.settings if engine else {})}),
+        "env": shown_variables(facts.setup.env),
         "engine_starts": facts.starts,
         "cached_cases": facts.cached_cases,
     }

@@ -1,16 +1,19 @@
 """What a run or a diff found. These classes are the Python API's answers, and the JSON's source."""
 
+import hashlib
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from specparity.backends import Choice, Generation
+from specparity.backends.redaction import without_credentials
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
-from specparity.reporting.reproduction import Reproduction
+from specparity.reporting.reproduction import Recurrence, Reproduction
 
 SCHEMA = 1
 EXIT_CODES = {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.INCONCLUSIVE: 3}
@@ -45,8 +48,12 @@ class Result:
     log: str = ""
     #: Set where a report covers several models.
     model: str | None = None
+    #: Set for a failure whose requests were sent again.
+    recurrence: Recurrence | None = None
     #: Tells causes apart within one verdict: a rule's name, or an error without its numbers.
     _cause: str = field(default="", repr=False)
+    #: Whether the verdict rests on other cases' results too.
+    _pooled: bool = field(default=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         counters = self.speculative.counters
@@ -55,6 +62,7 @@ class Result:
         regrets = [regret and float(f"{regret:.4g}") for regret in self.regrets if by_token]
         return {
             "case": self.case and self.case.id,
+            "case_digest": self.case and case_digest(self.case),
             "spec": self.spec,
             "model": self.model,
             "verdict": self.verdict.value,
@@ -78,7 +86,19 @@ class Result:
                 "accepted": counters and counters.accepted,
             },
             "log": self.log or None,
+            "recurrence": self.recurrence and self.recurrence._asdict(),
         }
+
+
+def shown_case(case: Case) -> Case:
+    """Fit to be written down: it has lost its credentials, and nothing else."""
+    return replace(case, options=without_credentials(case.options)) if case.options else case
+
+
+def case_digest(case: Case) -> str:
+    """The same for the same request, whatever its id, its file and its wave."""
+    request = {key: value for key, value in shown_case(case).to_dict().items() if key not in ("id", "wave")}
+    return hashlib.sha256(json.dumps(request, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def _output_dict(output: Generation, by_token: bool) -> dict[str, Any]:
@@ -127,7 +147,7 @@ class Finding:
             "message": self.message,
             "spec": self.spec,
             "model": self.model,
-            "case": self.case and self.case.to_dict(),
+            "case": self.case and shown_case(self.case).to_dict(),
             "cases": [result.case.id for result in self.results if result.case],
             "command": self.command,
             "needs": list(self.needs),

@@ -51,7 +51,25 @@ class Baseline:
         self._gap = ""
         #: Measured only once some outputs have parted.
         self.noise: Noise | None = None
-        self.cached_cases = 0
+        self._cached: set[Scenario] = set()
+
+    @property
+    def cached_cases(self) -> int:
+        return sum(len(self._outputs[scenario]) for scenario in self._cached)
+
+    @property
+    def leans_on_cache(self) -> bool:
+        return self._cache.was_read
+
+    def is_cached(self, scenario: Scenario) -> bool:
+        return self.leans_on_cache and scenario in self._cached
+
+    def distrust_cache(self) -> None:
+        """From here on, all is asked of the plain engine anew. No key can cover all that an engine reads."""
+        self._cache.discard()
+        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key not in self._cached}
+        self._cached, self._further, self._scores = set(), {}, {}
+        self._tokens_remembered, self.noise = 0, None
 
     def begin(self, needed: Sequence[Scenario]) -> None:
         """Read the cache. If the plain engine is needed and leaves no room, finish with it now."""
@@ -158,7 +176,7 @@ class Baseline:
     def _recall(self, scenario: Scenario) -> bool:
         if scenario not in self._outputs and (kept := self._cache.get_waves("outputs", _requests(scenario))):
             self._outputs[scenario] = kept
-            self.cached_cases += len(kept)
+            self._cached.add(scenario)
         return scenario in self._outputs
 
     def _decode(self, name: str, scenario: Scenario) -> _Outputs:

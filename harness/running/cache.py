@@ -3,71 +3,73 @@
 import contextlib
 import hashlib
 import os
-import tempfile
-from collections.abc import Iterable, Sequence
+import re
+import secrets
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
-from specparity.backends import ModelInfo, Request, Setup, fingerprint, wire
-from specparity.backends.cache_bound import PLAIN, WRITING, bound_of, mark_used
+from specparity.backends import Request, fingerprint, wire
+from specparity.backends.cache_bound import PLAIN, bound_of, mark_used
 from specparity.backends.engine import adapter_location
 from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import find_python
+from specparity.files import cache_folder, cache_root, write_atomically
+from specparity.running.engines import Engines
 
-# Numerical libraries and the import path, which every engine inherits.
-_VARIABLE_PREFIXES = (
-    *("PYTHONPATH", "PYTHONHOME", "LD_", "OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_"),
-    *("TORCH", "PYTORCH", "CUDA", "CUBLAS", "CUDNN", "NVIDIA_", "NCCL_", "HIP_", "ROCR_", "TRITON_"),
-    *("GOMP_", "KMP_", "DYLD_", "HSA_", "NVTE_", "BNB_", "FLASH_ATTENTION_"),
+# What a shell, a terminal, a test runner or a CI job changes from one run to the next. Any other variable may
+# be read by the engine.
+_VOLATILE = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|PS\d|STY|WINDOWID|DISPLAY|SPECPARITY_(CACHE_\w+|API_KEY|ONE_ENGINE)"
+    r"|(TERM|COLORTERM|ITERM|TMUX|SSH|XDG_SESSION|VSCODE|DBUS|PYTEST|HYPOTHESIS|GITHUB|RUNNER|CI|BUILDKITE)(_\w+)?"
 )
 
 
-def cache_root() -> Path:
-    chosen = os.environ.get("SPECPARITY_CACHE_DIR")
-    return Path(chosen or platformdirs.user_cache_dir("specparity")).expanduser().absolute()
-
-
-def write_atomically(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, even if we are killed or another run writes too."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=WRITING) as folder:
-        staged = Path(folder, path.name)
-        staged.write_text(text, encoding="utf-8")
-        staged.replace(path)
-
-
 class PlainCache:
-    """Never an obstacle: an entry that cannot be read is a miss, and one that cannot be written is lost."""
+    """Never an obstacle: an entry that cannot be read is a miss, and one that cannot be written is lost.
 
-    def __init__(self, setup: Setup, model: ModelInfo, *, enabled: bool) -> None:
-        self._folder = cache_root() / PLAIN
+    What an engine loads is known only once it has run. So a setup has an index, with the files that its
+    plain engine has loaded and a random epoch. Entries are filed under the epoch, which ends with any change
+    to those files.
+    """
+
+    def __init__(
+        self, key: str | None, loaded_files: Callable[[], Sequence[fingerprint.Signature] | None]
+    ) -> None:
+        """`key` is from `setup_key`, or None to cache nothing. `loaded_files` asks the plain engine."""
+        self._loaded_files = loaded_files
+        self._folder = cache_folder(PLAIN)
         self._bound = bound_of(cache_root())
         self._bound.trim()
-        self._setup_key = _setup_key(setup, model) if enabled and model.fingerprint else None
+        self._setup_key = key
+        index = self._read(self._path("index")) if self._setup_key else None
+        is_current = index is not None and fingerprint.are_unchanged(index["files"])
+        self._epoch: str = index["epoch"] if index and is_current else secrets.token_hex(8)
+        self._files: set[fingerprint.Signature] = set(
+            map(tuple, index["files"] if index and is_current else ())
+        )
+        self._files_noted: int | None = None
+        #: Whether anything that an earlier run wrote may have been read.
+        self.was_read = False
+        self._is_inherited = is_current
 
     def get(self, *key: object) -> Any:
-        if self._setup_key is None:
-            return None
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            path = self._path(key)
-            checksum, _, content = path.read_text(encoding="utf-8").partition("\n")
-            if checksum == _sha256(content):
-                mark_used(path)
-                return wire.loads(content)
-        return None
+        value = self._read(self._path(self._epoch, key)) if self._setup_key else None
+        self.was_read |= self._is_inherited and value is not None
+        return value
 
     def put(self, value: object, *key: object) -> None:
-        if self._setup_key is not None:
-            content = wire.dumps(value)
-            text = f"{_sha256(content)}\n{content}"
-            self._bound.count(len(text))
-            with contextlib.suppress(OSError):
-                write_atomically(self._path(key), text)
-            self._bound.trim()
+        if self._setup_key is not None and self._note_loaded_files():
+            self._write(self._path(self._epoch, key), value)
+
+    def discard(self) -> None:
+        """Nothing that was written before is read again, by this run or a later one."""
+        self._epoch, self._files, self._files_noted = secrets.token_hex(8), set(), None
+        self.was_read = self._is_inherited = False
+        with contextlib.suppress(OSError):
+            self._path("index").unlink()
 
     def get_waves(self, name: str, waves: Sequence[Sequence[Request]]) -> list[Any] | None:
         """The outputs of all the waves, or none: what an engine gives may depend on what it ran before."""
@@ -90,20 +92,60 @@ class PlainCache:
         whole = _sha256("".join(_sha256(wire.dumps(wave)) for wave in waves))
         return [(name, whole, place) for place in range(len(waves))]
 
-    def _path(self, key: tuple[object, ...]) -> Path:
+    def _note_loaded_files(self) -> bool:
+        """Whether the index has all that the plain engine has loaded by now."""
+        if (loaded := self._loaded_files()) is None:
+            return False
+        if len(loaded) != self._files_noted:
+            # Another run may be adding to the same epoch.
+            index = self._read(self._path("index"))
+            self._files.update(
+                loaded, map(tuple, index["files"] if index and index["epoch"] == self._epoch else ())
+            )
+            if not self._write(self._path("index"), {"epoch": self._epoch, "files": sorted(self._files)}):
+                return False
+            self._files_noted = len(loaded)
+        with contextlib.suppress(OSError):
+            mark_used(self._path("index"))
+        return True
+
+    def _read(self, path: Path) -> Any:
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            checksum, _, content = path.read_text(encoding="utf-8").partition("\n")
+            if checksum == _sha256(content):
+                mark_used(path)
+                return wire.loads(content)
+        return None
+
+    def _write(self, path: Path, value: object) -> bool:
+        content = wire.dumps(value)
+        text = f"{_sha256(content)}\n{content}"
+        self._bound.count(len(text))
+        try:
+            write_atomically(path, text, private=True)
+        except OSError:
+            return False
+        finally:
+            self._bound.trim()
+        return True
+
+    def _path(self, *key: object) -> Path:
         name = _sha256(wire.dumps([self._setup_key, key]))
         return self._folder / name[:2] / name[2:]
 
 
-def _setup_key(setup: Setup, model: ModelInfo) -> str:
-    backend = find_backend(setup.backend)
-    prefixes = _VARIABLE_PREFIXES + backend.variable_prefixes
+def setup_key(engines: Engines) -> str | None:
+    """Changes with all that is known to shape an engine's outputs before it starts. None for a server."""
+    if not engines.model.fingerprint:
+        return None
+    setup = engines.setup
     # Our own code shapes the results too. A built-in adapter lies in the same folder as the rest.
-    code = dict.fromkeys([adapter_location(backend), Path(wire.__file__).parent])
+    code = dict.fromkeys([adapter_location(find_backend(setup.backend)), Path(wire.__file__).parent])
     return fingerprint.digest(
         replace(setup, python=find_python(setup.python), timeout=0),
-        model.fingerprint,
-        sorted((name, value) for name, value in os.environ.items() if name.startswith(prefixes)),
+        engines.model.fingerprint,
+        engines.any().import_path(),
+        sorted((name, value) for name, value in os.environ.items() if not _VOLATILE.fullmatch(name)),
         fingerprint.of_named_files(setup.options),
         [fingerprint.of_files(place) for place in code],
     )

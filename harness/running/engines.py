@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from specparity.backends import EngineInfo, Setup, Spec, UsageError
 from specparity.backends.engine import Engine, last_lines
 from specparity.backends.errors import EngineError
+from specparity.backends.fingerprint import Signature
 from specparity.running.progress import Progress
 
 
@@ -37,6 +38,10 @@ class Engines:
     @property
     def requests(self) -> int:
         return sum(engine.requests for engine in self._started)
+
+    @property
+    def retries(self) -> int:
+        return sum(engine.retries for engine in self._started)
 
     def pin(self, specs: Sequence[Spec]) -> None:
         """Before any start: make the setup one that differs between the sides in speculation alone."""
@@ -78,6 +83,10 @@ class Engines:
         """The next one will have seen no request."""
         if self._speculative:
             self._speculative.close()
+
+    def loaded_by_plain(self) -> Sequence[Signature] | None:
+        """None if it is not running."""
+        return self._plain.loaded_files() if self._plain else None
 
     def log_of(self, label: str) -> str:
         return self._latest[label].log() if label in self._latest else ""

@@ -14,9 +14,11 @@ from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
 from specparity.running.baseline import Baseline
-from specparity.running.docket import MOST_LOOKED_AT, Docket, Entry, is_unscored
+from specparity.running.checks import Checks
+from specparity.running.docket import Docket, Entry, is_unscored, with_some_equal
 from specparity.running.engines import Engines
 from specparity.running.progress import Progress
+from specparity.running.rule_control import RuleControl, needs_rule_control
 from specparity.running.screening import screen
 from specparity.running.second_look import SecondLook
 from specparity.running.self_teacher import SelfTeacher
@@ -35,11 +37,13 @@ class Court:
     baseline: Baseline | SelfTeacher
     docket: Docket
     progress: Progress
-    #: False to judge each case by itself, with no further generation.
-    thorough: bool
+    checks: Checks
     #: Whether the engine's requests cannot affect one another.
     independent: bool
     steadiness: Steadiness | None
+    rule_control: RuleControl | None
+    #: Gives every open case a plain output that is not from the cache, and takes back its judgement.
+    distrust_cache: Callable[[], None]
     specs_in_run: int
 
 
@@ -48,25 +52,28 @@ class Hearing:
         self._court, self._label, self._speculative = court, label, speculative
         self._sampling: Sampling | None = None
         self._sampled: dict[str, Entry] = {}
-        self._first: list[Entry] = []
+        self._greedy: list[Entry] = []
         self._suspects: list[Entry] = []
         self._settled = False
+        #: Whether its cases have had all their judging.
+        self.has_ended = False
         self.look: SecondLook | None = None
-        if isinstance(court.baseline, Baseline) and (court.thorough or court.config.drift):
+        if isinstance(court.baseline, Baseline) and (court.checks.logprobs or court.config.drift):
             self.look = SecondLook(court.baseline, court.progress, demanded=court.config.drift)
 
     def take(self, wave: Sequence[Entry]) -> Iterator[Result]:
         """Yields what is final at once. If scoring would evict the speculative engine, it waits."""
         court = self._court
-        self._first += wave[: MOST_LOOKED_AT - len(self._first)]
         parted = any(needs_scores(entry.trial) and not entry.screened for entry in wave)
         greedy = []
         for entry in wave:
-            if court.thorough and needs_pool(entry.trial):
+            if court.checks.sampling and needs_pool(entry.trial):
                 self._pool(entry)
             else:
                 entry.in_doubt = self.look is not None and (parted or court.config.drift)
                 greedy.append(entry)
+        if court.checks.small_regrets:
+            self._greedy += greedy
         if not court.engines.has_room():
             greedy = [entry for entry in greedy if not entry.screened and not needs_scores(entry.trial)]
         yield from self._judge(greedy)
@@ -75,7 +82,8 @@ class Hearing:
         """Does all that is left for the speculative engine, so that it can make way for the plain one."""
         if self._sampling:
             self._sampling.draw()
-        yield from self._confirm_suspects()
+        if self._court.engines.has_room():
+            yield from self._confirm_suspects()
         doubts, failed = self._doubts(), self._court.docket.failed[self._label]
         # Beside a wrong token, drift in equal outputs would be the same finding.
         settled = any(entry.has(Verdict.WRONG_TOKEN) for entry in failed) and not self._court.config.drift
@@ -90,23 +98,22 @@ class Hearing:
         if self._sampling:
             for case_id, judgement in self._sampling.settle().items():
                 yield docket.close(self._sampled[case_id], judgement)
-        yield from self._judge([entry for entry in docket.open(self._label) if entry.judgement is None])
-        yield from self._confirm_suspects()
-        if self.look is None:
-            return
-        self.look.compare_logprobs(doubts := self._doubts(), self._proof_of_drift())
-        unexplained = not self._has_wrong_token() and not self._has_drifted()
-        if self._court.thorough and unexplained and any(entry.has(Verdict.NEAR_TIE) for entry in doubts):
-            self.look.pool_regrets([entry for entry in self._first if not entry.screened])
+        yield from self._judge_the_rest()
+        self._compare()
+        if self._court.baseline.leans_on_cache and self._has_drifted():
+            self._court.distrust_cache()
+            yield from self._judge_the_rest()
+            self._compare()
+        self.has_ended = True
         if not self.for_float32():
-            yield from map(docket.close, doubts)
+            yield from map(docket.close, self._doubts())
 
     def for_float32(self) -> list[Entry]:
         """The cases to run again there, the most doubtful first. Drift may turn into a wrong token there."""
         court, info = self._court, self._court.engines.info
-        if not (court.thorough and court.config.float32 and info and info.fits_in_float32):
+        if not (court.checks.float32 and court.config.float32 and info and info.fits_in_float32):
             return []
-        doubts = sorted(self._doubts(), key=lambda entry: entry.has(Verdict.IDENTICAL))
+        doubts = with_some_equal(self._doubts())
         if is_precise(info.dtype) or not doubts or doubts[0].has(Verdict.IDENTICAL):
             return []
         return [] if self._has_wrong_token() else doubts
@@ -135,6 +142,25 @@ class Hearing:
         drifts = any(entry.has(Verdict.LOGPROB_DRIFT) for entry in self._doubts())
         return drifts or bool(self.look and self.look.found_fault)
 
+    def _compare(self) -> None:
+        if (look := self.look) is None:
+            return
+        look.compare_logprobs(doubts := self._doubts(), self._proof_of_drift())
+        unexplained = not self._has_wrong_token() and not self._has_drifted()
+        if self._court.checks.small_regrets and unexplained and any(e.has(Verdict.NEAR_TIE) for e in doubts):
+            look.pool_regrets([entry for entry in self._greedy if not entry.screened])
+
+    def _unjudged(self) -> list[Entry]:
+        waiting = (entry for entry in self._court.docket.open(self._label) if entry.judgement is None)
+        return [entry for entry in waiting if entry.job.case.id not in self._sampled]
+
+    def _judge_the_rest(self) -> Iterator[Result]:
+        """A second round is for the judgements that were taken back, for resting on the cache."""
+        while (entries := self._unjudged()) or self._suspects:
+            self._suspects = [entry for entry in self._suspects if entry.judgement]
+            yield from self._judge(entries)
+            yield from self._confirm_suspects()
+
     def _judge(self, entries: Sequence[Entry]) -> Iterator[Result]:
         court = self._court
         if screened := [entry for entry in entries if entry.screened]:
@@ -142,20 +168,47 @@ class Hearing:
             screen(screened, court.baseline, court.engines, court.progress, court.config, court.independent)
         for entry in entries:
             entry.judgement = entry.judgement or self._weigh(entry)
-            if court.steadiness and entry.has(Verdict.WRONG_TOKEN) and needs_scores(entry.trial):
+            if self._rests_on_cache(entry) and (self._settled or court.engines.has_room()):
+                # The others that it takes back are judged when the spec is settled.
+                court.distrust_cache()
+                entry.judgement = self._weigh(entry)
+            if self._rests_on_cache(entry) or self._is_unsteady(entry) or self._needs_rule_control(entry):
                 self._suspects.append(entry)
+                court.progress.found()
             else:
                 yield from self._close_if_final(entry)
 
+    def _rests_on_cache(self, entry: Entry) -> bool:
+        """Whether it does not pass, by results that may be stale."""
+        assert entry.judgement is not None
+        doubtful = entry.judgement.outcome is Outcome.FAIL or entry.judgement.first_divergence is not None
+        return (
+            self._court.baseline.leans_on_cache and doubtful and entry.judgement.outcome is not Outcome.PASS
+        )
+
+    def _is_unsteady(self, entry: Entry) -> bool:
+        return bool(self._court.steadiness) and entry.has(Verdict.WRONG_TOKEN) and needs_scores(entry.trial)
+
+    def _needs_rule_control(self, entry: Entry) -> bool:
+        return bool(self._court.rule_control) and needs_rule_control(entry)
+
     def _confirm_suspects(self) -> Iterator[Result]:
         """All together, since each repeat replays the waves before it."""
+        court = self._court
         suspects, self._suspects = self._suspects, []
-        if suspects and (steadiness := self._court.steadiness):
-            steadiness.repeat(suspects)
-            for entry in suspects:
+        if suspects and court.baseline.leans_on_cache:
+            court.distrust_cache()
+        for entry in suspects:
+            entry.judgement = entry.judgement or self._weigh(entry)
+        if court.steadiness and (unsteady := list(filter(self._is_unsteady, suspects))):
+            court.steadiness.repeat(unsteady)
+            for entry in unsteady:
                 judgement = self._weigh(entry)
-                entry.judgement = steadiness.excuse(entry, judgement) or judgement
-                yield from self._close_if_final(entry)
+                entry.judgement = court.steadiness.excuse(entry, judgement) or judgement
+        for entry in suspects:
+            if court.rule_control and needs_rule_control(entry):
+                entry.judgement = court.rule_control.excuse(entry) or entry.judgement
+            yield from self._close_if_final(entry)
 
     def _weigh(self, entry: Entry) -> Judgement:
         court = self._court
@@ -183,6 +236,7 @@ class Hearing:
             engines=court.engines,
             speculative=self._speculative,
             progress=court.progress,
+            distrust_cache=court.distrust_cache,
             one_by_one=court.independent,
             specs_in_run=court.specs_in_run,
         )

@@ -16,6 +16,10 @@ class Progress:
     def judged(self, result: Result) -> None:
         return
 
+    def found(self) -> None:
+        """There is a further failure, final or not, that a report made now would show."""
+        return
+
 
 class Uncounted(Progress):
     """For a run within another, whose results are not the user's."""

@@ -12,11 +12,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from specparity.backends.redaction import is_harmless, is_secret, shown_command
 from specparity.cases.suites import FITTED, suite_names
 from specparity.config import RunConfig
+from specparity.files import cache_folder, write_atomically
 from specparity.options import DEFAULT_TIMEOUT
-from specparity.reporting.secrets import is_secret, without_secret_words
-from specparity.running.cache import cache_root, write_atomically
 from specparity.running.scenario import Job
 
 
@@ -28,7 +28,7 @@ def rerun_command(config: RunConfig, spec: str, scenario: Sequence[Job]) -> str:
         "--backend": config.setup.backend,
         "--plain-url": setup.plain_url,
         "--spec-url": setup.spec_url,
-        "--launch": config.launch and without_secret_words(config.launch),
+        "--launch": config.launch and shown_command(config.launch),
         "--model": setup.model or None,
         "--spec": None if setup.spec_url else spec,
         "--dtype": setup.dtype,
@@ -56,9 +56,12 @@ def _settings(config: RunConfig) -> Iterator[str]:
     """Commands are pasted into bug reports, so a secret is left for the shell to fill in."""
     for flag, settings in (("--engine", config.given.options), ("--env", config.given.env)):
         for key, value in settings.items():
+            variable = re.sub(r"[^A-Z0-9]", "_", key.upper())
             if is_secret(key, value):
-                variable = re.sub(r"[^A-Z0-9]", "_", key.upper())
                 yield f'{flag} {quote(key)}="${variable}"'
+            elif flag == "--env" and not is_harmless(key, value):
+                # The fault may need it, so the shell refuses to go without.
+                yield f'{flag} {quote(key)}="${{{variable}?}}"'
             else:
                 yield f"{flag} {quote(f'{key}={value if isinstance(value, str) else json.dumps(value)}')}"
 
@@ -76,9 +79,9 @@ def _case_arguments(scenario: Sequence[Job]) -> list[str]:
     ):
         return ["--cases", source.file, "--only", source.id_in_file or source.case.id]
     lines = "".join(json.dumps({"schema": 1, **job.case.to_dict()}) + "\n" for job in scenario)
-    path = cache_root() / "reruns" / f"{hashlib.sha256(lines.encode()).hexdigest()[:12]}.jsonl"
+    path = cache_folder("reruns") / f"{hashlib.sha256(lines.encode()).hexdigest()[:12]}.jsonl"
     with contextlib.suppress(OSError):
-        write_atomically(path, lines)
+        write_atomically(path, lines, private=True)
     return ["--cases", str(path)]
 
 

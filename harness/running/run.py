@@ -10,29 +10,33 @@ from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
 from specparity.config import RunConfig
-from specparity.judging.causes import Company
 from specparity.judging.noise import Noise, measure_noise
 from specparity.judging.screen import can_screen
 from specparity.judging.trial import Trial
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.reporting.assembly import RunFacts, assemble_report
+from specparity.reporting.assembly import RunFacts, assemble_report, group_failures
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result
+from specparity.reporting.reproduction import Recurrence
 from specparity.running.baseline import Baseline
 from specparity.running.cache import PlainCache
-from specparity.running.company import find_company
+from specparity.running.checks import ALL_CHECKS, Checks
 from specparity.running.docket import Docket, Entry, around
 from specparity.running.engines import Engines
 from specparity.running.hearing import Court, Hearing
+from specparity.running.isolate import Isolation, Isolator
 from specparity.running.meter import Meter
 from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.running.rule_control import RuleControl
+from specparity.running.scenario import Job, Scenario, jobs_of, up_to
 from specparity.running.self_teacher import SelfTeacher
 from specparity.running.sensitivity import state_sensitivity
 from specparity.running.steadiness import Steadiness
 from specparity.running.tracing import Tracing
 from specparity.running.waves import announce, play
 
+# Each may cost several starts.
+_MOST_ISOLATED = 8
 _Output = Generation | Failure | None
 #: For each spec, the ids of the cases to judge.
 Wanted = Mapping[str, Collection[str]]
@@ -50,13 +54,10 @@ class Run:
         cache: PlainCache,
         progress: Progress,
         in_float32: "Callable[[Wanted, Sequence[Scenario]], Run]",
-        pooled_checks: bool = True,
+        checks: Checks = ALL_CHECKS,
         noise: Noise | None = None,
     ) -> None:
-        """A search turns `pooled_checks` off, since it judges case by case, on prompts that are not natural.
-
-        It may also know the `noise` from its earlier runs. `in_float32` makes and finishes another run.
-        """
+        """A search may know the `noise` from earlier runs. `in_float32` makes and finishes another run."""
         self._config = config
         self._specs = specs
         self._wanted = wanted
@@ -72,8 +73,7 @@ class Run:
             SelfTeacher(engines) if alone else Baseline(scenarios, engines, cache, progress, self.meter)
         )
         baseline.noise = noise or baseline.noise
-        # Where requests are independent, the loop that confirms a wrong token is already a repeat.
-        repeats = pooled_checks and not independent
+        control = baseline if checks.plain_control and isinstance(baseline, Baseline) else None
         self.docket = Docket(progress)
         self._court = Court(
             config=config,
@@ -81,9 +81,12 @@ class Run:
             baseline=baseline,
             docket=self.docket,
             progress=progress,
-            thorough=pooled_checks,
+            checks=checks,
             independent=independent,
-            steadiness=Steadiness(baseline, progress) if repeats and isinstance(baseline, Baseline) else None,
+            # Where requests are independent, the loop that confirms a wrong token is already a repeat.
+            steadiness=Steadiness(control, progress) if control and not independent else None,
+            rule_control=RuleControl(control) if control else None,
+            distrust_cache=self._distrust_cache,
             specs_in_run=len(specs),
         )
         self._hearings = {
@@ -93,7 +96,10 @@ class Run:
             id(s): self._unscreened(s) if config.screen and not alone else s for s in scenarios
         }
         self._failed_starts: dict[str, EngineError] = {}
-        self._company: dict[tuple[str, str], Company | None] = {}
+        self._isolated: dict[tuple[str, str], Isolation] = {}
+        self._settled: set[str] = set()
+        #: By spec: the cases that passed against cached outputs which the plain engine no longer gives.
+        self._stale_passes: dict[str, list[str]] = {label: [] for label in specs}
         self._rerun: Run | None = None
         self._settled_in_float32: dict[str, list[str]] = {label: [] for label in specs}
         self._notes: list[str] = []
@@ -116,28 +122,50 @@ class Run:
                     yield from hearing.take(wave)
             yield from hearing.rest()
             if self._engines.has_room():
-                yield from hearing.settle()
-        for hearing in self._hearings.values():
-            yield from hearing.settle()
+                yield from self._settle(label)
+        for label in self._specs:
+            yield from self._settle(label)
         yield from self._rerun_in_float32()
         for label in self._specs:
             yield from self.docket.close_all(label)
+            self._settled.add(label)
+
+    def is_settled(self, label: str) -> bool:
+        """Whether `results` has come so far that the spec's results and checks are all final."""
+        return label in self._settled
 
     def finish(self) -> Report:
         for _ in self.results():
             pass
-        # A server that is not ours cannot be had new.
-        if self._court.steadiness and self._config.setup.spec_url is None:
-            for label in self._specs:
-                self._find_company(label)
+        self.isolate()
         return self.report()
 
+    def isolate(self) -> None:
+        """For the case that each finding will show, if other requests ran beside it or before it."""
+        failed = {entry.key: entry for label in self._specs for entry in self.docket.failed[label]}
+        groups = group_failures(self.docket.judged.values()) if self._court.checks.isolate else []
+        for first, *_ in groups[:_MOST_ISOLATED]:
+            entry = failed.get((first.result.spec or "", first.order[-1]))
+            if entry and not first.result._pooled and self._is_worth_isolating(entry):
+                self._progress.doing(f"Trying {entry.job.case.id} by itself")
+                self._isolated[entry.key] = self._isolator(entry.label).isolate(entry)
+
+    def repeat_failures(self, label: str, case_ids: Collection[str]) -> None:
+        """Gives the first few of them a `recurrence`, which tells a steady failure from one by chance."""
+        failed = (entry for entry in self.docket.failed[label] if entry.job.case.id in case_ids)
+        entries = [entry for entry in failed if entry.judgement and not entry.judgement.pooled][
+            :_MOST_ISOLATED
+        ]
+        if entries:
+            self._progress.doing("Sending the failing cases again")
+            for entry, recurrence in self._isolator(label).repeat(entries).items():
+                self._note_recurrence(entry, recurrence)
+
     def report(self, *, cut_short: str | None = None) -> Report:
-        """`cut_short` says why the run did not finish. What was generated by then is kept."""
-        for label in self._specs:
-            self.docket.close_all(label)
+        """`cut_short` says why the run has not finished. It changes nothing, so the run can go on."""
+        judged = self.docket.so_far()
         ids = [job.case.id for scenario in self._scenarios for job in jobs_of(scenario)]
-        found = (self.docket.judged.get((label, case_id)) for label in self._specs for case_id in ids)
+        found = (judged.get((label, case_id)) for label in self._specs for case_id in ids)
         return assemble_report([item for item in found if item], self.facts(cut_short), self.trace)
 
     def facts(self, cut_short: str | None = None) -> RunFacts:
@@ -151,19 +179,25 @@ class Run:
             counters=self.counters,
             checks={label: self.checks(label) for label in self._specs},
             cut_short=cut_short,
-            notes=(*self._config.notes, *self._notes),
+            notes=(*self._config.notes, *self._notes, *self._retry_note()),
+            specs_named=self._config.specs_chosen and not self._config.swept,
         )
 
     def checks(self, label: str) -> list[Check]:
         """Of the results so far."""
         hearing = self._hearings[label]
-        if not self._court.thorough:
+        if not self._court.checks.figures:
             return hearing.checks()
         results = (item.result for (spec, _), item in self.docket.judged.items() if spec == label)
         info = self._engines.info
         floor = 0.0 if self._config.strict or info is None else measure_noise(info.dtype, []).floor
         sensitivity = state_sensitivity(results, floor, hearing.look, self._settled_in_float32[label])
-        checks = [*self.meter.checks(label, self._specs[label]), *hearing.checks(), sensitivity]
+        checks = [
+            *self.meter.checks(label, self._specs[label]),
+            *hearing.checks(),
+            sensitivity,
+            self._cache_check(label),
+        ]
         return [check for check in checks if check]
 
     def trace(self, finding: Finding, label: str, case_ids: Sequence[str]) -> Finding:
@@ -172,7 +206,7 @@ class Run:
         if self._rerun and again and any(again.result.speculative is r.speculative for r in finding.results):
             return replace(self._rerun.trace(finding, label, case_ids), rerun_dtype="float32")
         return self.tracing.trace(
-            finding, label, case_ids, self.docket.witnesses(label), self._company.get(key)
+            finding, label, case_ids, self.docket.witnesses(label), self._isolated.get(key)
         )
 
     def _unscreened(self, scenario: Scenario) -> Scenario:
@@ -184,10 +218,7 @@ class Run:
         jobs = jobs_of(scenario)
         if not any(job.case.id in self._wanted[label] for job in jobs):
             return
-        part = self._plain_part[id(scenario)]
-        plain: dict[Job, _Output] = dict(
-            zip(jobs_of(part), self.baseline.outputs(part) if part else (), strict=True)
-        )
+        plain, cached = self._plain_outputs(scenario), self.baseline.leans_on_cache
         if all(isinstance(plain.get(job), Failure) for job in jobs):
             yield self._enter(label, scenario, plain, dict.fromkeys(jobs))
             return
@@ -195,12 +226,61 @@ class Run:
         for wave, played in zip(scenario, waves, strict=True):
             self.counters[label] = Counters.total([self.counters[label], played.counters])
             self.meter.record(label, wave, played)
+            if cached and not self.baseline.leans_on_cache:
+                plain, cached = self._plain_outputs(scenario), False
             yield self._enter(label, scenario, plain, dict(zip(wave, played.outputs, strict=True)))
+
+    def _plain_outputs(self, scenario: Scenario) -> dict[Job, _Output]:
+        part = self._plain_part[id(scenario)]
+        return dict(zip(jobs_of(part), self.baseline.outputs(part) if part else (), strict=True))
+
+    def _settle(self, label: str) -> Iterator[Result]:
+        yield from self._hearings[label].settle()
+        if not self._hearings[label].for_float32():
+            yield from self.docket.close_all(label)
+            self._settled.add(label)
+        if any(check.outcome is Outcome.FAIL for check in self.checks(label)):
+            self._progress.found()
+
+    def _distrust_cache(self) -> None:
+        assert isinstance(self.baseline, Baseline)
+        cached = [s for s in self._scenarios if self.baseline.is_cached(self._plain_part[id(s)])]
+        self.baseline.distrust_cache()
+        self._progress.doing("Checking the cached plain outputs")
+        fresh = {job: output for scenario in cached for job, output in self._plain_outputs(scenario).items()}
+        waiting = [entry for label in self._specs for entry in self.docket.open(label)]
+        for entry in waiting:
+            entry.trial = replace(entry.trial, plain=fresh.get(entry.job, entry.trial.plain))
+            entry.on_cache = False
+            if not self._hearings[entry.label].has_ended:
+                entry.judgement = None
+        for job, output in fresh.items():
+            for label in self._specs:
+                result = (item := self.docket.judged.get((label, job.case.id))) and item.result
+                if result and result.outcome is Outcome.PASS and not job.case.temperature:
+                    outputs = ((side.token_ids, side.text) for side in (result.plain, result.speculative))
+                    if not isinstance(output, Generation) or (output.token_ids, output.text) not in outputs:
+                        self._stale_passes[label].append(job.case.id)
+
+    def _cache_check(self, label: str) -> Check | None:
+        if not (stale := self._stale_passes[label]) or self.docket.failed[label]:
+            return None
+        message = (
+            f"{len(stale)} of its cases passed against cached outputs that the plain engine no longer gives. "
+            "The cache has been dropped: run it again."
+        )
+        return Check(name="cache", outcome=Outcome.INCONCLUSIVE, message=message)
+
+    def _retry_note(self) -> list[str]:
+        retries = self._engines.retries
+        return (
+            [f"A gateway failed {retries} of the requests at first; they were sent again."] if retries else []
+        )
 
     def _enter(
         self, label: str, scenario: Scenario, plain: Mapping[Job, _Output], speculative: Mapping[Job, _Output]
     ) -> list[Entry]:
-        entries = []
+        entries, on_cache = [], self.baseline.is_cached(self._plain_part[id(scenario)])
         for job, output in speculative.items():
             if job.case.id in self._wanted[label]:
                 twin = plain.get(job)
@@ -209,10 +289,11 @@ class Run:
                     model=self._engines.model,
                     plain=twin,
                     speculative=_shared(output, twin),
+                    # A spec that is refused at the start is not one that anybody serves.
+                    must_be_served=job.from_user and label not in self._failed_starts,
                 )
-                entries.append(
-                    self.docket.enter(Entry(label, job, scenario, trial, screened=job not in plain))
-                )
+                entry = Entry(label, job, scenario, trial, screened=job not in plain, on_cache=on_cache)
+                entries.append(self.docket.enter(entry))
         return entries
 
     def _speculative_engine(self, label: str, scenario: Scenario = ()) -> Engine:
@@ -251,20 +332,21 @@ class Run:
             elif again and again.result.outcome is Outcome.PASS:
                 self._settled_in_float32[entry.label].append(entry.job.case.id)
 
-    def _find_company(self, label: str) -> None:
-        """For the case that the finding will show, if anything ran beside it or before it."""
-        wrong = [
-            e for e in self.docket.failed[label] if e.has(Verdict.WRONG_TOKEN) and not e.job.case.temperature
-        ]
-        if wrong and len(self._wanted[label]) > 1:
-            entry = min(wrong, key=lambda entry: self.docket.judged[label, entry.job.case.id].order)
-            self._progress.doing(f"Trying {entry.job.case.id} by itself")
-            speculative = partial(self._speculative_engine, label)
-            self.tracing.logs[label] = self._engines.log_of(label)
-            company = find_company(entry, self._engines, speculative)
-            came_first = entry.job in self._scenarios[0][0]
-            if not (company is Company.HISTORY and came_first):
-                self._company[label, entry.job.case.id] = company
+    def _is_worth_isolating(self, entry: Entry) -> bool:
+        """For a clue to a wrong token's cause, or to keep a user's other prompts out of the bundle."""
+        others = [job for job in jobs_of(up_to(entry.job, entry.scenario)) if job is not entry.job]
+        if not others or entry.label in self._failed_starts:
+            return False
+        gives_a_clue = entry.has(Verdict.WRONG_TOKEN) and not entry.job.case.temperature
+        return (gives_a_clue and self._config.setup.spec_url is None) or any(job.from_user for job in others)
+
+    def _isolator(self, label: str) -> Isolator:
+        self.tracing.logs.setdefault(label, self._engines.log_of(label))
+        return Isolator(self._engines, partial(self._speculative_engine, label), self.docket.fatal[label])
+
+    def _note_recurrence(self, entry: Entry, recurrence: Recurrence | None) -> None:
+        judged = self.docket.judged[entry.key]
+        self.docket.judged[entry.key] = judged._replace(result=replace(judged.result, recurrence=recurrence))
 
 
 def _shared(output: _Output, twin: _Output) -> _Output:

@@ -16,6 +16,7 @@ from specparity.judging.sampling.draws import Draw, independent
 from specparity.judging.sampling.events import Observation, observe
 from specparity.judging.sampling.pool import FALSE_ALARM_RATE, Pool
 from specparity.judging.trial import Judgement, Trial
+from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
 from specparity.running.baseline import Baseline
 from specparity.running.engines import Engines
@@ -48,6 +49,7 @@ class Sampling:
         engines: Engines,
         speculative: Callable[[], Engine],
         progress: Progress,
+        distrust_cache: Callable[[], None],
         one_by_one: bool,
         specs_in_run: int,
     ) -> None:
@@ -55,6 +57,7 @@ class Sampling:
         self._engines = engines
         self._speculative = speculative
         self._progress = progress
+        self._distrust_cache = distrust_cache
         self._wave = 1 if one_by_one else _WAVE
         self._specs_in_run = specs_in_run
         self._samples: list[_Sample] = []
@@ -89,6 +92,12 @@ class Sampling:
         pool = self._pool_with_control()
         if pool.wants_more:
             self.draw(SECOND_ROUND)
+            pool = self._pool_with_control()
+        if self._baseline.leans_on_cache and _finds_fault(pool):
+            self._distrust_cache()
+            self._observed.clear()
+            for sample in self._samples:
+                sample.plain = None
             pool = self._pool_with_control()
         self.check = _as_check(pool)
         return pool.judgements()
@@ -181,6 +190,13 @@ def _token_ids(request: Request, output: Generation | Failure | None) -> tuple[i
 def _length(request: Request, output: Generation | Failure | None) -> int:
     assert isinstance(output, Generation)
     return len(output.token_ids or ()) or output.completion_tokens or request.max_tokens
+
+
+def _finds_fault(pool: Pool) -> bool:
+    return Outcome.FAIL in (
+        pool.conclusion[0],
+        *(judgement.outcome for judgement in pool.judgements().values()),
+    )
 
 
 def _as_check(pool: Pool) -> Check:

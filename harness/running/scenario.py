@@ -1,5 +1,6 @@
 """Turns cases into requests, and sorts them into what must run together."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,10 @@ class Job:
     source: Selected
     case: Case
     request: Request
+
+    @property
+    def from_user(self) -> bool:
+        return self.source.suite is None
 
 
 #: Waves, in order. What happens in one scenario has no bearing on another.
@@ -61,6 +66,19 @@ def in_waves(jobs: Sequence[Job]) -> Scenario:
 
 def jobs_of(scenario: Scenario) -> list[Job]:
     return [job for wave in scenario for job in wave]
+
+
+def up_to(job: Job, scenario: Scenario) -> Scenario:
+    """The job with all that ran beside it and before it."""
+    return tuple(wave for wave in scenario if wave[0].case.wave <= job.case.wave)
+
+
+def shuffled(job: Job) -> int:
+    """A key for an order that is the same in every run, whatever the order of the cases."""
+    request = job.request
+    return zlib.crc32(
+        ascii((request.prompt_ids or request.prompt, request.max_tokens, request.seed)).encode()
+    )
 
 
 def _wave(job: Job) -> int:

@@ -1,7 +1,6 @@
 """For a spec whose outputs have parted: a pass with logprobs, and the pooling of small regrets."""
 
-import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from specparity.backends import Failure, Generation
 from specparity.backends.engine import Engine
@@ -14,9 +13,9 @@ from specparity.judging.trial import Trial
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.running.baseline import Baseline
-from specparity.running.docket import MOST_LOOKED_AT, Entry, around
+from specparity.running.docket import Entry, around, with_some_equal
 from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.running.scenario import Job, Scenario, jobs_of, shuffled
 from specparity.running.waves import outputs_of
 
 
@@ -44,8 +43,7 @@ class SecondLook:
     ) -> None:
         """All that needs the speculative engine, so that it can then make way for the plain one."""
         teachable = [entry for entry in entries if is_teachable(entry.job.request, entry.trial.model)]
-        teachable.sort(key=lambda entry: entry.has(Verdict.IDENTICAL))
-        for scenario in around(teachable, math.inf if self._demanded else MOST_LOOKED_AT, fatal):
+        for scenario in around(teachable if self._demanded else with_some_equal(teachable), fatal):
             self._progress.doing("Decoding again with logprobs")
             outputs = outputs_of(scenario, speculative, logprobs=True)
             failures = [output for output in outputs if isinstance(output, Failure)]
@@ -63,6 +61,7 @@ class SecondLook:
 
     def compare_logprobs(self, entries: Sequence[Entry], proof: Proof) -> None:
         """Revises the judgements of `entries`."""
+        self.regrets = self._drift_fault = None
         if not self._second or not entries:
             return
         self._progress.doing("Comparing the logprobs")
@@ -77,7 +76,7 @@ class SecondLook:
                     and (other := self._drift(job, speculative))
                 ):
                     pairs[job.case.id] = one, other
-        self._second, self._gap = {}, "the teacher is valid for no case"
+        self._gap = "the teacher is valid for no case"
         drifts = Drifts(pairs, self._baseline.measured_noise(), proof)
         self.drifts = drifts if drifts.tokens else None
         for entry in entries:
@@ -88,15 +87,17 @@ class SecondLook:
             self._drift_fault = drifts.pooled_fault()
 
     def pool_regrets(self, entries: Sequence[Entry]) -> None:
-        """`entries` are the spec's first cases, whether they parted or not."""
-        entries = [entry for entry in entries if _both_greedy(entry.trial)]
-        plain, speculative, noise = [], [], self._baseline.measured_noise()
-        for entry in entries:
-            assert isinstance(entry.trial.plain, Generation)
-            if noise.trusts_teacher((own := self._scored(entry.job, entry.trial.plain)).scores):
-                plain.append(own)
-                speculative.append(self._scored(entry.job, entry.output))
-        self.regrets = pool_regrets(plain, speculative, noise)
+        """`entries` are all of the spec's cases, whether they diverged or not."""
+        entries = sorted((e for e in entries if _both_greedy(e.trial)), key=lambda entry: shuffled(entry.job))
+        noise = self._baseline.measured_noise()
+
+        def pairs() -> Iterator[tuple[Scored, Scored]]:
+            for entry in entries:
+                assert isinstance(entry.trial.plain, Generation)
+                if noise.trusts_teacher((plain := self._scored(entry.job, entry.trial.plain)).scores):
+                    yield plain, self._scored(entry.job, entry.output)
+
+        self.regrets = pool_regrets(pairs(), noise)
         # The near-ties lead, but by themselves they would overstate it.
         ranked = sorted(entries, key=lambda entry: not entry.has(Verdict.NEAR_TIE))
         self._pooled_cases = tuple(entry.job.case.id for entry in ranked)

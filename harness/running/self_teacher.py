@@ -20,6 +20,7 @@ UNDRAFTED_SAMPLES = 512
 
 class SelfTeacher:
     cached_cases = 0
+    leans_on_cache = False
 
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
@@ -29,6 +30,9 @@ class SelfTeacher:
 
     def begin(self, needed: Sequence[Scenario]) -> None:
         return
+
+    def is_cached(self, scenario: Scenario) -> bool:
+        return False
 
     def outputs(self, scenario: Scenario) -> Sequence[None]:
         return [None] * len(jobs_of(scenario))

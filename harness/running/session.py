@@ -13,9 +13,11 @@ from specparity.cases.selection import Selected, Selection
 from specparity.cases.tiny.store import ModelStore, is_tiny
 from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
+from specparity.files import cache_root
 from specparity.judging.noise import Noise
 from specparity.running.baseline import Baseline
-from specparity.running.cache import PlainCache, cache_root
+from specparity.running.cache import PlainCache, setup_key
+from specparity.running.checks import ALL_CHECKS, Checks
 from specparity.running.drafters import resolve_drafter
 from specparity.running.engines import Engines
 from specparity.running.progress import Progress, Uncounted
@@ -44,7 +46,8 @@ class Session:
             #: By label, with their drafters built.
             self.specs = {label: self._resolve(label) for label in config.specs}
             self.engines.pin(list(self.specs.values()))
-            self._cache = PlainCache(self.engines.setup, self.engines.model, enabled=config.cache)
+            key = setup_key(self.engines) if config.cache else None
+            self._cache = PlainCache(key, self.engines.loaded_by_plain)
             self._resources = stack.pop_all()
         self.independent = find_backend(setup.backend).independent_requests
         self.survey = Survey(self.engines, self._cache, self.specs, tiny=is_tiny(config.setup.model))
@@ -59,12 +62,12 @@ class Session:
             self.config = replace(self.config, notes=(*self.config.notes, *notes))
         return selection.complete(fitted)
 
-    def prepare(self, plan: Mapping[str, Sequence[Selected]], *, pooled_checks: bool = True) -> Run:
+    def prepare(self, plan: Mapping[str, Sequence[Selected]], *, checks: Checks = ALL_CHECKS) -> Run:
         """A run of each spec, by label, on its cases. Every mistake in them is raised here."""
         cases = {item.case.id: item for selected in plan.values() for item in selected}
         wanted = {label: {item.case.id for item in selected} for label, selected in plan.items()}
         scenarios = make_scenarios([self.job(item) for item in cases.values()], independent=self.independent)
-        return self.run(wanted, scenarios, pooled_checks=pooled_checks)
+        return self.run(wanted, scenarios, checks=checks)
 
     def job(self, selected: Selected) -> Job:
         return make_job(selected, self.engines.any(), self.config.max_tokens)
@@ -74,7 +77,7 @@ class Session:
         wanted: Wanted,
         scenarios: Sequence[Scenario],
         *,
-        pooled_checks: bool,
+        checks: Checks,
         noise: Noise | None = None,
     ) -> Run:
         return Run(
@@ -86,7 +89,7 @@ class Session:
             cache=self._cache,
             progress=self._progress,
             in_float32=self._in_float32,
-            pooled_checks=pooled_checks,
+            checks=checks,
             noise=noise,
         )
 
@@ -121,7 +124,7 @@ class Session:
             drift=False,
         )
         with Session(config, Uncounted(self._progress)) as session:
-            run = session.run(wanted, scenarios, pooled_checks=True)
+            run = session.run(wanted, scenarios, checks=ALL_CHECKS)
             assert isinstance(run.baseline, Baseline)
             if run.finish().findings and not all(run.baseline.teacher_agrees()):
                 raise UsageError("the plain engine is not exact there either.")

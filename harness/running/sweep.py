@@ -10,7 +10,7 @@ from specparity.cases.tiny.sweep import expand
 from specparity.config import RunConfig
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.assembly import ALL_REFUSED
+from specparity.reporting.assembly import conclude
 from specparity.reporting.report import Finding, Report
 from specparity.reporting.searches import merge_searches
 from specparity.running.progress import Progress
@@ -41,7 +41,7 @@ class Sweep:
             for done, model in enumerate(models):
                 self._progress.doing(f"Model {done + 1} of {len(models)}: {model}")
                 setup, given = replace(config.setup, model=model), replace(config.given, model=model)
-                task = self._make(replace(config, setup=setup, given=given), len(models) - done)
+                task = self._make(replace(config, setup=setup, given=given, swept=True), len(models) - done)
                 self._current = model, task
                 try:
                     self._reports[model] = task.finish()
@@ -53,18 +53,19 @@ class Sweep:
                 self._current = None
         if not self._reports:
             raise next(iter(self._skipped.values()))
-        return self._merged([])
+        return self._merged(self._reports, None)
 
     def report(self, *, cut_short: str) -> Report:
-        if self._current:
-            self._reports[self._current[0]] = self._current[1].report(cut_short=cut_short)
-        return self._merged([cut_short])
+        current = {self._current[0]: self._current[1].report(cut_short=cut_short)} if self._current else {}
+        return self._merged(self._reports | current, cut_short)
 
-    def _merged(self, doubts: list[str]) -> Report:
-        reports = {model: _labelled(report, model) for model, report in self._reports.items()}
-        outcomes = [report.outcome for report in reports.values() if ALL_REFUSED not in report.notes]
-        if doubts or not outcomes:
-            outcomes.append(Outcome.INCONCLUSIVE)
+    def _merged(self, by_model: Mapping[str, Report], cut_short: str | None) -> Report:
+        reports = {model: _labelled(report, model) for model, report in by_model.items()}
+        specs = tuple(summary for report in reports.values() for summary in report.specs)
+        outcome, doubts = conclude(specs, cut_short, specs_named=self._config.specs_chosen)
+        # A model that refuses a spec casts no doubt on the others. One that was cut short does.
+        ended_early = any(model in reports for model in self._skipped)
+        outcome = combine([outcome, Outcome.INCONCLUSIVE]) if ended_early else outcome
         notes = [f"{model}: {note}" for model, report in reports.items() for note in report.notes]
         notes += [
             f"{model} was skipped: {str(error).splitlines()[0]}" for model, error in self._skipped.items()
@@ -72,10 +73,10 @@ class Sweep:
         setup = next((dict(report.setup) for report in reports.values() if report.setup), None)
         searches = [report.search for report in reports.values() if report.search]
         return Report(
-            outcome=combine(outcomes),
+            outcome=outcome,
             results=tuple(result for report in reports.values() for result in report.results),
             findings=tuple(_one_for_each_cause(reports)),
-            specs=tuple(summary for report in reports.values() for summary in report.specs),
+            specs=specs,
             setup={**setup, "model": self._config.setup.model, "settings": {}} if setup else {},
             notes=(*notes, *doubts),
             search=merge_searches(searches) if searches else None,

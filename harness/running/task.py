@@ -16,7 +16,7 @@ class Task(Protocol):
         """Do the work. No engine is left running, however it ends."""
 
     def report(self, *, cut_short: str) -> Report:
-        """What there is, after `finish` has raised."""
+        """What there is, while `finish` is at work or after it has raised. It changes nothing."""
 
 
 class RunTask:

@@ -10,6 +10,7 @@ from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Finding
 from specparity.reporting.reproduction import Reproduction, Sent
 from specparity.running.engines import Engines
+from specparity.running.isolate import Isolation
 from specparity.running.rerun import rerun_command
 from specparity.running.scenario import Scenario, jobs_of
 
@@ -34,21 +35,24 @@ class Tracing:
         label: str,
         case_ids: Sequence[str],
         passed: Sequence[Witness] = (),
-        company: Company | None = None,
+        isolation: Isolation | None = None,
     ) -> Finding:
         """`passed` are outputs of the same spec, which show what is usual."""
-        waves = self._waves(case_ids)
+        isolation = isolation or Isolation()
+        waves = isolation.scenario or self._waves(case_ids)
         cases = {job.case.id: job.case for job in jobs_of(waves)}
-        cause = self._cause(finding, passed, company)
+        cause = self._cause(finding, passed, isolation.company)
         reproduction = Reproduction(
             setup=self.engines.setup,
             spec=self.specs[label],
             model_name=self.config.setup.model,
             model=self.engines.model,
             engine=self.engines.info,
-            waves=tuple(
-                tuple(Sent(job.case, job.request, job.source.suite is None) for job in wave) for wave in waves
-            ),
+            waves=tuple(tuple(Sent(job.case, job.request, job.from_user) for job in wave) for wave in waves),
+            shown_by=tuple(case_ids),
+            isolated=isolation.scenario is not None,
+            recurrence=isolation.recurrence,
+            min_acceptance=self.config.min_acceptance if finding.kind == "acceptance" else None,
             strict=self.config.strict,
             log=self.logs.get(label) or self.engines.log_of(label),
         )

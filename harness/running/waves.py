@@ -18,6 +18,7 @@ MOST_RESTARTS_PER_WAVE = 3
 # vLLM on a CPU dies when it has to split the prefill of a seeded request, with or without speculation. It
 # splits at 4,096 tokens, less room for drafts. A CPU gains little from a larger prefill.
 _PROMPT_TOKENS_ON_A_CPU = 2048
+_LONGEST_DRAFT = 64
 _warm: WeakSet[Engine] = WeakSet()
 
 
@@ -77,6 +78,14 @@ def outputs_of(
     return outputs
 
 
+def send_once(scenario: Scenario, get_engine: Callable[[], Engine]) -> dict[Job, Generation | Failure]:
+    """With no search for the culprit of a crash."""
+    outputs: dict[Job, Generation | Failure] = {}
+    for wave in scenario:
+        outputs.update(zip(wave, _send([job.request for job in wave], get_engine, Played())[0], strict=True))
+    return outputs
+
+
 def _send(
     requests: Sequence[Request], get_engine: Callable[[], Engine], played: Played
 ) -> tuple[list[Generation | Failure], bool]:
@@ -94,6 +103,8 @@ def _send(
     counters = Counters.total(per_request)
     if counters is None and before is not None and not engine.closed:
         counters = _increase(before, engine.counters())
+        if counters and counters.accepted > _most_accepted(requests):
+            counters = None
     played.counters = Counters.total([played.counters, counters])
     return outputs, engine.closed
 
@@ -122,6 +133,11 @@ def _remarked(outputs: list[Generation | Failure], remark: str) -> list[Generati
         replace(output, message=f"{output.message} {remark}") if isinstance(output, Failure) else output
         for output in outputs
     ]
+
+
+def _most_accepted(requests: Sequence[Request]) -> int:
+    """More are other clients'. A streamed request is sent twice, and a last draft may go past the budget."""
+    return sum(2 * (request.max_tokens + _LONGEST_DRAFT) for request in requests)
 
 
 def _increase(before: Counters, after: Counters | None) -> Counters | None:

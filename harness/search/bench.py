@@ -14,6 +14,7 @@ from specparity.judging.noise import Noise, is_precise
 from specparity.reporting.assembly import describe_setup, make_finding
 from specparity.reporting.report import Finding, Result
 from specparity.running.baseline import Baseline
+from specparity.running.checks import NO_CHECKS
 from specparity.running.progress import Progress, Uncounted
 from specparity.running.run import Run
 from specparity.running.scenario import Job, Scenario, in_waves, jobs_of
@@ -168,7 +169,7 @@ class Bench:
         noise = self.noise if known else None
         explores = self._suite is not None and judged is None
         session.config = replace(session.config, screen=explores and self._screens.get(session, False))
-        run = session.run({variant.label: wanted}, played, pooled_checks=False, noise=noise)
+        run = session.run({variant.label: wanted}, played, checks=NO_CHECKS, noise=noise)
         self.counters = None
         for result in run.results(enough):
             assert result.case is not None

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 
 from specparity.backends import UsageError
 from specparity.config import RunConfig
-from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.assembly import ALL_REFUSED, describe_noise, final_outcome
+from specparity.reporting.assembly import ALL_REFUSED, conclude, describe_noise
 from specparity.reporting.report import Report
 from specparity.running.progress import Progress
 from specparity.search.bench import Bench, Seen, Variant
@@ -81,19 +80,22 @@ class Campaign(ABC):
             self.ledger.enter(self.failures.pop(0), {})
         findings = tuple(self.ledger.findings())
         specs = tuple(tally.summary() for tally in self.tallies)
-        outcome, notes = combine([summary.outcome for summary in specs]), [*self.notes]
+        outcome, doubts = conclude(
+            specs, cut_short, specs_named=self.config.specs_chosen and not self.config.swept
+        )
+        notes = [*self.notes]
         verdicts = sum((tally.verdicts for tally in self.tallies), Counter[str]())
         if sampled := sum(tally.sampled for tally in self.tallies):
             notes.append(f"Sampled cases differ by chance ({sampled} did), and were checked by rule alone.")
-        if cut_short:
-            notes.append(cut_short)
-        elif outcome is Outcome.SKIPPED:
-            notes.append(ALL_REFUSED if set(verdicts) == {"refused"} else "No spec was shown to speculate.")
+        only_refused = set(verdicts) == {"refused"}
+        notes += [
+            "No spec was shown to speculate." if d == ALL_REFUSED and not only_refused else d for d in doubts
+        ]
         smallest = [finding.results[0] for finding in findings]
         taken = {(result.spec, result.case and result.case.id) for result in smallest}
         listed = (result for tally in self.tallies for result in tally.listed)
         return Report(
-            outcome=final_outcome(outcome, cut_short),
+            outcome=outcome,
             results=(*smallest, *(r for r in listed if (r.spec, r.case and r.case.id) not in taken)),
             findings=findings,
             specs=specs,

@@ -17,10 +17,10 @@ from specparity.backends.worker.patience import impatient
 from specparity.cases.case import Case
 from specparity.cases.suites import SEARCHED
 from specparity.config import RunConfig, positive
+from specparity.files import cache_folder
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.options import DEFAULT_FUZZ_BUDGET, DEFAULT_TIMEOUT
 from specparity.reporting.report import Report
-from specparity.running.cache import cache_root
 from specparity.running.progress import Progress
 from specparity.running.scenario import jobs_of
 from specparity.running.sweep import for_each_model
@@ -63,7 +63,7 @@ def fuzzing_from_options(
     seed, database = values["seed"], values["database"]
     if seed is not None and not re.fullmatch(r"-?[0-9]{1,30}", str(seed).strip()):
         raise UsageError(f"--seed takes a whole number, not {seed!r}.")
-    folder = Path(database).expanduser() if database else cache_root() / "examples"
+    folder = Path(database).expanduser() if database else cache_folder("examples")
     if folder.is_file():
         raise UsageError(f"--database {database}: that is a file. Give a folder.")
     return fuzzing(

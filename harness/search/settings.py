@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from specparity.reporting.secrets import is_secret
+from specparity.backends.redaction import is_secret
 from specparity.search.bench import Variant
 from specparity.search.traits import spec_settings
 from specparity.specs import NATIVE_K, draft_length, format_spec, parse_spec

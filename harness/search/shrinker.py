@@ -11,9 +11,9 @@ from specparity.cases.case import Case
 from specparity.cases.samples import ENDINGS, Sample, with_prompt
 from specparity.judging.judge import MARKED_TOKEN
 from specparity.judging.verdicts import Verdict
+from specparity.reductions import FirstThatHolds, shortest_end, without_chunks
 from specparity.search import settings, traits
 from specparity.search.bench import Bench, Seen, Variant
-from specparity.search.reductions import FirstThatHolds, shortest_end, without_chunks
 from specparity.search.trials import Candidate, OutOfTimeError, Trials
 from specparity.specs import draft_length, parse_spec
 

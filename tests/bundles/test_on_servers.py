@@ -49,7 +49,7 @@ def test_the_script_follows_the_server(found):
     assert not any(KEY in path.read_text() for path in bundle.iterdir())
     server.prompts.clear()
     assert run_script(bundle).returncode == 1
-    assert server.prompts[0] == "before"
+    assert "before" not in server.prompts
     assert run_script(bundle, SPECPARITY_API_KEY="wrong").returncode == 2
     server.faults.clear()
     assert run_script(bundle).returncode == 0

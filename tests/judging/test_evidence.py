@@ -60,24 +60,26 @@ def ties(rng, blur, count=300):
     return [one(number) for number in range(count)]
 
 
+def pooled(plain, speculative):
+    return pool_regrets(zip(plain, speculative, strict=True), NOISE)
+
+
 def test_pooling_keeps_its_false_alarm_rate_and_sees_the_blur_that_it_claims():
     rng = random.Random(0)
-    alike = [pool_regrets(ties(rng, 0.06, 100), ties(rng, 0.06, 100), NOISE) for _ in range(40)]
-    assert not any(pooled.is_fault for pooled in alike)
-    claimed = pool_regrets(ties(rng, 0.04), ties(rng, 0.04), NOISE).sensitivity
-    assert (
-        sum(pool_regrets(ties(rng, 0.04), ties(rng, 1.5 * claimed), NOISE).is_fault for _ in range(10)) >= 9
-    )
+    alike = [pooled(ties(rng, 0.06, 100), ties(rng, 0.06, 100)) for _ in range(40)]
+    assert not any(regrets.is_fault for regrets in alike)
+    claimed = pooled(ties(rng, 0.04), ties(rng, 0.04)).sensitivity
+    assert sum(pooled(ties(rng, 0.04), ties(rng, 1.5 * claimed)).is_fault for _ in range(10)) >= 9
 
 
 def test_a_plain_side_that_equals_the_teacher_still_allows_for_rounding():
     rng = random.Random(1)
-    assert not pool_regrets(ties(rng, 0), ties(rng, 0.05, 2000), NOISE).is_fault
+    assert not pooled(ties(rng, 0, 2000), ties(rng, 0.05, 2000)).is_fault
 
 
 def test_one_tie_counts_once_however_many_cases_repeat_it():
     flipped = Scored(Request(prompt_ids=(9,), max_tokens=1), (5,), (taught({4: -1.0, 5: -1.25}, 5),))
-    assert pool_regrets([], [flipped] * 50, NOISE).seen == 1
+    assert pooled([flipped] * 50, [flipped] * 50).seen == 1
 
 
 STEPS = ((0, 0), (4, 4), (4, 1), (4, 0), (4, 4))

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import textwrap
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,6 @@ import pytest
 from specparity.backends import Setup, UsageError, cache_bound
 from specparity.cases.tiny import store
 from specparity.running.cache import PlainCache
-from support.values import MODEL
 
 BLOCK = 4096
 PRELUDE = f"""
@@ -44,7 +42,7 @@ def pause():
 
 
 def cache():
-    return PlainCache(Setup(backend="transformers", model="m"), replace(MODEL, fingerprint="a"), enabled=True)
+    return PlainCache("setup", list)
 
 
 def models():
@@ -173,11 +171,10 @@ def test_two_writers_and_their_sweeps_never_mix_results(tmp_path):
 
 def test_a_kill_in_mid_write_leaves_the_old_result_and_in_time_nothing_else(tmp_path):
     script = """
-        def write_half(path, text, **_):
-            path.write_bytes(text[: len(text) // 2].encode())
-            pause()
-        pathlib.Path.write_text = write_half
-        cache().put("new", "key")
+        own = cache()
+        own.put("x", "other")
+        pathlib.Path.replace = lambda *_: pause()
+        own.put("new", "key")
     """
     cache().put("old", "key")
     with another_run(script) as run:

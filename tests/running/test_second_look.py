@@ -159,7 +159,8 @@ def test_a_case_that_ended_the_engine_is_left_out_of_the_further_looks():
     assert "Asked for logprobs" not in str(report)
     assert figures(report, "logprob_drift")["tokens"] == 23 * 32
     # Plain and speculative, in two dtypes; and a restart after the wave, and after the case alone.
-    assert report.setup["engine_starts"] == 6
+    # One more shows that the case needs none of the user's others.
+    assert report.setup["engine_starts"] == 7
 
 
 @pytest.mark.parametrize(

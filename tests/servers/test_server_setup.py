@@ -2,12 +2,12 @@ import pytest
 
 from specparity import UsageError
 from specparity.backends import Failure, Spec
+from specparity.backends.redaction import is_secret, shown_command
 from specparity.backends.vllm import cpu
 from specparity.backends.vllm.counters import total_counters
 from specparity.backends.vllm.failures import explain
 from specparity.backends.vllm.speculation import speculative_config
 from specparity.config import make_config
-from specparity.reporting.secrets import is_secret, without_secret_words
 from specparity.specs import parse_spec
 
 LINE = """A=1 vllm serve M --dtype half -sc '{"method": "ngram", "num_speculative_tokens": 2}'"""
@@ -70,7 +70,7 @@ def test_secrets_leave_a_command_line():
         "HF_TOKEN='a b' vllm serve M --enforce-eager --api-key c1 c2 --hf-token=d --max-num-batched-tokens 8"
     )
     expected = "HF_TOKEN=hidden vllm serve M --enforce-eager --api-key hidden --hf-token=hidden"
-    assert without_secret_words(line) == f"{expected} --max-num-batched-tokens 8"
+    assert shown_command(line) == f"{expected} --max-num-batched-tokens 8"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from scipy.special import log_softmax, softmax
 
 from specparity.backends import Counters, Distribution, Generation, Request
@@ -60,7 +61,7 @@ def _rows(logits, request, token_ids):
 class MarkovEngine:
     """`always` overrides every request's settings, as a server's defaults do. `edit` changes an output."""
 
-    closed, device = False, "cpu"
+    closed, device, leans_on_cache = False, "cpu", False
 
     def __init__(self, *, k=K, fault=None, dtype="float32", always=None, scores=True, edit=None):
         self.k, self.fault, self.dtype, self.scores = k, fault, dtype, scores
@@ -129,6 +130,7 @@ def check_samples(speculative, cases, plain=None, *, alone=False):
         engines=engines,
         speculative=engines.any,
         progress=Progress(),
+        distrust_cache=pytest.fail,
         one_by_one=False,
         specs_in_run=1,
     )

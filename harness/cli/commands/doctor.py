@@ -31,9 +31,9 @@ def doctor(model: str, labels: tuple[str, ...], engine: tuple[str, ...], as_json
     from specparity.cases.tiny.store import ModelStore
     from specparity.cli.output import Output, deliver
     from specparity.doctor.report import examine
+    from specparity.files import cache_root
     from specparity.options import DEFAULT_BACKEND
     from specparity.reporting.report import EXIT_CODES
-    from specparity.running.cache import cache_root
     from specparity.specs import parse_spec, parse_value, spec_label, split_settings
 
     def answer(output: Output) -> int:

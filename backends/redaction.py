@@ -1,0 +1,203 @@
+"""The one redaction: which settings are shown, and how their values are kept out of an engine's words.
+
+An option is shown unless it is named or shaped like a credential. A variable is shown only if it is known to
+be harmless. A prompt, a stop string or a schema is never changed, since another one may not fail.
+"""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from .values import Failure, Setup
+
+HIDDEN = "<hidden>"
+#: Of the variables that engines and numerical libraries read.
+ENGINE_VARIABLES = (
+    *("VLLM_", "SGLANG_", "SGL_", "TRTLLM_", "TLLM_", "LLAMA_", "GGML_", "EXLLAMA_", "TRANSFORMERS_", "HF_"),
+    *("TOKENIZERS_", "TORCH", "PYTORCH", "TRITON_", "FLASH_ATTENTION_", "FLASHINFER_", "NVTE_", "BNB_"),
+    *("CUDA", "CUBLAS", "CUDNN", "NVIDIA_", "NCCL_", "HIP_", "HSA_", "ROCR_", "ASCEND_", "HCCL_", "ATEN_"),
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "PYTHON", "LD_", "DYLD_", "PATH"),
+)
+
+_CREDENTIAL_NAME = re.compile(
+    r"api_?key|secret|passw|passphrase|credential|authorization|cookie"
+    r"|(^|_)(auth|dsn)(_|$)|(^|_)pass$|_(pwd|pat)$"
+)
+# HF_TOKEN and SSH_KEY are credentials. eos_token, token_budget and num_key_value_heads are not.
+_TOKEN_OR_KEY = re.compile(r"(^|_)(token|key)(_|$)")
+_MODEL_TERM = re.compile(
+    r"(^|_)(eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end|special|per|cache)_(token|key)(_|$)"
+    r"|token_(ids?|budget|limit|count|tree)(_|$)|key_(value|cache|mapping)"
+)
+_SMALL_NUMBER = re.compile(r"-?[\d.]{1,6}")
+_SWITCHES = re.compile(r"true|false|on|off|yes|no|(\d{1,3}([, ]\d{1,3})*)?", re.IGNORECASE)
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}")
+_CREDENTIAL_SHAPE = re.compile(
+    r"(?<=://)[^/\s@\"']+(?=@)|\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|nvapi-)(?=[\w-]*[A-Z\d])[\w-]{16,}"
+)
+_HEADER = re.compile(
+    r"""((?:bearer |api.?key["']?:|authorization["']?: *["']?basic) *["']?)([^\s"']+)""", re.IGNORECASE
+)
+_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s"'\\])+"""
+# An assignment with its one value, or a flag with all of its values.
+_SETTING = re.compile(
+    rf"(?P<assigned>(?<![\w.-])[\w.-]+=)(?P<value>{_WORD})|(?P<flag>--[\w.-]+)(?P<values>(?:[\s\\]+(?!-){_WORD})+)"
+)
+_PAIR = re.compile(r"""([\w.-]+)["']?(?:=|(?<=["']): *)["']?([^\s&,;"']+)""")
+# Request options that shape the prompt or the output, and may name a field `password`.
+_CONTENT = re.compile(r"tool|function|schema|format|guided|structured|grammar|template|documents|logit_bias")
+# Shorter values, such as "true", are words in any log.
+_SHORTEST_TRACED = 5
+
+
+def is_secret(name: str, value: Any) -> bool:
+    return any(_credentials_in(key, leaf) for key, leaf in leaves(name, value))
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """Whether a variable's value may be shown."""
+    if is_secret(name, value):
+        return False
+    if _SWITCHES.fullmatch(value) or (Path(value).is_absolute() and os.access(value, os.F_OK)):
+        return True
+    return name.startswith(ENGINE_VARIABLES) and (value.startswith("/") or not _RANDOM_RUN.search(value))
+
+
+def shown_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: HIDDEN if is_secret(name, value) else value for name, value in options.items()}
+
+
+def shown_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value if is_harmless(name, value) else HIDDEN for name, value in env.items()}
+
+
+def shown_command(command: str) -> str:
+    """A command line whose variables come from the shell where they may not be shown."""
+
+    def from_shell(match: re.Match[str]) -> str:
+        name, value = (match["assigned"] or "=")[:-1], (match["value"] or "").strip("\"'")
+        if name.isupper() and name.isidentifier() and not is_harmless(name, value):
+            return f'{name}="${name}"'
+        return _hidden_setting(match)
+
+    return _SETTING.sub(from_shell, command)
+
+
+def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A request's options. They go by name alone: a value that only looks like a key is part of the case."""
+    kept = {}
+    for name, value in options.items():
+        if _CONTENT.search(str(name)):
+            kept[name] = value
+        elif isinstance(value, Mapping):
+            kept[name] = without_credentials(value)
+        elif not _is_named_secret(str(name), value):
+            kept[name] = value
+    return kept
+
+
+class Redactor:
+    """Learns secrets where they are settings, and hides them wherever they are quoted."""
+
+    def __init__(self, setup: Setup | None = None) -> None:
+        self._secrets: set[str] = set()
+        self.learn(os.environ)
+        if setup is not None:
+            self.learn(setup.options)
+            self.learn(dict(named_arguments(setup.serve_arguments or ()).values()))
+            self.learn(setup.env)
+            self.add(*(value for name, value in setup.env.items() if not is_harmless(name, value)))
+
+    def learn(self, settings: Mapping[str, Any]) -> None:
+        for name, value in leaves("", settings):
+            self.add(*_credentials_in(name, value))
+
+    def learn_request(self, options: Mapping[str, Any]) -> None:
+        kept = {str(value) for _, value in leaves("", without_credentials(options))}
+        self.learn({name: value for name, value in leaves("", options) if str(value) not in kept})
+
+    def add(self, *secrets: str) -> None:
+        spellings = (text for secret in secrets for text in (secret, json.dumps(secret)[1:-1]))
+        self._secrets.update(text for text in spellings if len(text) >= _SHORTEST_TRACED)
+
+    def known(self, text: str) -> str:
+        """Hides only what it has learnt."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, HIDDEN)
+        return text
+
+    def prose(self, text: str) -> str:
+        """A log or an error is only read, so whatever looks like a credential can go too."""
+        text = _CREDENTIAL_SHAPE.sub(HIDDEN, _SETTING.sub(_hidden_setting, self.known(text)))
+        text = _PAIR.sub(
+            lambda pair: (
+                pair[0].removesuffix(pair[2]) + HIDDEN if _is_named_secret(*pair.groups()) else pair[0]
+            ),
+            text,
+        )
+        return _HEADER.sub(rf"\1{HIDDEN}", text)
+
+    def failure(self, failure: Failure) -> Failure:
+        return replace(failure, message=self.prose(failure.message), log=self.prose(failure.log))
+
+
+def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each single value inside a setting, with the nearest name above it."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from leaves(str(key), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(name, item)
+    else:
+        yield name, value
+
+
+def named_arguments(words: Sequence[str]) -> dict[range, tuple[str, list[Any]]]:
+    """By the places of its words: each flag of a command line, with its values."""
+    starts = [index for index, word in enumerate(words) if index == 0 or word.startswith("--")]
+    found = {}
+    for start, end in pairwise([*starts, len(words)]):
+        flag, _, attached = words[start].partition("=")
+        found[range(start, end)] = flag, [_parsed(value) for value in (attached, *words[start + 1 : end])]
+    return found
+
+
+def _parsed(word: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(word) if word.startswith("{") else word
+    return word
+
+
+def _is_named_secret(name: str, value: Any) -> bool:
+    if isinstance(value, bool | None) or value == "":
+        return False
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z\d]", "_", name).lower()
+    if _CREDENTIAL_NAME.search(words):
+        return True
+    counts_tokens = _MODEL_TERM.search(words) or _SMALL_NUMBER.fullmatch(str(value))
+    return bool(_TOKEN_OR_KEY.search(words)) and not counts_tokens
+
+
+def _credentials_in(name: str, value: Any) -> list[str]:
+    """The whole value or parts of it, as in a URL's password or query, or in a list of headers."""
+    text = str(value)
+    found = [text] if _is_named_secret(name, value) else []
+    if isinstance(value, str):
+        found += [
+            part for match in _CREDENTIAL_SHAPE.findall(text) for part in (match, match.rpartition(":")[2])
+        ]
+        found += [secret for _, secret in _HEADER.findall(text)]
+        found += [secret for key, secret in _PAIR.findall(text) if _is_named_secret(key, secret)]
+    return found
+
+
+def _hidden_setting(match: re.Match[str]) -> str:
+    name = match["assigned"] or f"{match['flag']} "
+    return f"{name}hidden" if is_secret(name[:-1], match["value"] or match["values"].strip()) else match[0]
