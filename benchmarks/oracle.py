@@ -15,7 +15,7 @@ from typing import Any
 from specparity.backends.reference.faults.catalogue import FAULTS
 from specparity.cli.commands.selftest import selftest
 from specparity.options import DEFAULT_MODEL
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 from specparity.selftest.rivals import RIVALS
 from specparity.selftest.selftest import NO_FAULT, SelfTest
 

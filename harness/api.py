@@ -11,9 +11,9 @@ from specparity.diffing.compare import diff_files, diff_outputs
 from specparity.diffing.saved_output import read_output
 from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.reporting.report import Report
-from specparity.running.progress import Progress
-from specparity.running.sweep import running
-from specparity.running.task import Task
+from specparity.runner.progress import Progress
+from specparity.runner.sweep import running
+from specparity.runner.task import Task
 from specparity.saving import make_folder, with_bundles, write_reports
 
 if TYPE_CHECKING:

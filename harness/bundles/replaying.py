@@ -19,10 +19,10 @@ from specparity.config import RunConfig, make_config
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Report
-from specparity.running.checks import ALL_CHECKS, NO_CHECKS
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job, jobs_of
-from specparity.running.session import Session
+from specparity.runner.checks import ALL_CHECKS, NO_CHECKS
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, jobs_of
+from specparity.runner.session import Session
 from specparity.specs import format_spec
 
 _UNKNOWN = re.compile(r"no such|has no|unrecognized|unexpected keyword")

@@ -18,7 +18,7 @@ from specparity.bundles.script import make_script
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Finding, Report, Result
 from specparity.reporting.reproduction import Reproduction
-from specparity.running.rerun import program, quote
+from specparity.runner.rerun import program, quote
 
 _NAME_LENGTH = 60
 

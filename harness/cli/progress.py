@@ -8,7 +8,7 @@ from rich.progress import Progress as Bar
 
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Result
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 
 # A pasted config is long, and its method comes first.
 _SPEC_WIDTH = 40

@@ -8,7 +8,7 @@ from specparity.cases.selection import select
 from specparity.cli.output import Output
 from specparity.cli.tasks import carry_out
 from specparity.config import config_from_options
-from specparity.running.sweep import running
+from specparity.runner.sweep import running
 
 
 def run_command(values: Mapping[str, Any], out: str | None, output: Output) -> int:

@@ -7,8 +7,8 @@ from specparity.backends import UsageError
 from specparity.cli.output import EXIT_USAGE, Output
 from specparity.cli.progress import TerminalProgress
 from specparity.judging.verdicts import Outcome
-from specparity.running.progress import Progress
-from specparity.running.task import Task
+from specparity.runner.progress import Progress
+from specparity.runner.task import Task
 from specparity.saving import make_folder, with_bundles, write_reports
 
 

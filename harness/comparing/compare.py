@@ -20,9 +20,9 @@ from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job
-from specparity.running.session import Session
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job
+from specparity.runner.session import Session
 
 
 def compare_setups(values: Mapping[str, Any], progress: Progress) -> ComparisonReport:

@@ -8,7 +8,7 @@ from specparity.backends.errors import did_you_mean
 from specparity.backends.redaction import shown_options
 from specparity.config import RunConfig, config_from_options
 from specparity.options import ENGINE_OPTIONS
-from specparity.running.engines import Engines
+from specparity.runner.engines import Engines
 from specparity.specs import split_settings
 
 _GROUPS = ("engine", "env")

@@ -10,11 +10,11 @@ from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.comparing.plan import LONGER_MAX_TOKENS, Ask
 from specparity.judging.acceptance import Ruling
-from specparity.running.drafter_health import DrafterHealth
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job
-from specparity.running.session import Session
-from specparity.running.waves import play, wave_slices
+from specparity.runner.drafter_health import DrafterHealth
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job
+from specparity.runner.session import Session
+from specparity.runner.waves import play, wave_slices
 
 #: The requests whose counts are paired as one, where an engine counts only totals.
 Unit = tuple[Ask, ...]

@@ -7,7 +7,7 @@ from typing import IO
 
 from specparity.backends.worker.forks import shared_imports
 from specparity.gating.steps import run_steps
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 
 
 class _Replies(Progress):

@@ -11,7 +11,7 @@ from specparity.backends.errors import summarise
 from specparity.gating.cells import Cell
 from specparity.gating.devices import gpus_of
 from specparity.gating.steps import Done, Job, WorkerLostError, run_steps
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 
 # Each task that is under way holds a thread here.
 _MOST_TASKS = 256

@@ -14,7 +14,7 @@ from specparity.gating.policy import Waiver
 from specparity.gating.records import Json, Record, gap_record
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
-from specparity.running.rerun import program, quote
+from specparity.runner.rerun import program, quote
 
 _MOST_NAMES = 3
 

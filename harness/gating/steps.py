@@ -23,8 +23,8 @@ from specparity.gating.cells import Cell, Step, working_in
 from specparity.gating.journal import bundle_name, read_bundles
 from specparity.gating.records import UNSEEN, Record, gap_record, make_record, tells_of_full_disk
 from specparity.reporting.report import Report
-from specparity.running.progress import Progress
-from specparity.running.session import Session
+from specparity.runner.progress import Progress
+from specparity.runner.session import Session
 
 
 class Job(NamedTuple):

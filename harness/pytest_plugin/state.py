@@ -16,8 +16,8 @@ from specparity.reporting.checks import Check
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Report, Result
 from specparity.reporting.terminal import render_summary
-from specparity.running.progress import Progress
-from specparity.running.session import Session
+from specparity.runner.progress import Progress
+from specparity.runner.session import Session
 from specparity.saving import make_folder, with_bundles, write_reports
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from specparity.config import RunConfig
 from specparity.judging.noise import Noise, is_precise
 from specparity.reporting.assembly import describe_setup, make_finding
 from specparity.reporting.report import Finding, Result
-from specparity.running.baseline import Baseline
-from specparity.running.checks import NO_CHECKS
-from specparity.running.progress import Progress, Uncounted
-from specparity.running.run import Run
-from specparity.running.scenario import Job, Scenario, in_waves, jobs_of
-from specparity.running.session import Session
-from specparity.running.tracing import Tracing
+from specparity.runner.baseline import Baseline
+from specparity.runner.checks import NO_CHECKS
+from specparity.runner.progress import Progress, Uncounted
+from specparity.runner.run import Run
+from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of
+from specparity.runner.session import Session
+from specparity.runner.tracing import Tracing
 from specparity.specs import parse_spec
 
 # The noise of fewer tokens is measured again with the next scenarios, and the larger figure kept.

@@ -10,7 +10,7 @@ from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.assembly import ALL_REFUSED, conclude, describe_noise
 from specparity.reporting.report import Report
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 from specparity.search.bench import Bench, Seen, Variant
 from specparity.search.coverage import Coverage
 from specparity.search.ledger import Ledger

@@ -21,10 +21,10 @@ from specparity.files import cache_folder
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.options import DEFAULT_FUZZ_BUDGET, DEFAULT_TIMEOUT
 from specparity.reporting.report import Report
-from specparity.running.progress import Progress
-from specparity.running.scenario import jobs_of
-from specparity.running.sweep import for_each_model
-from specparity.running.task import Task
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import jobs_of
+from specparity.runner.sweep import for_each_model
+from specparity.runner.task import Task
 from specparity.search import traits
 from specparity.search.bench import Variant
 from specparity.search.campaign import Campaign

@@ -7,8 +7,8 @@ from specparity.cases.case import Case
 from specparity.cases.selection import Selection
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
-from specparity.running.progress import Progress
-from specparity.running.scenario import jobs_of, make_scenarios
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import jobs_of, make_scenarios
 from specparity.search.bench import Variant
 from specparity.search.campaign import Campaign
 from specparity.search.tally import Tally

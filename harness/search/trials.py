@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from specparity.backends import Generation, UsageError
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.running.scenario import jobs_of
+from specparity.runner.scenario import jobs_of
 from specparity.search.bench import Bench, Seen, Variant
 
 # No real fault has been seen below 0.06 nats, and a case that only just fails will pass on another machine.

@@ -7,7 +7,7 @@ from specparity.backends.registry import find_backend
 from specparity.backends.values import DEFAULT_K
 from specparity.cases.strategies import configs
 from specparity.config import RunConfig
-from specparity.running.drafters import DEFAULT_ERROR_RATE
+from specparity.runner.drafters import DEFAULT_ERROR_RATE
 from specparity.search.bench import Variant
 from specparity.search.drawing import draw
 from specparity.search.examples import Example

@@ -8,8 +8,8 @@ from specparity.backends.reference.faults.fault import Fault
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report, Result
-from specparity.running.progress import Progress, Uncounted
-from specparity.running.task import RunTask
+from specparity.runner.progress import Progress, Uncounted
+from specparity.runner.task import RunTask
 from specparity.selftest.planting import kinds_found, lower_acceptance
 from specparity.selftest.rig import EVERY_LOOK, Looks, Rig
 from specparity.selftest.rivals import rivals_alarmed

@@ -15,11 +15,11 @@ from specparity.config import RunConfig
 from specparity.judging.screen import can_screen
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Report
-from specparity.running.baseline import Baseline
-from specparity.running.progress import Progress, Uncounted
-from specparity.running.run import Run
-from specparity.running.screening import clear
-from specparity.running.session import Session
+from specparity.runner.baseline import Baseline
+from specparity.runner.progress import Progress, Uncounted
+from specparity.runner.run import Run
+from specparity.runner.screening import clear
+from specparity.runner.session import Session
 from specparity.selftest.workloads import CONTEXT, Workload
 from specparity.specs import format_spec, parse_spec
 

@@ -9,7 +9,7 @@ from specparity.backends.reference.faults.fault import Fault
 from specparity.cases.tiny.store import is_tiny
 from specparity.config import RunConfig, config_from_options
 from specparity.judging.noise import is_precise
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 from specparity.selftest import clean
 from specparity.selftest.planting import plant
 from specparity.selftest.rig import Rig

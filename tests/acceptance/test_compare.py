@@ -15,8 +15,8 @@ from specparity.comparing.plan import Plan
 from specparity.comparing.side import Side
 from specparity.config import make_config
 from specparity.judging.acceptance.intervals import TAIL
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job
 from support.drafting_server import DraftingServer, draft
 from support.values import MODEL
 

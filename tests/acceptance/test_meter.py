@@ -10,9 +10,9 @@ from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.config import make_config
 from specparity.judging.acceptance.speed import Timing, measure_speedup
-from specparity.running.meter import Meter
-from specparity.running.scenario import Job
-from specparity.running.waves import Played
+from specparity.runner.meter import Meter
+from specparity.runner.scenario import Job
+from specparity.runner.waves import Played
 from support.values import MODEL
 
 DEAD = Counters(drafted=1348, accepted=0, drafts=674)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from specparity.backends import EngineInfo, Request
-from specparity.running.waves import wave_slices
+from specparity.runner.waves import wave_slices
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from specparity.gating.gate_file import load_gate
 from specparity.gating.records import Record
 from specparity.gating.scoping import make_scope
 from specparity.gating.steps import Done, Job, WorkerLostError, _Work, run_steps
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 from support.bundles import report_of
 from support.commands import write_cases
 from support.drafting_server import DraftingServer

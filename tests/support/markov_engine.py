@@ -14,10 +14,10 @@ from specparity.backends.values import LISTED_TOKENS
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.judging.trial import Trial
-from specparity.running.progress import Progress
-from specparity.running.sampling import Sampling
-from specparity.running.scenario import Job
-from specparity.running.self_teacher import SelfTeacher
+from specparity.runner.progress import Progress
+from specparity.runner.sampling import Sampling
+from specparity.runner.scenario import Job
+from specparity.runner.self_teacher import SelfTeacher
 from support.values import MODEL, SPECIAL
 
 # More than an engine lists, so that the check must allow for a tail that it cannot see.

@@ -85,7 +85,7 @@ def _check(values: dict[str, Any], output: "Output") -> int:
     from specparity.config import config_from_options
     from specparity.reporting.escaping import one_line
     from specparity.reporting.report import SCHEMA
-    from specparity.running.session import Session
+    from specparity.runner.session import Session
 
     config = config_from_options(values)
     if config.setup.spec_url and not config.setup.plain_url:

@@ -10,9 +10,9 @@ from specparity.backends.errors import EngineError
 from specparity.judging.alone import first_doubt
 from specparity.judging.noise import Noise, assume_noise, decodes_from_raw_logits
 from specparity.judging.trial import Evidence, Trial, as_greedy
-from specparity.running.engines import Engines
-from specparity.running.scenario import Job, Scenario, jobs_of
-from specparity.running.waves import play
+from specparity.runner.engines import Engines
+from specparity.runner.scenario import Job, Scenario, jobs_of
+from specparity.runner.waves import play
 
 # Each takes two requests. With these, a skew of about seven points can be told from a teacher that is off.
 UNDRAFTED_SAMPLES = 512

@@ -12,11 +12,11 @@ from specparity.cases.case import Case
 from specparity.cases.ground import CONTEXT, LONGEST_SEQUENCE, Ground
 from specparity.cases.samples import Sample, with_prompt
 from specparity.cases.selection import Selected
-from specparity.running.cache import PlainCache
-from specparity.running.drafters import drafter_context
-from specparity.running.engines import Engines
-from specparity.running.scenario import Job, make_job, make_scenarios
-from specparity.running.waves import play
+from specparity.runner.cache import PlainCache
+from specparity.runner.drafters import drafter_context
+from specparity.runner.engines import Engines
+from specparity.runner.scenario import Job, make_job, make_scenarios
+from specparity.runner.waves import play
 from specparity.specs import draft_length
 
 _SAMPLES = 6

@@ -15,15 +15,15 @@ from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
 from specparity.files import cache_root
 from specparity.judging.noise import Noise
-from specparity.running.baseline import Baseline
-from specparity.running.cache import PlainCache, setup_key
-from specparity.running.checks import ALL_CHECKS, Checks
-from specparity.running.drafters import resolve_drafter
-from specparity.running.engines import Engines
-from specparity.running.progress import Progress, Uncounted
-from specparity.running.run import Run, Wanted
-from specparity.running.scenario import Job, Scenario, make_job, make_scenarios
-from specparity.running.survey import Survey
+from specparity.runner.baseline import Baseline
+from specparity.runner.cache import PlainCache, setup_key
+from specparity.runner.checks import ALL_CHECKS, Checks
+from specparity.runner.drafters import resolve_drafter
+from specparity.runner.engines import Engines
+from specparity.runner.progress import Progress, Uncounted
+from specparity.runner.run import Run, Wanted
+from specparity.runner.scenario import Job, Scenario, make_job, make_scenarios
+from specparity.runner.survey import Survey
 from specparity.specs import parse_spec
 
 

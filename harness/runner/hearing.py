@@ -13,19 +13,19 @@ from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
-from specparity.running.baseline import Baseline
-from specparity.running.checks import Checks
-from specparity.running.docket import Docket, Entry, is_unscored, with_some_equal
-from specparity.running.engines import Engines
-from specparity.running.progress import Progress
-from specparity.running.rule_control import RuleControl, needs_rule_control
-from specparity.running.screening import screen
-from specparity.running.second_look import SecondLook
-from specparity.running.self_teacher import SelfTeacher
-from specparity.running.steadiness import Steadiness
+from specparity.runner.baseline import Baseline
+from specparity.runner.checks import Checks
+from specparity.runner.docket import Docket, Entry, is_unscored, with_some_equal
+from specparity.runner.engines import Engines
+from specparity.runner.progress import Progress
+from specparity.runner.rule_control import RuleControl, needs_rule_control
+from specparity.runner.screening import screen
+from specparity.runner.second_look import SecondLook
+from specparity.runner.self_teacher import SelfTeacher
+from specparity.runner.steadiness import Steadiness
 
 if TYPE_CHECKING:
-    from specparity.running.sampling import Sampling
+    from specparity.runner.sampling import Sampling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,7 +228,7 @@ class Hearing:
 
     def _pool(self, entry: Entry) -> None:
         # It brings NumPy and SciPy, which a greedy run does without.
-        from specparity.running.sampling import Sampling
+        from specparity.runner.sampling import Sampling
 
         court = self._court
         self._sampling = self._sampling or Sampling(

@@ -13,8 +13,8 @@ from specparity.judging.trial import Judgement, Trial, no_baseline
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import Judged, make_result
 from specparity.reporting.report import Result
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, in_waves, jobs_of, shuffled
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, shuffled
 
 #: How many cases with equal outputs are checked further, beside all that diverged.
 MOST_LOOKED_AT = 128

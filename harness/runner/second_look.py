@@ -12,11 +12,11 @@ from specparity.judging.small_regrets import Scored, SmallRegrets, pool_regrets
 from specparity.judging.trial import Trial
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
-from specparity.running.baseline import Baseline
-from specparity.running.docket import Entry, around, with_some_equal
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of, shuffled
-from specparity.running.waves import outputs_of
+from specparity.runner.baseline import Baseline
+from specparity.runner.docket import Entry, around, with_some_equal
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, Scenario, jobs_of, shuffled
+from specparity.runner.waves import outputs_of
 
 
 class SecondLook:

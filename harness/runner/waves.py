@@ -10,8 +10,8 @@ from specparity.backends import Counters, EngineInfo, Failure, Generation, Reque
 from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.backends.values import is_crash_or_hang
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, Scenario, jobs_of
 
 # Each costs a start. An engine that has failed this often on single requests fails on most.
 MOST_RESTARTS_PER_WAVE = 3

@@ -17,7 +17,7 @@ from specparity.backends.engine import adapter_location
 from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import find_python
 from specparity.files import cache_folder, cache_root, write_atomically
-from specparity.running.engines import Engines
+from specparity.runner.engines import Engines
 
 # What a shell, a terminal, a test runner or a CI job changes from one run to the next. Any other variable may
 # be read by the engine.

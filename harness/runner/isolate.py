@@ -13,10 +13,10 @@ from specparity.judging.judge import judge_by_rules
 from specparity.judging.verdicts import Verdict
 from specparity.reductions import without_chunks
 from specparity.reporting.reproduction import Recurrence
-from specparity.running.docket import Entry, around
-from specparity.running.engines import Engines
-from specparity.running.scenario import Job, Scenario, in_waves, jobs_of, up_to
-from specparity.running.waves import send_once
+from specparity.runner.docket import Entry, around
+from specparity.runner.engines import Engines
+from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, up_to
+from specparity.runner.waves import send_once
 
 _REPEATS = 4
 # A try may cost a start or a timeout. After the first two of a case, none begins later than this.

@@ -17,7 +17,7 @@ from specparity.cases.suites import FITTED, suite_names
 from specparity.config import RunConfig
 from specparity.files import cache_folder, write_atomically
 from specparity.options import DEFAULT_TIMEOUT
-from specparity.running.scenario import Job
+from specparity.runner.scenario import Job
 
 
 def rerun_command(config: RunConfig, spec: str, scenario: Sequence[Job]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
-from specparity.running.second_look import SecondLook
+from specparity.runner.second_look import SecondLook
 
 # A fault that strikes 3 times in N tokens, on average, spares all N with a chance of 5%.
 _STRIKES = 3

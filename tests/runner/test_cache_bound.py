@@ -11,7 +11,7 @@ import pytest
 
 from specparity.backends import Setup, UsageError, cache_bound
 from specparity.cases.tiny import store
-from specparity.running.cache import PlainCache
+from specparity.runner.cache import PlainCache
 
 BLOCK = 4096
 PRELUDE = f"""

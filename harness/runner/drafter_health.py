@@ -10,8 +10,8 @@ from specparity.cases.tiny.store import MTP_PREFIX, is_tiny
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Ruling, is_poor, is_trained, judge_drafter, measure
 from specparity.judging.verdicts import Outcome
-from specparity.running.engines import Engines
-from specparity.running.scenario import Job
+from specparity.runner.engines import Engines
+from specparity.runner.scenario import Job
 
 # Test suites' random models take a few megabytes, and SmolLM2-135M at 4 bits takes 100.
 _TOY_BYTES = 30_000_000

@@ -5,8 +5,8 @@ from dataclasses import replace
 from specparity.backends import Generation, Request
 from specparity.judging.rules import find_breach, find_text_breach
 from specparity.judging.trial import Judgement, as_greedy, no_baseline
-from specparity.running.baseline import Baseline
-from specparity.running.docket import Entry
+from specparity.runner.baseline import Baseline
+from specparity.runner.docket import Entry
 
 _RULES = ("max_tokens", "min_tokens", "stop_id", "stop_string")
 _PROBE_TOKENS = 12

@@ -8,7 +8,7 @@ from specparity.backends import EngineInfo, Setup, Spec, UsageError
 from specparity.backends.engine import Engine, last_lines
 from specparity.backends.errors import EngineError
 from specparity.backends.fingerprint import Signature
-from specparity.running.progress import Progress
+from specparity.runner.progress import Progress
 
 
 class Engines:

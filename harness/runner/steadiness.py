@@ -6,10 +6,10 @@ from specparity.backends import Generation
 from specparity.judging.noise import decodes_from_raw_logits
 from specparity.judging.oracle import usable
 from specparity.judging.trial import Judgement, no_baseline
-from specparity.running.baseline import Baseline
-from specparity.running.docket import Entry, around
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, jobs_of
+from specparity.runner.baseline import Baseline
+from specparity.runner.docket import Entry, around
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, Scenario, jobs_of
 
 # An unsteady engine excuses a token that is up to this many times as far off as its own worst.
 _MARGIN = 2.0

@@ -8,8 +8,8 @@ import specparity
 from specparity.backends import Setup
 from specparity.backends.engine import Engine
 from specparity.cases.selection import select_cases
-from specparity.running.drafters import resolve_drafter
-from specparity.running.scenario import make_job
+from specparity.runner.drafters import resolve_drafter
+from specparity.runner.scenario import make_job
 from specparity.specs import parse_spec
 from support.known_bugs import RECORDS, build_model
 

@@ -13,8 +13,8 @@ from specparity.judging.verdicts import Outcome
 from specparity.reporting.assembly import conclude
 from specparity.reporting.report import Finding, Report
 from specparity.reporting.searches import merge_searches
-from specparity.running.progress import Progress
-from specparity.running.task import RunTask, Task
+from specparity.runner.progress import Progress
+from specparity.runner.task import RunTask, Task
 
 #: It is given a model's config, and how many models are left with that one.
 MakeTask = Callable[[RunConfig, int], Task]

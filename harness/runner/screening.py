@@ -8,11 +8,11 @@ from specparity.config import RunConfig
 from specparity.judging.noise import measure_noise
 from specparity.judging.screen import is_in_order, judge_screened
 from specparity.judging.trial import Judgement, Trial
-from specparity.running.baseline import Baseline
-from specparity.running.docket import Entry
-from specparity.running.engines import Engines
-from specparity.running.progress import Progress
-from specparity.running.scenario import jobs_of, make_scenarios
+from specparity.runner.baseline import Baseline
+from specparity.runner.docket import Entry
+from specparity.runner.engines import Engines
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import jobs_of, make_scenarios
 
 
 def screen(

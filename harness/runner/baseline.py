@@ -15,12 +15,12 @@ from specparity.judging.noise import (
 )
 from specparity.judging.oracle import teacher_acquits, teacher_doubt
 from specparity.judging.trial import Evidence, Scores, Trial, as_greedy
-from specparity.running.cache import PlainCache
-from specparity.running.engines import Engines
-from specparity.running.meter import Meter
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job, Scenario, in_waves, jobs_of
-from specparity.running.waves import announce, outputs_of, play
+from specparity.runner.cache import PlainCache
+from specparity.runner.engines import Engines
+from specparity.runner.meter import Meter
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of
+from specparity.runner.waves import announce, outputs_of, play
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
 NOISE_SAMPLE_CASES = 64

@@ -11,10 +11,10 @@ from specparity.judging.acceptance.speed import Speedup, Timing, measure_speedup
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
-from specparity.running.drafter_health import Cluster, DrafterHealth
-from specparity.running.engines import Engines
-from specparity.running.scenario import Job
-from specparity.running.waves import Played
+from specparity.runner.drafter_health import Cluster, DrafterHealth
+from specparity.runner.engines import Engines
+from specparity.runner.scenario import Job
+from specparity.runner.waves import Played
 
 # What fits on the line. The JSON has them all.
 _POSITIONS_SHOWN = 8

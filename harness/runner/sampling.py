@@ -18,12 +18,12 @@ from specparity.judging.sampling.pool import FALSE_ALARM_RATE, Pool
 from specparity.judging.trial import Judgement, Trial
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
-from specparity.running.baseline import Baseline
-from specparity.running.engines import Engines
-from specparity.running.progress import Progress
-from specparity.running.scenario import Job
-from specparity.running.self_teacher import SelfTeacher
-from specparity.running.waves import play, wave_slices
+from specparity.runner.baseline import Baseline
+from specparity.runner.engines import Engines
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job
+from specparity.runner.self_teacher import SelfTeacher
+from specparity.runner.waves import play, wave_slices
 
 # Tokens and samples to reach: first always, then if that leaves a doubt. The subtlest planted fault takes
 # under 1,000 tokens (docs/sampling.md), and a symptom needs 15 samples that show it.

@@ -6,9 +6,9 @@ from specparity.cases.selection import Selection
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report
-from specparity.running.progress import Progress
-from specparity.running.run import Run
-from specparity.running.session import Session
+from specparity.runner.progress import Progress
+from specparity.runner.run import Run
+from specparity.runner.session import Session
 
 
 class Task(Protocol):

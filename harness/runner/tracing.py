@@ -9,10 +9,10 @@ from specparity.judging.causes import Cause, Company, Witness, find_cause
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Finding
 from specparity.reporting.reproduction import Reproduction, Sent
-from specparity.running.engines import Engines
-from specparity.running.isolate import Isolation
-from specparity.running.rerun import rerun_command
-from specparity.running.scenario import Scenario, jobs_of
+from specparity.runner.engines import Engines
+from specparity.runner.isolate import Isolation
+from specparity.runner.rerun import rerun_command
+from specparity.runner.scenario import Scenario, jobs_of
 
 
 @dataclass(frozen=True)

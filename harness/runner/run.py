@@ -18,22 +18,22 @@ from specparity.reporting.assembly import RunFacts, assemble_report, group_failu
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result
 from specparity.reporting.reproduction import Recurrence
-from specparity.running.baseline import Baseline
-from specparity.running.cache import PlainCache
-from specparity.running.checks import ALL_CHECKS, Checks
-from specparity.running.docket import Docket, Entry, around
-from specparity.running.engines import Engines
-from specparity.running.hearing import Court, Hearing
-from specparity.running.isolate import Isolation, Isolator
-from specparity.running.meter import Meter
-from specparity.running.progress import Progress
-from specparity.running.rule_control import RuleControl
-from specparity.running.scenario import Job, Scenario, jobs_of, up_to
-from specparity.running.self_teacher import SelfTeacher
-from specparity.running.sensitivity import state_sensitivity
-from specparity.running.steadiness import Steadiness
-from specparity.running.tracing import Tracing
-from specparity.running.waves import announce, play
+from specparity.runner.baseline import Baseline
+from specparity.runner.cache import PlainCache
+from specparity.runner.checks import ALL_CHECKS, Checks
+from specparity.runner.docket import Docket, Entry, around
+from specparity.runner.engines import Engines
+from specparity.runner.hearing import Court, Hearing
+from specparity.runner.isolate import Isolation, Isolator
+from specparity.runner.meter import Meter
+from specparity.runner.progress import Progress
+from specparity.runner.rule_control import RuleControl
+from specparity.runner.scenario import Job, Scenario, jobs_of, up_to
+from specparity.runner.self_teacher import SelfTeacher
+from specparity.runner.sensitivity import state_sensitivity
+from specparity.runner.steadiness import Steadiness
+from specparity.runner.tracing import Tracing
+from specparity.runner.waves import announce, play
 
 # Each may cost several starts.
 _MOST_ISOLATED = 8

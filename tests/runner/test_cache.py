@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from specparity.backends import Request, Setup
-from specparity.running.cache import PlainCache, setup_key
+from specparity.runner.cache import PlainCache, setup_key
 from support.values import MODEL, output
 
 SETUP = Setup(backend="transformers", model="m")
