@@ -1,20 +1,20 @@
 """The Python API: what the commands do, as functions."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from specparity.backends import Generation, UsageError
 from specparity.cases.selection import CaseSource, Selection, select
+from specparity.collecting import Collector, Ending
 from specparity.config import RunConfig, make_config, positive
 from specparity.diffing.compare import diff_files, diff_outputs
 from specparity.diffing.saved_output import read_output
 from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.reporting.report import Report
-from specparity.runner.progress import Progress
 from specparity.runner.sweep import running
-from specparity.runner.task import Task
-from specparity.saving import make_folder, with_bundles, write_reports
+from specparity.saving import OutFolder
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,8 +61,9 @@ def run(
     written only if `out` is given. Faults are in the report; bad input raises UsageError.
     """
     evidence = {"screen": screen, "drift": drift, "float32": float32}
-    config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance, **evidence)
-    return _finish(running(config, _selection(suites, cases), Progress()), out)
+    with _collecting(out) as collector:
+        config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance, **evidence)
+        return _answer(collector.run(running(config, _selection(suites, cases), collector)))
 
 
 def fuzz(
@@ -82,7 +83,8 @@ def fuzz(
     from specparity.search.fuzzing import fuzzing_from_options
 
     values = {"budget": budget, "seed": seed, "database": database}
-    return _finish(fuzzing_from_options(_config(options), values, Progress(), strategy), out)
+    with _collecting(out) as collector:
+        return _answer(collector.run(fuzzing_from_options(_config(options), values, collector, strategy)))
 
 
 def shrink(
@@ -96,9 +98,10 @@ def shrink(
     """Make failing cases small, as `specparity shrink` does. `cases` is as for `run`."""
     from specparity.search.shrinking import Shrinking
 
-    seconds = positive("--budget", budget, float) or DEFAULT_SHRINK_BUDGET
-    config = _config(options, max_tokens=max_tokens)
-    return _finish(Shrinking(config, _selection((), cases), seconds, Progress()), out)
+    with _collecting(out) as collector:
+        seconds = positive("--budget", budget, float) or DEFAULT_SHRINK_BUDGET
+        config = _config(options, max_tokens=max_tokens)
+        return _answer(collector.run(Shrinking(config, _selection((), cases), seconds, collector)))
 
 
 def diff(
@@ -128,18 +131,23 @@ def _selection(suites: Sequence[str], cases: Sequence[CaseSource] | None) -> Sel
     return select(_listed(suites), sources)
 
 
-def _finish(task: Task, out: _Path | None) -> Report:
-    folder = make_folder(out)
-    try:
-        report = task.finish()
-    except UsageError as error:
-        # A fault outranks an error, as it does in the command's exit status.
-        if not (report := task.report(cut_short=f"An error ended the run early: {error}")).findings:
+@contextmanager
+def _collecting(out: _Path | None) -> Iterator[Collector]:
+    if out is None:
+        yield Collector(None, bundles=False)
+        return
+    with closing(OutFolder(out)) as folder:
+        try:
+            yield Collector(folder)
+        except Exception as error:
+            folder.save_error(str(error))
             raise
-    if folder is not None:
-        report = with_bundles(report, folder)
-        write_reports(report, folder)
-    return report
+
+
+def _answer(ending: Ending) -> Report:
+    if ending.error and (ending.error_stands or isinstance(ending.error, KeyboardInterrupt)):
+        raise ending.error
+    return ending.report
 
 
 def _output(value: str | Sequence[int] | os.PathLike[str]) -> Generation:

@@ -8,6 +8,7 @@ DEFAULT_MAX_TOKENS = 64
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_FUZZ_BUDGET = 120.0
 DEFAULT_SHRINK_BUDGET = 600.0
+DEFAULT_GATE_OUT = "gate-out"
 
 
 class Option(NamedTuple):
@@ -20,6 +21,11 @@ class Option(NamedTuple):
     @property
     def name(self) -> str:
         return self.flag.removeprefix("--").replace("-", "_")
+
+
+def repeat_error(name: str) -> str:
+    """It quotes no value, since one may be a secret."""
+    return f"{name} is given more than once, with different values. Give one, and run again for the other."
 
 
 ENGINE_OPTIONS = (

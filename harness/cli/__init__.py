@@ -3,15 +3,21 @@
 import gc
 import pkgutil
 import sys
+from contextlib import closing, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
 from specparity.cli import commands
+from specparity.cli.arguments import refuse_repeats, typed_values
+from specparity.cli.streams import tolerant_streams
+from specparity.options import DEFAULT_GATE_OUT
 
 # Scores are millions of small objects without cycles. Searching them often takes a tenth of our time.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_TYPED = "specparity.typed"
 
 
 class _Commands(click.Group):
@@ -24,17 +30,42 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
         return command
 
+    def main(self, *args: Any, **settings: Any) -> Any:
+        with tolerant_streams():
+            return super().main(*args, **settings)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        command = self.get_command(ctx, args[0])
+        ctx.invoked_subcommand = args[0]
+        ctx.meta[_TYPED] = typed = typed_values(command, args[1:])
+        refuse_repeats(command, typed)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            if not as_json:
-                raise
             from specparity.cli.output import Output
 
+            self._record(error.format_message(), ctx)
+            if not as_json:
+                raise
             Output(as_json).error(error.format_message())
             sys.exit(error.exit_code)
+
+    def _record(self, message: str, ctx: click.Context) -> None:
+        """A rejected command must not leave an earlier pass in --out."""
+        from specparity.backends import UsageError
+        from specparity.saving import OutFolder
+
+        typed = ctx.meta.get(_TYPED, {})
+        if typed.get("--dry-run") or typed.get("--init"):
+            return
+        by_default = ctx.invoked_subcommand in ("gate", "merge") and Path(DEFAULT_GATE_OUT).is_dir()
+        for name in typed.get("--out") or ([DEFAULT_GATE_OUT] if by_default else []):
+            with suppress(UsageError), closing(OutFolder(name, inputs=typed.get("--baseline") or ())) as out:
+                out.save_error(message)
 
 
 @click.group(

@@ -1,39 +1,55 @@
-"""Carries out run, fuzz or shrink, and delivers what there is however it ends."""
+"""`specparity run`, `fuzz` and `shrink`."""
 
-import signal
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from specparity.backends import UsageError
+from specparity.cases.selection import select
 from specparity.cli.output import EXIT_USAGE, Output
 from specparity.cli.progress import TerminalProgress
-from specparity.judging.verdicts import Outcome
+from specparity.collecting import Collector
+from specparity.config import config_from_options, positive
+from specparity.files import cache_folder
+from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.runner.progress import Progress
+from specparity.runner.sweep import running
 from specparity.runner.task import Task
-from specparity.saving import make_folder, with_bundles, write_reports
+
+_Values = Mapping[str, Any]
 
 
-def carry_out(make_task: Callable[[Progress], Task], out: str | None, output: Output) -> int:
-    folder, progress = make_folder(out), TerminalProgress(output.stderr)
-    task = make_task(progress)
-    # CI systems cancel with either signal, and a shell starts its background jobs with SIGINT ignored.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+def carry_out(make_task: Callable[[_Values, Progress], Task], values: _Values, output: Output) -> int:
+    folder = None if values["out"] is None else output.claim(values["out"])
+    with TerminalProgress(output.stderr) as progress:
+        collector = Collector(folder, progress)
+        ending = collector.run(make_task(values, collector))
+    if ending.report.results or not ending.error_stands:
+        output.show(ending.report)
+    if isinstance(ending.error, Exception):
+        output.exception(ending.error)
+    return EXIT_USAGE if ending.error_stands else ending.report.exit_code
 
-    problem: UsageError | None = None
-    try:
-        with progress:
-            report = task.finish()
-    except KeyboardInterrupt:
-        report = task.report(cut_short="Interrupted: these are the results so far.")
-    except UsageError as error:
-        if not (report := task.report(cut_short="An error ended the run early.")).results:
-            raise
-        problem = error
 
-    report = with_bundles(report, folder)
-    status = output.show(report)
-    write_reports(report, folder)
-    if problem is None:
-        return status
-    output.error(str(problem))
-    return status if report.outcome is Outcome.FAIL else EXIT_USAGE
+def run_task(values: _Values, progress: Progress) -> Task:
+    config = config_from_options(values)
+    return running(config, select(values["suite"], values["cases"], values["only"]), progress)
+
+
+def fuzz_task(values: _Values, progress: Progress) -> Task:
+    # Or Hypothesis would leave a folder wherever the user stands.
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder("hypothesis")))
+    from specparity.search.fuzzing import fuzzing_from_options
+
+    return fuzzing_from_options(config_from_options(values), values, progress)
+
+
+def shrink_task(values: _Values, progress: Progress) -> Task:
+    from specparity.search.shrinking import Shrinking
+
+    config = config_from_options(values)
+    if not (values["cases"] or values["suite"]):
+        raise UsageError("Give the failing cases with --cases FILE, or with --suite NAME --only ID.")
+    selection = select(values["suite"], values["cases"], values["only"])
+    budget = positive("--budget", values["budget"], float) or DEFAULT_SHRINK_BUDGET
+    return Shrinking(config, selection, budget, progress)

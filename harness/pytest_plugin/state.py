@@ -9,6 +9,7 @@ import pytest
 
 from specparity.backends import UsageError
 from specparity.cases.selection import Selected, Selection, select
+from specparity.collecting import Collector
 from specparity.config import config_from_options
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.arguments import option_values, suite_requested
@@ -18,7 +19,7 @@ from specparity.reporting.report import Report, Result
 from specparity.reporting.terminal import render_summary
 from specparity.runner.progress import Progress
 from specparity.runner.session import Session
-from specparity.saving import make_folder, with_bundles, write_reports
+from specparity.saving import OutFolder, with_bundles
 
 if TYPE_CHECKING:
     from specparity.search.explorer import Strategy
@@ -38,7 +39,7 @@ class PluginState:
         self._selection: Selection | None = None
         try:
             self.config = config_from_options(values)
-            self.out = make_folder(values["out"])
+            self.out = None if values["out"] is None else OutFolder(values["out"])
             if values["suite"] or values["cases"] or (suite_requested(pytest_config) and not self.fuzzes):
                 self._selection = select(values["suite"] or (), values["cases"] or (), values["only"] or ())
         except UsageError as error:
@@ -81,8 +82,10 @@ class PluginState:
             config = replace(config, specs={spec: config.specs[spec]}, specs_chosen=True)
         values = self._values | {name: value for name, value in given.items() if self._values[name] is None}
         report = with_bundles(fuzzing_from_options(config, values, Progress(), strategy).finish(), self.out)
-        if spec is None:
-            write_reports(report, self.out and (self.out / "fuzz" if self._selection else self.out))
+        if spec is None and self.out:
+            Collector(OutFolder(self.out.path / "fuzz") if self._selection else self.out, bundles=False).end(
+                report
+            )
         self._searches.append(report)
         return report
 
@@ -99,12 +102,8 @@ class PluginState:
         """The suite's findings are whole only now, so this is where their bundles are written."""
         lines = [str(report) for report in self._searches if report.outcome is Outcome.PASS]
         if self._suite:
-            report = with_bundles(self._suite.report(), self.out)
+            report = Collector(self.out).end(self._suite.report()).report
             lines.insert(0, render_summary(report).plain)
-            try:
-                write_reports(report, self.out)
-            except UsageError as error:
-                lines.append(many_lines(str(error)))
         return "\n\n".join(lines)
 
     def close(self) -> None:

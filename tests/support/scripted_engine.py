@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import time
 from pathlib import Path
 
 from specparity import backends as api
@@ -80,6 +81,8 @@ class ScriptedBackend(api.Backend):
         faults, tokens, listed = self._faults, [], []
         if request.prompt == faults.get("dies_of"):
             os._exit(1)
+        if request.prompt == faults.get("hangs_on"):
+            time.sleep(3600)
         broken = row == faults.get("bad_row") or (faults.get("second_time") and self._served)
         for position in range(request.max_tokens):
             own = self._logprobs((*request.prompt_ids, *tokens), self._speculates, faults.get("spread", 1))

@@ -13,9 +13,9 @@ _NO_CACHE = Option("--no-cache", None, "Neither read nor write the default datab
 @with_options((*ENGINE_OPTIONS, *FUZZ_OPTIONS, STRICT, _NO_CACHE))
 @out_option
 @json_option
-def fuzz(out: str | None, as_json: bool, **values: Any) -> None:
+def fuzz(as_json: bool, **values: Any) -> None:
     """Search for requests on which speculation fails, and shrink them. With no --spec, it picks specs."""
     from specparity.cli.output import deliver
-    from specparity.cli.search_commands import fuzz_command
+    from specparity.cli.tasks import carry_out, fuzz_task
 
-    sys.exit(deliver(lambda output: fuzz_command(values, out, output), as_json=as_json))
+    sys.exit(deliver(lambda output: carry_out(fuzz_task, values, output), as_json=as_json))

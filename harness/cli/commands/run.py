@@ -11,9 +11,9 @@ from specparity.options import RUN_OPTIONS
 @with_options(RUN_OPTIONS)
 @out_option
 @json_option
-def run(out: str | None, as_json: bool, **values: Any) -> None:
+def run(as_json: bool, **values: Any) -> None:
     """Run cases on an engine with and without speculation, and judge the differences."""
     from specparity.cli.output import deliver
-    from specparity.cli.run_command import run_command
+    from specparity.cli.tasks import carry_out, run_task
 
-    sys.exit(deliver(lambda output: run_command(values, out, output), as_json=as_json))
+    sys.exit(deliver(lambda output: carry_out(run_task, values, output), as_json=as_json))

@@ -13,9 +13,9 @@ _BUDGET = Option("--budget", "SECONDS", f"Then the best so far is given. Default
 @with_options((*ENGINE_OPTIONS, *CASE_OPTIONS, _BUDGET, STRICT))
 @out_option
 @json_option
-def shrink(out: str | None, as_json: bool, **values: Any) -> None:
+def shrink(as_json: bool, **values: Any) -> None:
     """Make failing cases small, and say which settings each failure needs."""
     from specparity.cli.output import deliver
-    from specparity.cli.search_commands import shrink_command
+    from specparity.cli.tasks import carry_out, shrink_task
 
-    sys.exit(deliver(lambda output: shrink_command(values, out, output), as_json=as_json))
+    sys.exit(deliver(lambda output: carry_out(shrink_task, values, output), as_json=as_json))
