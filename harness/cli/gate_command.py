@@ -13,16 +13,16 @@ from rich.text import Text
 
 from specparity.backends import UsageError
 from specparity.cli.output import EXIT_USAGE, Output
-from specparity.gating.assessment import Scope
-from specparity.gating.attempt import Attempt
-from specparity.gating.devices import Devices
-from specparity.gating.dispatch import Runner
-from specparity.gating.gate_file import load_gate
-from specparity.gating.local import LocalRunner
-from specparity.gating.on_ray import RayRunner
-from specparity.gating.scoping import check_machine, make_scope
-from specparity.gating.steps import Done
-from specparity.gating.terminal import describe_step, plan, render_gate
+from specparity.gate.assessment import Scope
+from specparity.gate.attempt import Attempt
+from specparity.gate.devices import Devices
+from specparity.gate.dispatch import Runner
+from specparity.gate.gate_file import load_gate
+from specparity.gate.local import LocalRunner
+from specparity.gate.on_ray import RayRunner
+from specparity.gate.scoping import check_machine, make_scope
+from specparity.gate.steps import Done
+from specparity.gate.terminal import describe_step, plan, render_gate
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import EXIT_CODES, SCHEMA
@@ -96,7 +96,7 @@ def _init(file: str, output: Output) -> int:
         raise UsageError(f"{file} exists already, and was left as it is. Give another name.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(files("specparity.gating").joinpath("example.toml").read_bytes())
+        path.write_bytes(files("specparity.gate").joinpath("example.toml").read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}. Give another name.") from error
     said = f"Wrote {file}. `specparity gate {file} --dry-run` shows what it would run."

@@ -17,8 +17,8 @@ from specparity.cases import limits
 from specparity.cases.files import load_cases, located
 from specparity.diffing.saved_output import read_output
 from specparity.doctor.report import examine
-from specparity.gating.baseline import load_baseline
-from specparity.gating.gate_file import load_gate
+from specparity.gate.baseline import load_baseline
+from specparity.gate.gate_file import load_gate
 from specparity.launch import read_launch
 from specparity.logs.reading import read_runs
 from specparity.specs import parse_spec

@@ -20,8 +20,8 @@ from specparity.bundles.loading import load_bundle
 from specparity.cases.case import Case
 from specparity.cases.files import load_cases
 from specparity.diffing.compare import diff_files
-from specparity.gating.baseline import load_baseline
-from specparity.gating.gate_file import load_gate
+from specparity.gate.baseline import load_baseline
+from specparity.gate.gate_file import load_gate
 from specparity.launch import read_launch
 from specparity.logs.assessment import assess
 from specparity.logs.terminal import render_assessment

@@ -9,7 +9,7 @@ from specparity.backends import UsageError
 from specparity.cases.files import load_cases
 from specparity.diffing.saved_output import read_output
 from specparity.doctor.report import examine
-from specparity.gating.gate_file import load_gate
+from specparity.gate.gate_file import load_gate
 from specparity.logs.reading import read_runs
 from specparity.specs import parse_spec
 

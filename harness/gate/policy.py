@@ -1,0 +1,90 @@
+"""What a gate file forgives: findings that are waived, and gaps that are allowed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any
+
+from specparity.backends.errors import did_you_mean
+from specparity.gate.selector import CELL_AXES, Place, Selector, fits
+from specparity.gate.table import Table
+from specparity.judging.verdicts import Verdict
+
+ALLOWABLE = ("refused", "skipped", "inconclusive", "acceptance")
+_AXES = (*CELL_AXES, "bundle", "spec")
+_ACCEPTANCE_KINDS = ("acceptance", "acceptance_drop")
+_FINDING_KEYS = ("identity", "kind", "cause")
+
+
+@dataclass(frozen=True)
+class Allowance:
+    gaps: tuple[str, ...]
+    selector: Selector
+
+
+@dataclass(frozen=True)
+class Waiver:
+    selector: Selector
+    reason: str
+    #: The last day on which it holds.
+    expires: date | None
+
+    def holds(self, today: date) -> bool:
+        return self.expires is None or today <= self.expires
+
+    def may_lie_in(self, gap: str, place: Place) -> bool:
+        """Whether such a gap at this place could hide its finding."""
+        if gap == "acceptance":
+            place = {**place, "kind": _ACCEPTANCE_KINDS}
+        known = {axis: given for axis, given in self.selector.patterns.items() if axis in place}
+        return Selector(self.selector.table, known).matches(place)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"reason": self.reason, "expires": self.expires and self.expires.isoformat()}
+
+
+def read_allowances(top: Table, elsewhere: dict[str, str]) -> Iterator[Allowance]:
+    """`allow` is a list of words for the whole gate, or of tables for parts of it."""
+    if all(isinstance(item, str) for item in top.items("allow")):
+        yield Allowance(_gaps(top, "allow"), Selector(top, {}))
+        return
+    for table in top.tables("allow"):
+        table.only(("what", "reason", *_AXES), elsewhere)
+        table.text("reason")
+        if not table.items("what"):
+            raise table.error("what", f"Say what is allowed: {', '.join(ALLOWABLE)}.")
+        yield Allowance(_gaps(table, "what"), Selector.read(table, _AXES))
+
+
+def read_waivers(top: Table, elsewhere: dict[str, str]) -> Iterator[Waiver]:
+    for table in top.tables("waive"):
+        table.only(("reason", "expires", *_FINDING_KEYS, *_AXES), elsewhere)
+        if (reason := table.text("reason")) is None:
+            raise table.error("reason", "A waiver needs a reason, such as a link to the bug.")
+        if "identity" not in table and "kind" not in table:
+            raise table.error("", "Give the finding's `identity`, or its `kind`, as a report shows them.")
+        kinds = [*map(str, Verdict), *_ACCEPTANCE_KINDS, "sampling", "small_regrets"]
+        for kind in table.texts("kind"):
+            # A check of another name may come from a later release, so only a near miss is a mistake.
+            if not any(fits(known, kind) for known in kinds) and (advice := did_you_mean(kind, kinds)):
+                raise table.error("kind", f"No finding is of the kind {kind!r}.{advice}")
+        yield Waiver(Selector.read(table, (*_FINDING_KEYS, *_AXES)), reason, _expiry(table))
+
+
+def _gaps(table: Table, key: str) -> tuple[str, ...]:
+    for word in table.texts(key):
+        if word not in ALLOWABLE:
+            raise table.error(
+                key, f"{word!r} cannot be allowed.{did_you_mean(word, ALLOWABLE)} Use {', '.join(ALLOWABLE)}."
+            )
+    return tuple(table.texts(key))
+
+
+def _expiry(table: Table) -> date | None:
+    value = table.values.get("expires")
+    if value is None or isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise table.mistyped("expires", "a date, such as 2030-01-31") from None

@@ -1,0 +1,160 @@
+"""A gate's plan and its report, as text."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from specparity.gate.assessment import Scope
+from specparity.gate.cells import Step
+from specparity.gate.records import Json
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.comparison import labelled
+from specparity.reporting.escaping import many_lines, one_line
+from specparity.reporting.report import SCHEMA
+from specparity.reporting.terminal import STYLES, _count
+
+
+def describe_step(step: Step) -> str:
+    if step.source == "cases":
+        floor = f"; floor {step.min_acceptance:.0%}" if step.min_acceptance is not None else ""
+        return f"{step.name}: {', '.join(step.suites)}{floor}"
+    return f"{step.name}: " + (f"fuzz for {step.budget:g} s" if step.source == "fuzz" else "replay")
+
+
+def plan(scope: Scope, recorded: int) -> tuple[Text, Json]:
+    lines = []
+    for cell in scope.cells:
+        lines.append(Text.assemble((one_line(cell.id), "bold"), f"  ({_count(cell.engine_starts, 'start')})"))
+        lines += [Text(f"  {one_line(describe_step(step))}") for step in cell.steps]
+    starts = sum(cell.engine_starts for cell in scope.cells)
+    steps = [step for cell in scope.cells for step in cell.steps]
+    search = sum(step.budget for step in steps)
+    totals = [_count(len(scope.cells), "cell"), _count(len(steps), "step"), _count(starts, "engine start")]
+    totals += [f"{search:g} s of fuzzing"] * bool(search) + [f"{recorded} already in the journal"] * bool(
+        recorded
+    )
+    lines.append(Text(f"\n{', '.join(totals)}. Nothing was run.", "bold"))
+    lines.append(Text("The cache saves starts. A crash, or room for only one engine, adds some.", "dim"))
+    cells = [
+        {
+            "id": cell.id,
+            "coordinates": cell.coordinates._asdict(),
+            "engine_starts": cell.engine_starts,
+            "steps": [
+                {key: value for key, value in vars(step).items() if key != "key"} for step in cell.steps
+            ],
+        }
+        for cell in scope.cells
+    ]
+    return Text("\n").join(lines), {
+        "schema": SCHEMA,
+        "dry_run": True,
+        "engine_starts": starts,
+        "cells": cells,
+    }
+
+
+def render_gate(document: Json) -> Text:
+    order = {"waived": 0, "known": 1, "new": 2}
+    findings = sorted(document["findings"], key=lambda finding: order[finding["status"]])
+    blocks = [
+        [line for cell in document["cells"] for line in _cell(cell)],
+        [*_past(document), *(line for f in findings if f["status"] != "new" for line in _forgiven(f))],
+        *(list(_new(finding)) for finding in findings if finding["status"] == "new"),
+        list(_closing(document)),
+    ]
+    return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
+
+
+def _outcome(word: str) -> tuple[str, str]:
+    return f"{word:<14}", STYLES[Outcome(word)]
+
+
+def _indented(text: str, style: str = "", by: int = 16) -> Text:
+    return Text("\n".join(" " * by + line for line in many_lines(text).split("\n")), style)
+
+
+def _cell(cell: Json) -> Iterator[Text]:
+    version = (cell["setup"] or {}).get("engine_version")
+    yield Text.assemble((one_line(cell["id"]), "bold"), (one_line(f"  {version}") if version else "", "dim"))
+    yield from (_indented(note, "dim", by=2) for note in cell["notes"])
+    for spec in cell["specs"]:
+        past = spec["baseline"] or {}
+        rate, before = _rate(spec), _rate(past)
+        if before and past["engine_version"] not in (None, version):
+            before += one_line(f" on {past['engine_version']}")
+        figures = f", acceptance {rate}" + f" (baseline {before})" * bool(before) if rate else ""
+        yield Text.assemble("  ", _outcome(spec["outcome"]), one_line(spec["name"]), figures)
+        for gap in spec["gaps"]:
+            label = gap["what"] + " (allowed)" * gap["allowed"]
+            yield _indented(f"{label}: {gap['message']}", "dim" if gap["allowed"] else "yellow")
+        yield from (_indented(note, "dim") for note in spec["notes"])
+
+
+def _rate(counts: Json) -> str:
+    return f"{(counts['accepted'] or 0) / counts['drafted']:.1%}" if counts.get("drafted") else ""
+
+
+def _title(finding: Json) -> str:
+    cause = f" ({finding['cause']})" if finding["cause"] else ""
+    return one_line(f"{finding['kind']}{cause} in {finding['cell']} with {finding['spec']}")
+
+
+def _past(document: Json) -> Iterator[Text]:
+    for finding in document["fixed"]:
+        yield Text.assemble((f"{'fixed':<11}", "green"), _title(finding))
+    for finding in document["unchecked"]:
+        yield Text.assemble((f"{'unchecked':<11}", "yellow"), _title(finding))
+        yield _indented(finding["why"], "dim", by=11)
+
+
+def _forgiven(finding: Json) -> Iterator[Text]:
+    yield Text.assemble(
+        (f"{finding['status']:<11}", "cyan"), _title(finding), (f"  {finding['identity']}", "dim")
+    )
+    if waiver := finding["waiver"]:
+        until = f" (until {waiver['expires']})" if waiver["expires"] else ""
+        yield _indented(waiver["reason"] + until, "dim", by=11)
+    if finding["spread"]:
+        yield _indented(finding["notes"][-1], "yellow", by=11)
+
+
+def _new(finding: Json) -> Iterator[Text]:
+    yield Text(f"NEW {_title(finding)}", "bold red")
+    yield Text(many_lines(finding["excerpt"])) if finding["excerpt"] else _indented(finding["message"], by=2)
+    cases = finding["cases"]
+    rows = {
+        "case": cases and cases[0] + f" and {len(cases) - 1} more" * (len(cases) > 1),
+        "needs": "; ".join(finding["needs"]),
+        "identity": finding["identity"],
+        "rerun": finding["command"],
+    }
+    yield from (labelled(label, one_line(value)) for label, value in rows.items() if value)
+    yield from (_indented(note, "yellow", by=2) for note in finding["notes"])
+
+
+def _closing(document: Json) -> Iterator[Text]:
+    for waiver in document["stale_waivers"]:
+        state = (
+            "matches no finding; remove it"
+            if waiver["why"] == "unmatched"
+            else f"ran out on {waiver['expires']}"
+        )
+        yield Text(one_line(f"{waiver['key']} {state}: {waiver['reason']}"), "yellow")
+    yield from (Text(one_line(note), "yellow") for note in document["notes"])
+    gaps = {
+        gap["what"]
+        for cell in document["cells"]
+        for spec in cell["specs"]
+        for gap in spec["gaps"]
+        if not gap["allowed"]
+    }
+    if words := ", ".join(f'"{what}"' for what in sorted(gaps - {"error", "unfinished"})):
+        yield Text(f"Gaps that are expected can be allowed in the gate file: allow = [{words}]", "dim")
+    outcome, about = Outcome(document["outcome"]), document["gate"]
+    scope = f" ({about['part']})" * bool(about["part"]) + f" against {about['baseline']}" * bool(
+        about["baseline"]
+    )
+    yield Text.assemble(
+        (outcome.upper(), f"bold {STYLES[outcome]}"), one_line(f"{scope}. {about['summary']}")
+    )
