@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from specparity.backends import Generation, UsageError
 from specparity.cases.selection import CaseSource, Selection, select
-from specparity.collecting import Collector, Ending
+from specparity.collecting import Collector
 from specparity.config import RunConfig, make_config, positive
 from specparity.diffing.compare import diff_files, diff_outputs
 from specparity.diffing.saved_output import read_output
@@ -63,7 +63,7 @@ def run(
     evidence = {"screen": screen, "drift": drift, "float32": float32}
     with _collecting(out) as collector:
         config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance, **evidence)
-        return _answer(collector.run(running(config, _selection(suites, cases), collector)))
+        return collector.run(running(config, _selection(suites, cases), collector)).answer()
 
 
 def fuzz(
@@ -84,7 +84,7 @@ def fuzz(
 
     values = {"budget": budget, "seed": seed, "database": database}
     with _collecting(out) as collector:
-        return _answer(collector.run(fuzzing_from_options(_config(options), values, collector, strategy)))
+        return collector.run(fuzzing_from_options(_config(options), values, collector, strategy)).answer()
 
 
 def shrink(
@@ -101,7 +101,7 @@ def shrink(
     with _collecting(out) as collector:
         seconds = positive("--budget", budget, float) or DEFAULT_SHRINK_BUDGET
         config = _config(options, max_tokens=max_tokens)
-        return _answer(collector.run(Shrinking(config, _selection((), cases), seconds, collector)))
+        return collector.run(Shrinking(config, _selection((), cases), seconds, collector)).answer()
 
 
 def diff(
@@ -142,12 +142,6 @@ def _collecting(out: _Path | None) -> Iterator[Collector]:
         except Exception as error:
             folder.save_error(str(error))
             raise
-
-
-def _answer(ending: Ending) -> Report:
-    if ending.error and (ending.error_stands or isinstance(ending.error, KeyboardInterrupt)):
-        raise ending.error
-    return ending.report
 
 
 def _output(value: str | Sequence[int] | os.PathLike[str]) -> Generation:

@@ -34,6 +34,12 @@ class Ending(NamedTuple):
         """Whether the error is the answer. A fault outranks it, and it is then only a note in the report."""
         return isinstance(self.error, Exception) and self.report.outcome is not Outcome.FAIL
 
+    def answer(self) -> Report:
+        """For a caller in Python, who expects Ctrl-C and errors as exceptions."""
+        if self.error and (self.error_stands or isinstance(self.error, KeyboardInterrupt)):
+            raise self.error
+        return self.report
+
 
 class Collector(Progress):
     """Give it to a task as its Progress. It keeps the failures so far on disk, in case we are killed."""

@@ -1,5 +1,6 @@
 """The options of a run, listed once for the CLI and for pytest. Imports nothing, as both start with it."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 DEFAULT_BACKEND = "transformers"
@@ -26,6 +27,16 @@ class Option(NamedTuple):
 def repeat_error(name: str) -> str:
     """It quotes no value, since one may be a secret."""
     return f"{name} is given more than once, with different values. Give one, and run again for the other."
+
+
+def overridden(settings: Iterable[str], overrides: Sequence[str]) -> list[str]:
+    """KEY=VALUE settings, with the overrides in place of those that have their keys."""
+    keys = set(map(setting_key, overrides))
+    return [*(setting for setting in settings if setting_key(setting) not in keys), *overrides]
+
+
+def setting_key(setting: str) -> str:
+    return setting.partition("=")[0].strip().replace("-", "_")
 
 
 ENGINE_OPTIONS = (
@@ -65,7 +76,7 @@ RUN_OPTIONS = (
     Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
     STRICT,
     Option("--screen", None, "Decode plainly only the cases that one teacher-forced pass leaves in doubt."),
-    Option("--drift", None, "Compare the logprobs in a second pass, even where no outputs part."),
+    Option("--drift", None, "Compare the logprobs in a second pass, even where no outputs diverge."),
     Option("--no-float32", None, "Do not run near-ties again in float32."),
     Option("--no-cache", None, "Neither read nor write the cache of plain results."),
 )

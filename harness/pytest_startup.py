@@ -33,7 +33,7 @@ _FLAGS_WITH_VALUES = {
 
 #: Present while the first conftests load. What is put there is called once they have, with the arguments.
 AFTER_CONFTESTS = pytest.StashKey[list[Callable[[list[str]], None]]]()
-_RESTART_WITH = pytest.StashKey[list[str]]()
+_RESTART_WITH = pytest.StashKey[tuple[list[str], list[str]]]()
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -54,14 +54,18 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
     if _RESTART_WITH not in config.stash:
         return None
-    # Its words are among the arguments now.
-    os.environ.pop(_ADDOPTS, None)
-    return pytest.main(config.stash[_RESTART_WITH], list(config.invocation_params.plugins or ()))
+    settings, typed = config.stash[_RESTART_WITH]
+    os.environ[_ADDOPTS] = shlex.join(settings)
+    return pytest.main(typed, list(config.invocation_params.plugins or ()))
 
 
-def _arguments_for_restart(given: Sequence[str]) -> list[str] | None:
-    """None unless the project has asked for us and pytest has taken one of our values for a test path."""
-    args = [*shlex.split(os.environ.get(_ADDOPTS, "")), *given]
+def _arguments_for_restart(given: Sequence[str]) -> tuple[list[str], list[str]] | None:
+    """Those of PYTEST_ADDOPTS, and those typed.
+
+    None unless the project has asked for us and pytest has taken one of our values for a test path.
+    """
+    added = shlex.split(os.environ.get(_ADDOPTS, ""))
+    args = [*added, *given]
     joined = _join_paths_to_flags(args, _FLAGS_WITH_VALUES)
     if joined == args:
         return None
@@ -74,8 +78,8 @@ def _arguments_for_restart(given: Sequence[str]) -> list[str] | None:
         for flag in _FLAGS_WITH_VALUES
         if not re.search(f"addoption[^)]*['\"]{flag}['\"]".encode(), settings)
     }
-    joined = _join_paths_to_flags(args, ours)
-    return None if joined == args else joined
+    restart = _join_paths_to_flags(added, ours), _join_paths_to_flags(given, ours)
+    return None if [*restart[0], *restart[1]] == args else restart
 
 
 def _join_paths_to_flags(args: Sequence[str], flags: set[str]) -> list[str]:

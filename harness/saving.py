@@ -49,11 +49,14 @@ class _StoredReport(msgspec.Struct):
 
 
 class OutFolder:
-    def __init__(self, name: _Name, *, inputs: Iterable[_Name] = (), outputs: Iterable[_Name] = ()) -> None:
-        """Claims the folder, or raises UsageError.
+    def __init__(
+        self, name: _Name, *, inputs: Iterable[_Name] = (), outputs: Iterable[_Name] = (), claim: bool = True
+    ) -> None:
+        """Claims the folder, or raises UsageError. A worker does not `claim` what its parent has.
 
         The command reads the `inputs`, which are therefore left alone. Others overwrite the `outputs` anyway.
         """
+        self.is_claimed = claim
         self.path = _absolute(name)
         self._name = os.fspath(name)
         self._inputs = [_absolute(path).resolve() for path in inputs]
@@ -62,7 +65,8 @@ class OutFolder:
         self._notes: list[str] = []
         self._lock = filelock.FileLock(self.path / ".specparity.lock")
         try:
-            self._claim()
+            if claim:
+                self._claim()
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -81,6 +85,12 @@ class OutFolder:
         """For a command that ends with no verdict. Failures and partial results that it saved stay."""
         if self._saved in (None, Outcome.PASS):
             self._write_note(f"Error: {Redactor().prose(message)}")
+
+    def withdraw(self) -> None:
+        """For a command that turns out to have no report: takes back the note that it has not ended."""
+        for name, opening in _OPENINGS.items():
+            if re.match(opening, _opening(self.path / name)):
+                (self.path / name).unlink()
 
     def close(self) -> None:
         self._lock.release()
@@ -163,6 +173,12 @@ class OutFolder:
         from specparity.reporting.documents import write_documents
 
         write_documents(document, self.path)
+
+
+def record_rejection(name: _Name, message: str, inputs: Iterable[_Name] = ()) -> None:
+    """For a command line that was rejected before its command could claim the folder."""
+    with contextlib.suppress(UsageError), contextlib.closing(OutFolder(name, inputs=inputs)) as out:
+        out.save_error(message)
 
 
 def with_bundles(report: Report, out: OutFolder | None) -> Report:

@@ -9,6 +9,7 @@ from typing import Any
 from specparity.backends import Spec, UsageError
 from specparity.backends.values import DEFAULT_K
 from specparity.cases.limits import TOO_DEEP, beyond_limits
+from specparity.options import repeat_error, setting_key
 
 #: What engines call k.
 NATIVE_K = ("num_speculative_tokens", "max_draft_len", "num_assistant_tokens", "prompt_lookup_num_tokens")
@@ -60,7 +61,7 @@ def draft_length(spec: Spec) -> int:
 def parse_value(text: str) -> Any:
     """JSON if it is JSON, else the text itself."""
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise UsageError(TOO_DEEP) from None
     except ValueError as error:
@@ -73,11 +74,24 @@ def parse_value(text: str) -> Any:
 
 
 def split_settings(flag: str, settings: Iterable[str]) -> dict[str, str]:
-    pairs = [setting.partition("=") for setting in settings]
-    for key, equals, value in pairs:
+    found: dict[str, str] = {}
+    by_key: dict[str, str] = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
         if not key.strip() or not equals:
-            raise UsageError(f"{flag} takes KEY=VALUE, not {key + equals + value!r}.")
-    return {key.strip(): value for key, _, value in pairs}
+            raise UsageError(f"{flag} takes KEY=VALUE, not {setting!r}.")
+        if by_key.setdefault(setting_key(setting), value) != value:
+            raise UsageError(repeat_error(f"In {flag}, {key.strip()}"))
+        found[key.strip()] = value
+    return found
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if fields.setdefault(key, value) is not value and fields[key] != value:
+            raise UsageError(repeat_error(f"The key {key}"))
+    return fields
 
 
 def _short_fields(label: str) -> dict[str, Any]:
@@ -87,7 +101,7 @@ def _short_fields(label: str) -> dict[str, Any]:
     # A comma parts settings only before a key, so that lists and paths can hold commas.
     texts = split_settings("a spec", _NEXT_KEY.split(rest.strip().rstrip(",")) if rest.strip() else ())
     values = {key: text if key == "model" else parse_value(text) for key, text in texts.items()}
-    return {"method": method, **values}
+    return _without_repeats([("method", method), *values.items()])
 
 
 def _spec(fields: dict[str, Any]) -> Spec:
@@ -98,4 +112,4 @@ def _spec(fields: dict[str, Any]) -> Spec:
     if k is not None and (type(k) is not int or k < 1):
         raise UsageError(f"k is the number of tokens in a draft: a whole number from 1, not {k!r}.")
     nested = fields.pop("options") if isinstance(fields.get("options"), dict) else {}
-    return Spec(method=method, model=model, k=k, options=fields | nested)
+    return Spec(method=method, model=model, k=k, options=_without_repeats([*fields.items(), *nested.items()]))

@@ -3,7 +3,6 @@
 import gc
 import pkgutil
 import sys
-from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -56,16 +55,14 @@ class _Commands(click.Group):
 
     def _record(self, message: str, ctx: click.Context) -> None:
         """A rejected command must not leave an earlier pass in --out."""
-        from specparity.backends import UsageError
-        from specparity.saving import OutFolder
+        from specparity.saving import record_rejection
 
         typed = ctx.meta.get(_TYPED, {})
         if typed.get("--dry-run") or typed.get("--init"):
             return
         by_default = ctx.invoked_subcommand in ("gate", "merge") and Path(DEFAULT_GATE_OUT).is_dir()
         for name in typed.get("--out") or ([DEFAULT_GATE_OUT] if by_default else []):
-            with suppress(UsageError), closing(OutFolder(name, inputs=typed.get("--baseline") or ())) as out:
-                out.save_error(message)
+            record_rejection(name, message, typed.get("--baseline") or ())
 
 
 @click.group(

@@ -7,7 +7,7 @@ from specparity.backends import UsageError
 from specparity.backends.errors import did_you_mean
 from specparity.backends.redaction import shown_options
 from specparity.config import RunConfig, config_from_options
-from specparity.options import ENGINE_OPTIONS
+from specparity.options import ENGINE_OPTIONS, overridden
 from specparity.runner.engines import Engines
 from specparity.specs import split_settings
 
@@ -26,7 +26,7 @@ def make_configs(values: Mapping[str, Any], against: Sequence[str]) -> tuple[Run
     for key, value in split_settings("--against", against).items():
         group, _, name = key.partition(".")
         if group in _GROUPS and name:
-            changed[group] = [*(changed[group] or ()), f"{name}={value}"]
+            changed[group] = overridden(changed[group] or (), [f"{name}={value}"])
         elif key.replace("_", "-") in _KEYS:
             changed[key.replace("-", "_")] = [value] if key == "spec" else value
         else:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from specparity.pytest_plugin.arguments import add_options, suite_requested
+from specparity.pytest_plugin.workers import ACCOUNT, SUITE, Controller
 
 if TYPE_CHECKING:
     from specparity.pytest_plugin.fixture import Parity
@@ -27,7 +28,6 @@ def _state(config: pytest.Config) -> "PluginState":
         from specparity.pytest_plugin.state import PluginState
 
         config.stash[_STATE] = PluginState(config)
-        config.add_cleanup(config.stash[_STATE].close)
     return config.stash[_STATE]
 
 
@@ -37,8 +37,10 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "specparity: compares speculative with plain decoding on an engine")
-    if suite_requested(config):
-        _state(config)
+    if suite_requested(config) or config.getoption("specparity_out") is not None:
+        state = _state(config)
+        if config.getoption("dist", "no") != "no" and not hasattr(config, "workerinput"):
+            config.pluginmanager.register(Controller(config, state.take_account))
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -49,7 +51,7 @@ def pytest_collection_modifyitems(
     if suite_requested(config):
         from specparity.pytest_plugin.suite import ParitySuite
 
-        suite = ParitySuite.from_parent(session, name="parity", nodeid="parity", state=_state(config))
+        suite = ParitySuite.from_parent(session, name=SUITE, nodeid=SUITE, state=_state(config))
         items += session.genitems(suite)
     for item in items:
         if _SPEC_FIXTURE in getattr(item, "fixturenames", ()):
@@ -74,7 +76,13 @@ def parity(request: pytest.FixtureRequest, specparity_spec: str) -> "Parity":
     return Parity(_state(request.config), specparity_spec)
 
 
+def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
+    if state := session.config.stash.get(_STATE, None):
+        state.finish(interrupted=exitstatus == pytest.ExitCode.INTERRUPTED)
+        getattr(session.config, "workeroutput", {})[ACCOUNT] = state.account
+
+
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    if _STATE in config.stash and (summary := config.stash[_STATE].summary()):
+    if (state := config.stash.get(_STATE, None)) and state.account["lines"]:
         terminalreporter.section("specparity")
-        terminalreporter.write_line(summary)
+        terminalreporter.write_line("\n\n".join(dict.fromkeys(state.account["lines"])))

@@ -2,15 +2,20 @@
 
 import argparse
 import contextlib
+import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import pytest
 
-from specparity.options import PYTEST_OPTIONS, Option
+from specparity.options import PYTEST_OPTIONS, Option, overridden, repeat_error
 from specparity.pytest_startup import AFTER_CONFTESTS, LONG_PREFIX
 
+_DESTINATION = "specparity_"
+_GROUP = pytest.StashKey[Any]()
 # These say how to run, not what, so they do not ask for the suite by themselves.
 _MODIFIERS = (
     *("timeout", "max_tokens", "min_acceptance", "seed", "database", "out"),
@@ -26,6 +31,40 @@ def add_options(parser: pytest.Parser, config: object) -> None:
         config.stash[AFTER_CONFTESTS].append(partial(_add_short_names, parser))
     else:
         _add_short_names(parser)
+    if isinstance(config, pytest.Config):
+        config.stash[_GROUP] = group
+        config.add_cleanup(partial(_record_rejection, config))
+
+
+def _record_rejection(config: pytest.Config) -> None:
+    """A command line that pytest rejects must not leave an earlier pass in --out."""
+    error = sys.exc_info()[1]
+    for name in _typed_values(config)["out"] if isinstance(error, pytest.UsageError) else ():
+        from specparity.saving import record_rejection
+
+        record_rejection(name, str(error))
+
+
+def _typed_values(config: pytest.Config) -> dict[str, list[str]]:
+    """By name, the values that our options have on the command line itself, and not in settings."""
+    options = config.stash[_GROUP].options
+    names = {flag: option.dest.removeprefix(_DESTINATION) for option in options for flag in option.names()}
+    values = defaultdict(list)
+    args = [str(argument) for argument in config.invocation_params.args]
+    for argument, following in zip_longest(args, args[1:]):
+        flag, equals, value = argument.partition("=")
+        if flag in names and (equals or following is not None):
+            values[names[flag]].append(value if equals else following)
+    return values
+
+
+def refuse_repeats(config: pytest.Config) -> None:
+    from specparity.backends import UsageError
+
+    typed = _typed_values(config)
+    for option in PYTEST_OPTIONS:
+        if option.metavar and not option.repeatable and len(set(typed[option.name])) > 1:
+            raise UsageError(repeat_error(option.flag))
 
 
 def _add_short_names(parser: pytest.Parser, args: Sequence[str] = ("--help",)) -> None:
@@ -49,7 +88,7 @@ def _taken_names(parser: pytest.Parser) -> set[str]:
 
 
 def _attributes(option: Option) -> dict[str, Any]:
-    destination = f"specparity_{option.name}"
+    destination = _DESTINATION + option.name
     if option.metavar is None:
         return {"dest": destination, "action": "store_true"}
     return {
@@ -60,7 +99,10 @@ def _attributes(option: Option) -> dict[str, Any]:
 
 
 def option_values(config: pytest.Config) -> dict[str, Any]:
-    values = {option.name: config.getoption(f"specparity_{option.name}") for option in PYTEST_OPTIONS}
+    values = {option.name: config.getoption(_DESTINATION + option.name) for option in PYTEST_OPTIONS}
+    for name in ("engine", "env"):
+        if settings := _typed_values(config)[name]:
+            values[name] = overridden(values[name], settings)
     # pytest-timeout and pytest own these two names. Typed, they mean us too; in settings they do not.
     typed = _flags_in(config.invocation_params.args)
     if values["timeout"] is None and "--timeout" in typed and config.pluginmanager.hasplugin("timeout"):

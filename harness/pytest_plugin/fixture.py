@@ -8,11 +8,11 @@ import pytest
 from specparity.backends import UsageError
 from specparity.cases.case import Case
 from specparity.cases.selection import CaseSource, select_cases
+from specparity.collecting import Collector
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.state import PluginState
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Report
-from specparity.saving import with_bundles
 
 if TYPE_CHECKING:
     from specparity.search.explorer import Strategy
@@ -33,7 +33,7 @@ class Parity:
         def run() -> Report:
             sources = [Case(prompt=item) if isinstance(item, str) else item for item in (case, *more)]
             report = self._state.session().prepare({self.spec: select_cases((), sources)}).finish()
-            return with_bundles(report, self._state.out)
+            return self._state.bundled(report)
 
         return _passed(run)
 
@@ -45,7 +45,13 @@ class Parity:
         `strategy` is as for `specparity.fuzz`. A --budget or --seed on the command line outranks these.
         """
         __tracebackhide__ = True
-        return _passed(lambda: self._state.fuzz(self.spec, strategy, budget=budget, seed=seed))
+
+        def search() -> Report:
+            collector = Collector(None, bundles=False)
+            ending = self._state.fuzz(collector, self.spec, strategy, budget=budget, seed=seed)
+            return self._state.bundled(ending.answer())
+
+        return _passed(search)
 
 
 def _passed(work: Callable[[], Report]) -> Report:

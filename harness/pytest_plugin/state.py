@@ -1,23 +1,26 @@
-"""What all parity tests of a pytest session share: the config, the engines and the suite's run."""
+"""What all parity tests of a pytest session share: the config, the engines, --out and the suite's run."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+import filelock
 import pytest
 
 from specparity.backends import UsageError
 from specparity.cases.selection import Selected, Selection, select
-from specparity.collecting import Collector
+from specparity.collecting import Collector, Ending
 from specparity.config import config_from_options
+from specparity.files import cache_folder
 from specparity.judging.verdicts import Outcome
-from specparity.pytest_plugin.arguments import option_values, suite_requested
-from specparity.reporting.checks import Check
+from specparity.pytest_plugin.arguments import option_values, refuse_repeats, suite_requested
+from specparity.pytest_plugin.suite_run import Plan, SuiteRun
+from specparity.pytest_plugin.workers import OWN_FOLDER, Account
 from specparity.reporting.escaping import many_lines
-from specparity.reporting.report import Report, Result
+from specparity.reporting.report import Report
 from specparity.reporting.terminal import render_summary
-from specparity.runner.progress import Progress
 from specparity.runner.session import Session
 from specparity.saving import OutFolder, with_bundles
 
@@ -27,132 +30,131 @@ if TYPE_CHECKING:
 EXIT_USAGE = 2
 
 
-def stop_pytest(error: UsageError) -> NoReturn:
-    """A missing engine or a wrong name is said once, not failed or skipped in every test."""
-    pytest.exit(f"specparity: {many_lines(str(error))}", returncode=EXIT_USAGE)
-
-
 class PluginState:
     def __init__(self, pytest_config: pytest.Config) -> None:
+        self._pytest = pytest_config
+        self._worker = getattr(pytest_config, "workerinput", None)
         self._values = values = option_values(pytest_config)
         self.fuzzes = bool(values["fuzz"] or values["budget"])
-        self._selection: Selection | None = None
-        try:
-            self.config = config_from_options(values)
-            self.out = None if values["out"] is None else OutFolder(values["out"])
-            if values["suite"] or values["cases"] or (suite_requested(pytest_config) and not self.fuzzes):
-                self._selection = select(values["suite"] or (), values["cases"] or (), values["only"] or ())
-        except UsageError as error:
-            stop_pytest(error)
+        self.wants_cases = bool(
+            values["suite"] or values["cases"] or (suite_requested(pytest_config) and not self.fuzzes)
+        )
+        self.account = Account(lines=[], reported=[])
+        self._folders: list[OutFolder] = []
+        self._resources = ExitStack()
+        pytest_config.add_cleanup(self._resources.close)
         self._session: Session | None = None
         self._suite: SuiteRun | None = None
-        self._searches: list[Report] = []
+        self._search: Report | None = None
+        self._selection: Selection | None = None
+        try:
+            self.out = self._claim()
+            self._search_out = self._claim("fuzz") if self.fuzzes and self.wants_cases else self.out
+            refuse_repeats(pytest_config)
+            self.config = config_from_options(values)
+            if self.wants_cases:
+                self._selection = select(values["suite"] or (), values["cases"] or (), values["only"] or ())
+        except UsageError as error:
+            self.stop(error)
+        self._collector = Collector(self.out)
 
-    @property
-    def wants_cases(self) -> bool:
-        return self._selection is not None
+    def stop(self, error: BaseException) -> NoReturn:
+        """A missing engine or a wrong name is said once, not failed or skipped in every test."""
+        for folder in self._folders:
+            folder.save_error(str(error))
+            self._note_report(folder)
+        message = f"specparity: {many_lines(str(error))}"
+        if self._worker:
+            self.account["lines"].append(message)
+        pytest.exit(message, returncode=EXIT_USAGE)
 
     def cases(self) -> list[Selected]:
         """A fitted suite needs the plain engine, so that starts while the tests are collected."""
-        if self._selection is None:
-            return []
         try:
-            return (
-                self.session().cases(self._selection)
-                if self._selection.fitted
-                else self._selection.complete([])
-            )
+            if self._selection is None or not self._selection.fitted:
+                return self._selection.complete([]) if self._selection else []
+            if not self._worker:
+                return self.session().cases(self._selection)
+            # Every worker collects. They take turns, so one starts the engine and the rest read the cache.
+            with filelock.FileLock(cache_folder("locks") / "fitting"), closing(self.session().engines):
+                return self.session().cases(self._selection)
         except UsageError as error:
-            stop_pytest(error)
+            self.stop(error)
 
     def session(self) -> Session:
-        self._session = self._session or Session(self.config)
+        self._session = self._session or self._resources.enter_context(Session(self.config, self._collector))
         return self._session
 
+    def suite_run(self, plan: Callable[[], Plan]) -> SuiteRun:
+        try:
+            self._suite = self._suite or SuiteRun(self.session(), plan(), self._collector)
+        except UsageError as error:
+            self.stop(error)
+        return self._suite
+
+    def search(self) -> Report:
+        """The test `test_fuzz`. A rerun gets the same answer, since another seed might miss the fault."""
+        if self._search is None:
+            self._note_report(self._search_out)
+            ending = self.fuzz(Collector(self._search_out))
+            if ending.error and ending.error_stands:
+                self.stop(ending.error)
+            self._search = ending.report
+        return self._search
+
     def fuzz(
-        self, spec: str | None = None, strategy: "Strategy | None" = None, **given: float | None
-    ) -> Report:
+        self,
+        collector: Collector,
+        spec: str | None = None,
+        strategy: "Strategy | None" = None,
+        **given: float | None,
+    ) -> Ending:
         """With every spec unless one is named. The options that were typed outrank those `given`."""
         from specparity.search.fuzzing import fuzzing_from_options
 
         # The search starts engines of its own, and there may be room for no others.
-        self.close()
+        if self._suite:
+            self._suite.settle_all()
+        if self._session:
+            self._session.engines.close()
         config = self.config
         if spec is not None:
             config = replace(config, specs={spec: config.specs[spec]}, specs_chosen=True)
         values = self._values | {name: value for name, value in given.items() if self._values[name] is None}
-        report = with_bundles(fuzzing_from_options(config, values, Progress(), strategy).finish(), self.out)
-        if spec is None and self.out:
-            Collector(OutFolder(self.out.path / "fuzz") if self._selection else self.out, bundles=False).end(
-                report
-            )
-        self._searches.append(report)
-        return report
+        ending = collector.run(fuzzing_from_options(config, values, collector, strategy))
+        if isinstance(ending.error, KeyboardInterrupt):
+            raise ending.error
+        if ending.report.outcome is Outcome.PASS:
+            self.account["lines"].append(str(ending.report))
+        return ending
 
-    def suite_run(self, tests: Iterable[tuple[str, Selected]]) -> "SuiteRun":
-        """`tests` are the specs and cases that pytest has selected. Only the first call reads them."""
-        if self._suite is None:
-            plan: dict[str, list[Selected]] = defaultdict(list)
-            for spec, case in tests:
-                plan[spec].append(case)
-            self._suite = SuiteRun(self.session(), plan)
-        return self._suite
+    def bundled(self, report: Report) -> Report:
+        return with_bundles(report, self.out)
 
-    def summary(self) -> str:
+    def finish(self, *, interrupted: bool) -> None:
         """The suite's findings are whole only now, so this is where their bundles are written."""
-        lines = [str(report) for report in self._searches if report.outcome is Outcome.PASS]
         if self._suite:
-            report = Collector(self.out).end(self._suite.report()).report
-            lines.insert(0, render_summary(report).plain)
-        return "\n\n".join(lines)
+            self._note_report(self.out)
+            self.account["lines"].insert(0, render_summary(self._suite.end(interrupted).report).plain)
+        for folder in self._folders:
+            if folder.is_claimed and str(folder.path) not in self.account["reported"]:
+                folder.withdraw()
 
-    def close(self) -> None:
-        if self._session:
-            self._session.close()
-        self._session = None
+    def take_account(self, account: Account | None) -> None:
+        """A worker's. One that crashed may have saved failures, so its folders are left as they are."""
+        self.account["lines"] += account["lines"] if account else []
+        self.account["reported"] += account["reported"] if account else [str(f.path) for f in self._folders]
 
+    def _note_report(self, folder: OutFolder | None) -> None:
+        if folder:
+            self.account["reported"].append(str(folder.path))
 
-class SuiteRun:
-    """Advances the run only as far as the current test needs, so that -x saves the rest."""
-
-    def __init__(self, session: Session, plan: Mapping[str, Sequence[Selected]]) -> None:
-        self.run = run = session.prepare(plan)
-        self._pending: Iterator[Result] = run.results()
-        self._tests_left = Counter(spec for spec, cases in plan.items() for _ in cases)
-        self._results: dict[tuple[str | None, str], Result] = {}
-
-    def result(self, spec: str, case_id: str) -> Result | None:
-        """None if an error has ended the run."""
-        while (spec, case_id) not in self._results and self._advance():
-            pass
-        return self._results.get((spec, case_id))
-
-    def await_accepted_draft(self, spec: str) -> None:
-        """Equal outputs mean nothing until some case has shown that the spec speculates."""
-        while not ((counters := self.run.counters[spec]) and counters.accepted) and self._advance():
-            pass
-
-    def count_off(self, spec: str) -> list[Check]:
-        """Each test calls this once. The spec's last one gets the checks of the whole spec that failed."""
-        self._tests_left[spec] -= 1
-        if self._tests_left[spec]:
-            return []
-        return [
-            check for check in self.run.checks(spec) if check.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE)
-        ]
-
-    def report(self) -> Report:
-        unfinished = self._tests_left.total() > 0
-        return self.run.report(cut_short="pytest ended before all cases had run." if unfinished else None)
-
-    def anything_ran(self) -> bool:
-        while all(result.outcome is Outcome.SKIPPED for result in self._results.values()):
-            if not self._advance():
-                return False
-        return True
-
-    def _advance(self) -> bool:
-        result = next(self._pending, None)
-        if result is not None and result.case is not None:
-            self._results[result.spec, result.case.id] = result
-        return result is not None
+    def _claim(self, *below: str) -> OutFolder | None:
+        if self._values["out"] is None or self._pytest.getoption("collectonly"):
+            return None
+        own = self._worker and self._worker.get(OWN_FOLDER)
+        path = Path(self._values["out"], own or "", *below)
+        junit = self._pytest.getoption("xmlpath", None)
+        folder = OutFolder(path, outputs=[junit] if junit else [], claim=bool(own or not self._worker))
+        self._folders.append(self._resources.enter_context(closing(folder)))
+        return folder

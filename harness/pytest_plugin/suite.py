@@ -1,5 +1,6 @@
 """The parity suite: one test for each spec and case, and one for a search."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -8,36 +9,69 @@ import pytest
 
 from specparity.backends import UsageError
 from specparity.cases.selection import Selected
-from specparity.judging.outcomes import why_unproven
 from specparity.judging.verdicts import Outcome
-from specparity.pytest_plugin.state import PluginState, SuiteRun, stop_pytest
-from specparity.reporting.assembly import ALL_REFUSED
+from specparity.pytest_plugin.state import PluginState
+from specparity.pytest_plugin.suite_run import Plan, SuiteRun
 from specparity.reporting.comparison import render_result
 from specparity.reporting.escaping import many_lines, one_line
 from specparity.reporting.report import Result
+
+# In pytest's cache: for each test that failed for its whole spec, the cases that the spec had.
+_WHOLE_SPECS = "specparity/whole-specs"
+_EXCUSING_MARKS = ("skip", "skipif", "xfail")
 
 
 class ParitySuite(pytest.Collector):
     def __init__(self, *, state: PluginState, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._state = state
+        self.state = state
+        self._cases: list[Selected] = []
+        #: By spec, as pytest has selected and ordered them. Those that a mark may excuse are left out.
+        self.tests: dict[str, list[ParityTest]] = defaultdict(list)
 
     def collect(self) -> Iterator[pytest.Item]:
-        cases = self._state.cases()
-        for spec in self._state.config.specs:
-            for case in cases:
+        self._cases = self.state.cases()
+        for spec in self.state.config.specs:
+            for case in self._cases:
                 name = f"test_parity[{one_line(spec)}-{one_line(case.case.id)}]"
-                yield ParityTest.from_parent(self, name=name, state=self._state, spec=spec, case=case)
-        if self._state.wants_cases and not cases:
-            yield NoCases.from_parent(self, name="test_parity", state=self._state)
-        if self._state.fuzzes:
-            yield FuzzTest.from_parent(self, name="test_fuzz", state=self._state)
+                yield ParityTest.from_parent(self, name=name, spec=spec, case=case)
+        if self.state.wants_cases and not self._cases:
+            yield NoCases.from_parent(self, name="test_parity")
+        if self.state.fuzzes:
+            yield FuzzTest.from_parent(self, name="test_fuzz")
+
+    def plan(self) -> Plan:
+        """In the order of `specparity run`, whatever the tests' order, since a batch can change outputs."""
+        repeats = self.config.getoption("lf", False) or self.config.getoption("stepwise", False)
+        whole_specs = self._whole_specs() if repeats else {}
+        wanted: dict[str, set[str]] = defaultdict(set)
+        self.tests.clear()
+        for test in self.session.items:
+            if isinstance(test, ParityTest):
+                wanted[test.spec] |= {test.case_id, *whole_specs.get(test.nodeid, ())}
+                if not any(map(test.get_closest_marker, _EXCUSING_MARKS)):
+                    self.tests[test.spec].append(test)
+        return {
+            spec: [case for case in self._cases if case.case.id in wanted[spec]]
+            for spec in self.state.config.specs
+            if spec in wanted
+        }
+
+    def remember(self, test: "ParityTest", cases: list[str]) -> None:
+        """So that --last-failed, which selects that one test, runs the check on the same cases."""
+        whole_specs = self._whole_specs()
+        if whole_specs.get(test.nodeid, []) != cases and hasattr(self.config, "cache"):
+            self.config.cache.set(_WHOLE_SPECS, whole_specs | {test.nodeid: cases})
+
+    def _whole_specs(self) -> dict[str, list[str]]:
+        return self.config.cache.get(_WHOLE_SPECS, {}) if hasattr(self.config, "cache") else {}
 
 
 class _Test(pytest.Item):
-    def __init__(self, *, state: PluginState, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._state = state
+    def __init__(self, *, parent: ParitySuite, name: str, **arguments: Any) -> None:
+        # An id that pytest builds from the name is not equal to the one that --last-failed reads back.
+        super().__init__(parent=parent, name=name, nodeid=f"{parent.nodeid}::{name}", **arguments)
+        self._suite, self._state = parent, parent.state
         self.add_marker("specparity")
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
@@ -58,9 +92,9 @@ class NoCases(_Test):
 class FuzzTest(_Test):
     def runtest(self) -> None:
         try:
-            report = self._state.fuzz()
+            report = self._state.search()
         except UsageError as error:
-            stop_pytest(error)
+            self._state.stop(error)
         if report.outcome is not Outcome.PASS:
             _fail(f"{report.outcome}\n{report}")
 
@@ -68,39 +102,40 @@ class FuzzTest(_Test):
 class ParityTest(_Test):
     def __init__(self, *, spec: str, case: Selected, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._spec, self._case = spec, case
+        self.spec, self.case_id = spec, case.case.id
 
     def runtest(self) -> None:
-        try:
-            tests = (item for item in self.session.items if isinstance(item, ParityTest))
-            suite = self._state.suite_run((test._spec, test._case) for test in tests)
-            result = suite.result(self._spec, self._case.case.id)
-            if result is None:
-                _fail("inconclusive: an earlier error ended the run before this case.")
-            self.user_properties.append(("verdict", result.verdict.value))
-            checks = suite.count_off(self._spec)
-            if checks and result.outcome in (Outcome.PASS, Outcome.SKIPPED):
-                _fail(
-                    "\n".join(
-                        f"{c.name} of the whole spec, {c.outcome}: {many_lines(c.message)}" for c in checks
-                    )
-                )
-            self._settle(result, suite)
-        except UsageError as error:
-            stop_pytest(error)
-
-    def _settle(self, result: Result, suite: SuiteRun) -> None:
+        run = self._state.suite_run(self._suite.plan)
+        result = run.result(self.spec, self.case_id)
+        problems = self._spec_problems(run)
+        if run.ending and run.ending.error and run.ending.error_stands:
+            if not isinstance(run.ending.error, UsageError):
+                raise run.ending.error
+            self._state.stop(run.ending.error)
+        if result is None:
+            _fail("\n".join(["inconclusive: an error ended the run before this case.", *problems]))
+        self.user_properties.append(("verdict", result.verdict.value))
+        if result.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
+            _fail("\n".join([self._describe(result, run), *problems]))
+        refusal = f"refused: {one_line(result.message)}"
+        if problems:
+            _fail("\n".join([*problems, refusal] if result.outcome is Outcome.SKIPPED else problems))
         if result.outcome is Outcome.SKIPPED:
-            if not suite.anything_ran():
-                _fail(f"inconclusive: {ALL_REFUSED}\n  {one_line(result.message)}")
-            pytest.skip(f"refused: {one_line(result.message)}")
-        if result.outcome is not Outcome.PASS:
-            kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
-            command = suite.run.tracing.command(self._spec, [self._case.case.id], result.verdict)
-            _fail(f"{kind}: {render_result(result, command).plain.lstrip()}")
-        suite.await_accepted_draft(self._spec)
-        if unproven := why_unproven(suite.run.counters[self._spec]):
-            _fail(f"inconclusive: {unproven}")
+            pytest.skip(refusal)
+
+    def _spec_problems(self, run: SuiteRun) -> list[str]:
+        """The spec's last selected test answers for the whole spec, wherever and however often it runs."""
+        tests = self._suite.tests[self.spec]
+        if self not in tests[-1:]:
+            return []
+        problems = run.problems(self.spec, [test.case_id for test in tests])
+        self._suite.remember(self, [item.case.id for item in run.plan[self.spec]] if problems else [])
+        return [many_lines(problem) for problem in problems]
+
+    def _describe(self, result: Result, run: SuiteRun) -> str:
+        kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
+        command = run.run.tracing.command(self.spec, [self.case_id], result.verdict)
+        return f"{kind}: {render_result(result, command).plain.lstrip()}"
 
 
 def _fail(message: str) -> NoReturn:

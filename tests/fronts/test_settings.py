@@ -1,7 +1,10 @@
+import click
 import pytest
+from click.testing import CliRunner
 
 from specparity import UsageError
 from specparity.backends import Spec
+from specparity.cli import main
 from specparity.config import make_config
 from specparity.specs import parse_spec
 
@@ -42,3 +45,36 @@ def test_specs(text, expected):
 def test_mistakes(arguments, message):
     with pytest.raises(UsageError, match=message):
         make_config(**arguments)
+
+
+@pytest.mark.parametrize("command", main.list_commands(None))
+def test_every_option_that_takes_one_value_refuses_two(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = [param for param in main.get_command(None, command).params if isinstance(param, click.Option)]
+    for flag in (option.opts[0] for option in options if not (option.multiple or option.is_flag)):
+        done = CliRunner().invoke(main, [command, flag, "1", f"{flag}=2"])
+        assert (done.exit_code, f"{flag} is given more than once" in done.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run", "--engine", "max-len=1", "--engine", "max_len=2"],
+        ["run", "--engine", 'config={"a": 1, "a": 2}'],
+        ["run", "--env", "KEY=hunter2", "--env", "KEY=hunter3"],
+        ["run", "--spec", "ngram:k=1,k=2"],
+        ["run", "--spec", "ngram:method=draft"],
+        ["run", "--spec", '{"method": "ngram", "k": 1, "k": 2}'],
+        ["run", "--spec", '{"method": "ngram", "a": 1, "options": {"a": 2}}'],
+        ["compare", "--against", "dtype=bf16", "--against", "dtype=fp16"],
+    ],
+)
+def test_a_key_with_two_values_is_refused(arguments):
+    done = CliRunner().invoke(main, arguments)
+    assert (done.exit_code, "more than once" in done.output, "hunter" in done.output) == (2, True, False)
+
+
+def test_the_same_value_twice_is_no_conflict():
+    assert parse_spec("ngram:k=2,k=2") == Spec(method="ngram", k=2)
+    done = CliRunner().invoke(main, ["run", "--dtype=x", "--dtype", "x"])
+    assert "no dtype 'x'" in done.output

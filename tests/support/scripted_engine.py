@@ -38,6 +38,8 @@ class ScriptedBackend(api.Backend):
     def start(self, spec):
         if self._dtype in self.setup.options.get("lacks", ()):
             raise RuntimeError("no kernel for this dtype")
+        if spec and spec.method not in self.methods:
+            raise api.RefusedError(f"no method {spec.method}")
         self._speculates, self._served = spec is not None, 0
         self._faults = {**self.setup.options, **(spec.options if spec else {})}
         return api.EngineInfo(dtype=self._dtype, device="none", room_for_another=True, fits_in_float32=True)
