@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from specparity.backends import Failure, Generation
 from specparity.backends.values import stop_ids
@@ -11,6 +12,7 @@ from specparity.judging.divergence import first_divergence
 from specparity.judging.noise import Noise, decodes_from_raw_logits, measure_noise
 from specparity.judging.responses import judge_same_tokens, response_fault
 from specparity.judging.rules import (
+    SPELT_AS_SPECIAL,
     SYMPTOM_OF,
     Breach,
     find_breach,
@@ -20,7 +22,7 @@ from specparity.judging.rules import (
 from specparity.judging.symptoms import find_symptoms
 from specparity.judging.texts import judge_texts
 from specparity.judging.trial import Evidence, Judgement, Trial, no_baseline
-from specparity.judging.verdicts import NEVER_TEXT, Outcome, Symptom, Verdict
+from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 #: Causes that the search asks about.
 MARKED_TOKEN, PLAIN_FAILS = "marked token", "plain fails"
@@ -124,13 +126,17 @@ def _judge_difference(
         surplus_ids_only = breach.verdict is Verdict.OVERRUN and speculative.text == plain.text
         same_text = " The text is cut correctly; the surplus is in the token ids." * surplus_ids_only
         return replace(breach.judgement(), message=breach.message + same_text)
-    vocabulary = vocabulary_for_symptoms(trial.request, trial.model)
-    if judgement.cause == oracle.UNSCORED_TAIL and NEVER_TEXT & set(
-        find_symptoms(plain, speculative, vocabulary)
-    ):
-        return oracle.unscored("after a tie comes an unk, zero or special token that could not be scored")
-    if judgement.verdict is Verdict.DIFFERS and trial.request.temperature == 0:
-        return _fail_if_never_text(judgement, trial, speculative_ids[divergence])
+    if judgement.cause == oracle.UNSCORED_TAIL:
+        tail = range(len(judgement.regrets), len(speculative_ids))
+        if any(_is_never_text(trial, plain, speculative, position) for position in tail):
+            return oracle.unscored("after a tie comes an unk, zero or special token that could not be scored")
+    is_unscored = judgement.verdict is Verdict.DIFFERS and trial.request.temperature == 0
+    if is_unscored and _is_never_text(trial, plain, speculative, divergence):
+        message = (
+            f"The outputs diverge at id {speculative_ids[divergence]}, an unk, zero or special token. "
+            "No scores could be had."
+        )
+        return replace(judgement, outcome=Outcome.FAIL, message=message, cause=MARKED_TOKEN)
     return judgement
 
 
@@ -149,14 +155,21 @@ def _judge_prefix(trial: Trial, plain: Generation, length: int) -> Judgement:
     )
 
 
-def _fail_if_never_text(judgement: Judgement, trial: Trial, token_id: int) -> Judgement:
-    """Rounding swaps one plausible word for another; it does not bring an unk, zero or special token."""
-    vocabulary = trial.model.vocabulary
-    marked = token_id in (0, vocabulary.unk_id, *vocabulary.special_ids)
-    if marked and token_id not in stop_ids(trial.request, vocabulary):
-        message = f"The outputs part at id {token_id}, an unk, zero or special token. No scores could be had."
-        return replace(judgement, outcome=Outcome.FAIL, message=message, cause=MARKED_TOKEN)
-    return judgement
+def _is_never_text(trial: Trial, plain: Generation, speculative: Generation, position: int) -> bool:
+    """Rounding swaps one plausible token for another. It does not bring an unk or a special token.
+
+    Id 0 is what an argmax over NaN gives, but many vocabularies use it for `!`, with other ids for `!!`.
+    """
+    vocabulary, token_ids = trial.model.vocabulary, speculative.token_ids or ()
+    token_id = token_ids[position]
+    if token_id in (*stop_ids(trial.request, vocabulary), *vocabulary.eos_ids):
+        return False
+    if token_ids[position : position + 2] == (0, 0):
+        return (0, 0) not in pairwise(plain.token_ids or ())
+    piece = (speculative.pieces or ())[position : position + 1]
+    looks_special = token_id == 0 and any(not text or SPELT_AS_SPECIAL.fullmatch(text) for text in piece)
+    is_special = looks_special or token_id in (vocabulary.unk_id, *vocabulary.special_ids)
+    return is_special and token_id not in (plain.token_ids or ())
 
 
 def _symptoms(

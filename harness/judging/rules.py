@@ -17,7 +17,7 @@ SYMPTOM_OF = {
     Verdict.TRUNCATED: Symptom.TRUNCATION,
     Verdict.WRONG_TOKEN: Symptom.UNK_TOKEN,
 }
-_SPELT_AS_SPECIAL = re.compile(r"<.+>|\[/?[A-Z_]+\]")
+SPELT_AS_SPECIAL = re.compile(r"<.+>|\[/?[A-Z_]+\]")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _length_at_match(stop: str, request: Request, output: Generation, model: Mod
     special = set(model.vocabulary.special_ids)
     pairs = zip(output.token_ids or (), output.pieces or (), strict=False)
     pieces = [
-        "\0" if token_id in special or (not special and _SPELT_AS_SPECIAL.fullmatch(piece)) else piece
+        "\0" if token_id in special or (not special and SPELT_AS_SPECIAL.fullmatch(piece)) else piece
         for token_id, piece in pairs
     ]
     ends = list(accumulate(map(len, pieces)))
@@ -146,9 +146,7 @@ def _said_to_stop(request: Request, output: Generation, model: ModelInfo) -> boo
     ):
         return False
     last = output.pieces[-1] if output.pieces else ""
-    shown = (
-        bool(last.strip()) and (output.text or "").endswith(last) and not _SPELT_AS_SPECIAL.fullmatch(last)
-    )
+    shown = bool(last.strip()) and (output.text or "").endswith(last) and not SPELT_AS_SPECIAL.fullmatch(last)
     # A grammar can end an output without an EOS.
     return bool(request.options) or not shown
 

@@ -36,4 +36,7 @@ def judge_texts(request: Request, plain: Generation, speculative: Generation) ->
 
 
 def _symptoms_at(plain: str, speculative: str, divergence: int) -> set[Symptom]:
-    return set(find_symptoms(Generation(text=plain), Generation(text=speculative[: divergence + _ONE_TOKEN])))
+    """A single `!` is ordinary text, which a tie can bring."""
+    start = speculative[: divergence + _ONE_TOKEN]
+    symptoms = set(find_symptoms(Generation(text=plain), Generation(text=start)))
+    return symptoms if "!!!" in start[max(divergence - 2, 0) :] else symptoms - {Symptom.ZERO_TOKEN}

@@ -190,7 +190,8 @@ class Hearing:
         return bool(self._court.steadiness) and entry.has(Verdict.WRONG_TOKEN) and needs_scores(entry.trial)
 
     def _needs_rule_control(self, entry: Entry) -> bool:
-        return bool(self._court.rule_control) and needs_rule_control(entry)
+        assert entry.judgement is not None
+        return bool(self._court.rule_control) and needs_rule_control(entry.trial, entry.judgement)
 
     def _confirm_suspects(self) -> Iterator[Result]:
         """All together, since each repeat replays the waves before it."""
@@ -206,8 +207,8 @@ class Hearing:
                 judgement = self._weigh(entry)
                 entry.judgement = court.steadiness.excuse(entry, judgement) or judgement
         for entry in suspects:
-            if court.rule_control and needs_rule_control(entry):
-                entry.judgement = court.rule_control.excuse(entry) or entry.judgement
+            if court.rule_control and entry.judgement:
+                entry.judgement = court.rule_control.confirm(entry.job, entry.trial, entry.judgement)
             yield from self._close_if_final(entry)
 
     def _weigh(self, entry: Entry) -> Judgement:
@@ -237,6 +238,7 @@ class Hearing:
             speculative=self._speculative,
             progress=court.progress,
             distrust_cache=court.distrust_cache,
+            rule_control=court.rule_control,
             one_by_one=court.independent,
             specs_in_run=court.specs_in_run,
         )

@@ -10,6 +10,7 @@ from itertools import count, islice
 from specparity.backends import Counters, Distribution, Failure, Generation, Request
 from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
+from specparity.backends.values import is_crash_or_hang
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.noise import measure_noise
 from specparity.judging.sampling.draws import Draw, independent
@@ -21,7 +22,8 @@ from specparity.reporting.checks import Check
 from specparity.runner.baseline import Baseline
 from specparity.runner.engines import Engines
 from specparity.runner.progress import Progress
-from specparity.runner.scenario import Job
+from specparity.runner.rule_control import RuleControl
+from specparity.runner.scenario import Job, shuffled
 from specparity.runner.self_teacher import SelfTeacher
 from specparity.runner.waves import play, wave_slices
 
@@ -50,6 +52,7 @@ class Sampling:
         speculative: Callable[[], Engine],
         progress: Progress,
         distrust_cache: Callable[[], None],
+        rule_control: RuleControl | None = None,
         one_by_one: bool,
         specs_in_run: int,
     ) -> None:
@@ -58,6 +61,8 @@ class Sampling:
         self._speculative = speculative
         self._progress = progress
         self._distrust_cache = distrust_cache
+        self._rule_control = rule_control
+        self._reseeded = 0
         self._wave = 1 if one_by_one else _WAVE
         self._specs_in_run = specs_in_run
         self._samples: list[_Sample] = []
@@ -76,15 +81,18 @@ class Sampling:
 
     def draw(self, goal: tuple[int, int] = FIRST_ROUND) -> None:
         """All that needs the speculative engine, so that it can then make way for the plain one."""
-        if self._missing(*goal):
+        given = [sample.job for sample in self._samples]
+        flags = independent(job.request for job in given)
+        # Cases that share a seed cannot be pooled as they are, and none may go untested.
+        shared = (
+            [job for job, flag in zip(given, flags, strict=True) if not flag] if goal == FIRST_ROUND else []
+        )
+        if shared or self._missing(*goal):
             self._progress.doing(f"Drawing further samples of the sampled cases, to {goal[0]:,} tokens")
+        self._reseeded += len(shared)
+        self._draw(tuple(_reseeded(job, -1) for job in shared))
         while size := min(self._missing(*goal), self._wave):
-            jobs = tuple(islice(self._jobs, size))
-            waves = tuple(jobs[part] for part in wave_slices(jobs, size, self._engines.info))
-            for wave, played in zip(waves, play(waves, self._speculative), strict=True):
-                self._counters.append(played.counters)
-                outputs = zip(wave, played.outputs, strict=True)
-                self._samples += [_Sample(job, None, output) for job, output in outputs]
+            self._draw(tuple(islice(self._jobs, size)))
         self._ask_drafter([(sample.job, sample.speculative) for sample in self._samples])
 
     def settle(self) -> Mapping[str, Judgement]:
@@ -102,13 +110,18 @@ class Sampling:
         self.check = _as_check(pool)
         return pool.judgements()
 
+    def _draw(self, jobs: tuple[Job, ...]) -> None:
+        for wave in (jobs[part] for part in wave_slices(jobs, self._wave, self._engines.info)):
+            (played,) = play((wave,), self._speculative)
+            self._counters.append(played.counters)
+            self._samples += [_Sample(job, None, out) for job, out in zip(wave, played.outputs, strict=True)]
+            # Each further crash would cost a start, and the first decides.
+            if any(map(is_crash_or_hang, played.outputs)):
+                return
+
     def _further_jobs(self) -> Iterator[Job]:
-        """The cases in turn, with seeds that are the same in every run, so that a finding comes again."""
-        given = [sample.job for sample in self._samples]
-        for number in count():
-            for job in given:
-                seed = zlib.crc32(ascii((job.case.id, job.case.seed, number)).encode()) >> 1
-                yield replace(job, case=replace(job.case, seed=seed), request=replace(job.request, seed=seed))
+        given = sorted((sample.job for sample in self._samples if not sample.further), key=shuffled)
+        yield from (_reseeded(job, number) for number in count() for job in given)
 
     def _missing(self, tokens: int, samples: int) -> int:
         flags = independent(sample.job.request for sample in self._samples)
@@ -119,7 +132,9 @@ class Sampling:
             return 0
         have = sum(_length(sample.job.request, sample.speculative) - 1 for sample in drawn)
         wanted = max(math.ceil((tokens - have) * len(drawn) / have), samples - len(drawn)) if have > 0 else 0
-        return max(min(wanted, MOST_FURTHER_SAMPLES - sum(sample.further for sample in drawn)), 0)
+        return max(
+            min(wanted, MOST_FURTHER_SAMPLES + self._reseeded - sum(sample.further for sample in drawn)), 0
+        )
 
     def _pool_with_control(self) -> Pool:
         pool = self._pool()
@@ -158,6 +173,8 @@ class Sampling:
                 on_plain=self._observe(job, sample.plain),
             )
             judgements[draw] = judge_by_rules(trial)
+            if self._rule_control:
+                judgements[draw] = self._rule_control.confirm(job, trial, judgements[draw])
         return Pool(judgements, Counters.total(self._counters), self._specs_in_run)
 
     def _ask_drafter(self, outputs: Sequence[tuple[Job, Generation | Failure | None]]) -> None:
@@ -181,6 +198,12 @@ class Sampling:
                 job.request, token_ids, rows, drafter, self._engines.model, noise
             )
         return self._observed.get((job, token_ids))
+
+
+def _reseeded(job: Job, number: int) -> Job:
+    """The seed is the same in every run, so that a finding comes again."""
+    seed = zlib.crc32(ascii((job.case.id, job.case.seed, number)).encode()) >> 1
+    return replace(job, case=replace(job.case, seed=seed), request=replace(job.request, seed=seed))
 
 
 def _token_ids(request: Request, output: Generation | Failure | None) -> tuple[int, ...]:

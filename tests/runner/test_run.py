@@ -22,7 +22,8 @@ def test_every_method_passes_on_a_tiny_model_with_one_plain_start():
     specs = ["ngram", "draft", "early_exit:k=2", "draft:model=tiny:llama", "eagle"]
     report = specparity.run(model="tiny:llama", specs=specs, max_tokens=32, cache=False)
 
-    assert (report.outcome, report.setup["engine_starts"]) == ("pass", 1 + len(specs))
+    assert (report.outcome, report.setup["engine_starts"]) == ("inconclusive", 1 + len(specs))
+    assert "refused eagle altogether" in report.notes[0]
     ngram, noisy, early_exit, perfect, unknown = report.specs
     for summary in (ngram, noisy, early_exit):
         assert 0 < summary.accepted < summary.drafted
@@ -62,7 +63,8 @@ def test_rounding_passes_in_bfloat16_and_fails_when_strict(tiny_llama, monkeypat
 
     strict = specparity.run(**arguments, float32=False, strict=True)
     assert [finding.kind for finding in strict.findings] == ["near_tie"]
-    assert (strict.exit_code, strict.setup["engine_starts"]) == (1, 1), "scores are cached too"
+    assert (strict.exit_code, strict.setup["engine_starts"]) == (1, 2), "no case fails on the cache alone"
+    assert specparity.run(**arguments, float32=False).setup["engine_starts"] == 1, "scores are cached too"
 
 
 def test_a_spec_that_never_drafts_is_inconclusive(tiny_llama):

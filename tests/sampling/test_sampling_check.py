@@ -83,7 +83,7 @@ def test_a_server_with_no_plain_twin_is_its_own_control(setup, outcome):
     assert check.outcome == outcome
 
 
-def test_cases_that_share_a_seed_count_once():
+def test_cases_that_share_a_seed_are_drawn_again_with_seeds_of_their_own():
     def samples(seeds):
         cases = [
             {"temperature": 1.0, "prompt_ids": (10,), "max_tokens": 1001, "seed": seed} for seed in seeds
@@ -91,7 +91,29 @@ def test_cases_that_share_a_seed_count_once():
         check, _ = check_samples(MarkovEngine(), cases)
         return check.outcome, check.figures["samples"]
 
-    assert (samples([1, 2, 3]), samples([1, 2, 1, 1])) == (("pass", 3), ("pass", 2))
+    assert (samples([1, 2, 3]), samples([1, 2, 1, 1])) == (("pass", 3), ("pass", 4))
+
+
+@pytest.mark.parametrize("faulty", [range(40, 80), range(40), range(74, 80)])
+@pytest.mark.parametrize("seeds", ["one", "many"])
+def test_a_sampler_that_is_greedy_for_some_prompts_fails_wherever_they_are(faulty, seeds):
+    class GreedyForSome(MarkovEngine):
+        def _decode(self, request):
+            self.fault = "greedy" if request.prompt_ids[-1] - 11 in faulty else None
+            return super()._decode(request)
+
+    cases = [{"temperature": 1.0, "seed": 7 if seeds == "one" else number} for number in range(80)]
+    assert check_samples(GreedyForSome(), cases)[0].outcome == "fail"
+
+
+@pytest.mark.parametrize("top_p", [0.5, 0.99, 0.997, 0.999])
+@pytest.mark.parametrize("alone", [False, True])
+def test_top_p_that_both_sides_ignore_is_no_fault(top_p, alone):
+    deaf = {"top_p": None}
+    for seed in range(3):
+        cases = [{"temperature": 1.0, "top_p": top_p, "seed": seed}]
+        check, judgements = check_samples(MarkovEngine(always=deaf), cases, MarkovEngine(k=0, always=deaf), alone=alone)
+        assert "fail" not in {check.outcome, *(judgement.outcome for judgement in judgements)}
 
 
 def test_outputs_that_no_draft_reaches_prove_nothing():

@@ -8,6 +8,7 @@ wherever outputs stop and however many more are drawn, so it reaches 1 / rate wi
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy.special import logsumexp
@@ -22,6 +23,8 @@ _TILTS = 0.125 * 2.0 ** np.arange(6)
 _SHIFTS = np.geomspace(0.05, 20, 60)
 # A shift counts as seen if it is caught nine times in ten: the normal quantile.
 _NINE_IN_TEN = 1.28
+# The share of the outputs that a rare fault is taken to touch.
+_FEW = 0.1
 _ROW = {event: row for row, event in enumerate(Event)}
 
 Group = Sequence[Observation]
@@ -35,21 +38,30 @@ class Skew:
     event: Event
     #: 1 if the event is too common, -1 if it is too rare.
     direction: int
-    #: An index into the groups, or None for all together.
-    group: int | None
+    #: The outputs that it was on: each is an index into the groups, and one into that group.
+    outputs: tuple[tuple[int, int], ...]
 
 
 def find_skew(groups: Sequence[Group]) -> Skew:
-    """Half is staked on all groups together, and half on each alone, since a fault may need one setting."""
-    each = np.stack([sum(map(winnings, group)) for group in groups])
-    logs = np.concatenate([each - math.log(len(groups)), each.sum(axis=0, keepdims=True)])
+    """Half is staked on all outputs, a quarter on single settings, and a quarter on a few outputs."""
+    places = [(group, index) for group, outputs in enumerate(groups) for index in range(len(outputs))]
+    by_group = [np.stack([winnings(output) for output in group]) for group in groups]
+    each = np.concatenate(by_group)
+    few = np.logaddexp(math.log(1 - _FEW), math.log(_FEW) + each).sum(axis=0)
+    alone = [won.sum(axis=0) - math.log(2 * len(groups)) for won in by_group]
+    logs = np.stack([*alone, each.sum(axis=0), few - math.log(2)])
     evidence = float(logsumexp(logs)) - _dilution()
-    group, event, side, _ = np.unravel_index(logs.argmax(), logs.shape)
+    bet, event, side, tilt = np.unravel_index(logs.argmax(), logs.shape)
+    if bet < len(groups):
+        places = [place for place in places if place[0] == bet]
+    elif bet > len(groups):
+        likely = each[:, event, side, tilt] > -math.log(_FEW)
+        places = list(compress(places, likely)) or places
     return Skew(
         p_value=math.exp(-max(evidence, 0)),
         event=list(Event)[event],
         direction=-1 if side else 1,
-        group=int(group) if group < len(groups) else None,
+        outputs=tuple(places),
     )
 
 
@@ -109,7 +121,7 @@ def _threshold(rate: float) -> float:
 
 
 def _dilution() -> float:
-    """The stake is split between all groups and single ones, the events, up and down, and the tilts."""
+    """The stake is split between all outputs and some, the events, up and down, and the tilts."""
     return math.log(2 * len(Event) * 2 * len(_TILTS))
 
 

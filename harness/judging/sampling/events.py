@@ -43,6 +43,7 @@ class Observation:
     chance_not_greedy: Floats
     #: The first token that the sampler cannot have drawn, and the teacher's row there.
     ruled_out: tuple[int, Distribution] | None
+    ruled_out_count: int
 
     @property
     def length(self) -> int:
@@ -82,6 +83,7 @@ def observe(
         most=tilted(np.vstack([within, most]), slack),
         chance_not_greedy=nucleus.chance_not_greedy(),
         ruled_out=(int(wrong[0]), rows[wrong[0]]) if len(wrong) else None,
+        ruled_out_count=len(wrong),
     )
 
 

@@ -17,7 +17,7 @@ from specparity.judging.sampling.draws import (
     on_speculative,
     undescribed_settings,
 )
-from specparity.judging.sampling.faults import leaning_symptom, own_faults
+from specparity.judging.sampling.faults import leaning_symptom, own_faults, ruled_out_p_value
 from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
@@ -48,7 +48,15 @@ class Pool:
         self._rate = FALSE_ALARM_RATE / specs_in_run / _TESTS
         self._undescribed = undescribed_settings(self._draws, self._rate)
         valid = [draw for draw in self._draws if draw.setting not in self._undescribed]
-        self._judgements = own_faults(judgements, valid, self._rate)
+        only_with_drafts = ruled_out_p_value(self._draws) <= _CONTROL_LEVEL
+        self._judgements = own_faults(judgements, valid, self._rate, only_with_drafts=only_with_drafts)
+        #: Draws with a token that their settings rule out, as the plain side might give too.
+        self._suspects = [
+            draw
+            for draw in valid
+            if draw.on_speculative and draw.on_speculative.ruled_out
+            if self._judgements[draw].outcome is not Outcome.FAIL
+        ]
         self._groups = {
             setting: group for setting, group in by_setting(counted(valid)).items() if on_speculative(group)
         }
@@ -69,13 +77,15 @@ class Pool:
     def needs_control(self) -> bool:
         """Whether the plain side must give the further samples too: before any alarm, and for symptoms."""
         unscored = any(draw.trial.speculative and not draw.on_speculative for draw in self._draws)
-        return self._skewed or bool(self._failed) or unscored
+        return self._skewed or bool(self._failed or self._suspects) or unscored
 
     @property
     def wants_more(self) -> bool:
         """Whether more samples could well change the outcome."""
         if self._failed or self._confirmed:
             return False
+        if self._suspects:
+            return True
         if self._skew and (self._skew.p_value < _SUSPICIOUS or self._too_few):
             return True
         return leaning_symptom([(d, j) for d, j in self._judgements.items() if not d.on_speculative])
@@ -142,11 +152,12 @@ class Pool:
     def _skewed_draws(self) -> list[Draw]:
         assert self._skew is not None
         groups = list(self._groups.values())
-        return (
-            [draw for group in groups for draw in group]
-            if self._skew.group is None
-            else groups[self._skew.group]
-        )
+        scored = [[draw for draw in group if draw.on_speculative] for group in groups]
+        chosen = [scored[group][index] for group, index in self._skew.outputs]
+        # With no plain side, the control is further draws of the same cases.
+        ids = {draw.case_id for draw in chosen}
+        controls = (draw for group in groups for draw in group if not draw.trial.speculative)
+        return [*chosen, *(draw for draw in controls if draw.case_id in ids)]
 
     @cached_property
     def _confirmed(self) -> bool:
@@ -166,6 +177,9 @@ class Pool:
         assert self._skew is not None
         event, draws = self._skew.event, self._skewed_draws
         where = "Over all sampled cases" if len(by_setting(draws)) > 1 else f"At {draws[0].setting}"
+        whole = sum(len(on_speculative(self._groups[setting])) for setting in by_setting(draws))
+        if (part := len(on_speculative(draws))) < whole:
+            where = f"In {part} of {whole} samples"
         seen, due = betting.counts(on_speculative(draws), event)
         plain_seen, plain_due = betting.counts(on_plain(draws), event)
         return (
@@ -176,6 +190,11 @@ class Pool:
     def _doubt(self) -> str | None:
         if self._skew is None:
             return _UNDESCRIBED if self._undescribed else _UNSCORED
+        if self._suspects:
+            return (
+                f"a token that cannot be drawn at {self._suspects[0].setting} came in {len(self._suspects)} "
+                "of the samples, too few to show that the plain side never does the same. Add cases"
+            )
         if self._skewed:
             return (
                 f"the samples are skewed, but not clearly more than the control. {self._describe_skew()[:-1]}"
