@@ -11,10 +11,10 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from specparity.reporting.documents import write_documents
-from support.documents import large_document
+from support.documents import large_document, typed
 
 with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
-    folder, document = Path(name), large_document(cells=20, results_each=500)
+    folder, document = Path(name), typed(large_document(cells=20, results_each=500))
     start = time.process_time()
     write_documents(document, folder)
     print(f"writing: {time.process_time() - start:.1f} CPU s")

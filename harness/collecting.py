@@ -12,7 +12,6 @@ from specparity.backends import UsageError
 from specparity.backends.redaction import Redactor
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report, Result
-from specparity.reporting.streaming import lazy_document
 from specparity.runner.progress import Progress
 from specparity.runner.task import Task
 from specparity.saving import OutFolder, with_bundles
@@ -80,7 +79,7 @@ class Collector(Progress):
                 report = with_bundles(report, self._out)
             try:
                 if self._out:
-                    self._out.save(lazy_document(report))
+                    self._out.save(report.document())
             except UsageError as problem:
                 report = replace(report, notes=(*report.notes, str(problem)))
         return Ending(report, error)
@@ -116,7 +115,7 @@ class Collector(Progress):
         assert self._task
         began = time.monotonic()
         try:
-            self._out.save(lazy_document(self._task.report(cut_short=_NOT_ENDED)))
+            self._out.save(self._task.report(cut_short=_NOT_ENDED).document())
         except Exception:
             # The disk is full, or the run moved on under the timer's thread. The run matters more.
             return False

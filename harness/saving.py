@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import filelock
 import msgspec
@@ -20,7 +19,7 @@ from specparity.bundles.writing import write_bundles
 from specparity.files import cache_folder
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report
-from specparity.reporting.streaming import lazy_document
+from specparity.reporting.schema import ReportDoc
 
 BUNDLES, EARLIER = "bundles", "earlier"
 _JSON, _JUNIT = "report.json", "junit.xml"
@@ -74,9 +73,9 @@ class OutFolder:
                 raise UsageError(f"--out {name}: {why}. Give a folder that can be written.") from error
             raise
 
-    def save(self, document: dict[str, Any]) -> None:
+    def save(self, document: ReportDoc) -> None:
         """Writes the report in every format, or raises UsageError."""
-        self._saved = Outcome(document["outcome"])
+        self._saved = document.outcome
         self._write(document)
         if self._saved is not Outcome.INCONCLUSIVE:
             self._drop_earlier_passes()
@@ -166,9 +165,9 @@ class OutFolder:
     def _write_note(self, note: str) -> None:
         report = Report(outcome=Outcome.INCONCLUSIVE, results=(), findings=(), notes=(note, *self._notes))
         with contextlib.suppress(UsageError):
-            self._write(lazy_document(report))
+            self._write(report.document())
 
-    def _write(self, document: dict[str, Any]) -> None:
+    def _write(self, document: ReportDoc) -> None:
         # It brings the templates, which a run without --out does not need.
         from specparity.reporting.documents import write_documents
 

@@ -1,10 +1,8 @@
 """`specparity gate` and `specparity merge`."""
 
-import signal
 import sys
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing, redirect_stdout
+from contextlib import closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -13,19 +11,26 @@ from rich.text import Text
 
 from specparity.backends import UsageError
 from specparity.cli.output import EXIT_USAGE, Output
+from specparity.collecting import interruptible
 from specparity.gate.assessment import Scope
-from specparity.gate.attempt import Attempt
+from specparity.gate.candidates import candidate_of_pipeline
 from specparity.gate.devices import Devices
-from specparity.gate.dispatch import Runner
-from specparity.gate.gate_file import load_gate
+from specparity.gate.dispatch import CellRunner
+from specparity.gate.gate_file import baselines_in, load_gate
 from specparity.gate.local import LocalRunner
 from specparity.gate.on_ray import RayRunner
+from specparity.gate.paths import user_path
+from specparity.gate.run import GateRun
 from specparity.gate.scoping import check_machine, make_scope
-from specparity.gate.steps import Done
+from specparity.gate.steps import StepEvent
 from specparity.gate.terminal import describe_step, plan, render_gate
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import EXIT_CODES, SCHEMA
+from specparity.reporting.wording import verdict_counts
+from specparity.saving import OutFolder
+
+_NOT_ENDED = "The gate has not ended. If it is not running, run it again to resume."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +46,19 @@ class GateOptions:
     devices: str | None
     ray: str | None
     fresh: bool
+    candidate: str | None
     out: str
 
 
 def gate_command(options: GateOptions, output: Output) -> int:
     if options.init:
         return _init(options.file, output)
-    out = Path(options.out).expanduser()
+    folder = (
+        None
+        if options.dry_run
+        else output.claim(options.out, options.baselines or baselines_in(options.file))
+    )
+    out = user_path(options.out)
     scope = make_scope(
         load_gate(options.file),
         out,
@@ -57,37 +68,43 @@ def gate_command(options: GateOptions, output: Output) -> int:
         pythons=options.pythons,
     )
     check_machine(scope, runs_here=options.ray is None)
-    attempt = Attempt(scope, out)
-    if options.dry_run:
-        output.present(*plan(scope, recorded=len(attempt.earlier(fresh=options.fresh))))
+    run = GateRun(scope, out, options.candidate or candidate_of_pipeline())
+    if folder is None:
+        output.present(
+            *plan(scope, recorded=0 if options.fresh else len(run.resumable(run.journal.records())))
+        )
         return 0
-    # Ray tells of a lost node on stdout, which is for the answer alone.
-    with redirect_stdout(sys.stderr), closing(_runner(options, scope)) as runner:
-        # After the runner is made, since Ray sets a handler of its own.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.default_int_handler)
-        try:
-            for cell, event in attempt.run(runner, fresh=options.fresh):
-                output.stderr.print(_progress(attempt, cell.id, event))
-        except KeyboardInterrupt:
-            notes = ["Interrupted. Run the same command again to resume."]
-        except UsageError as error:
-            # A full disk must not hide a new finding.
-            if attempt.document()["outcome"] != Outcome.FAIL:
-                raise
-            notes = [str(error)]
-        else:
-            notes = []
-    return _conclude(attempt, output, notes)
+    notes = []
+    try:
+        # Ray tells of a lost node on stdout, which is for the answer alone. It also sets a signal handler.
+        with redirect_stdout(sys.stderr), closing(_runner(options, scope)) as runner, interruptible():
+            for cell, event in run.run(runner, fresh=options.fresh):
+                if isinstance(event, str):
+                    output.stderr.print(Text(one_line(f"{cell.id}: {event}"), "dim"))
+                    continue
+                if run.records[event.step.key].findings:
+                    with suppress(UsageError):
+                        folder.save(run.document(_NOT_ENDED))
+                if event.has_ended:
+                    output.stderr.print(_progress(run, cell.id, event))
+    except KeyboardInterrupt:
+        notes.append("Interrupted. Run the same command again to resume.")
+    return _conclude(run, folder, output, notes)
 
 
 def merge_command(
-    file: str, folders: Sequence[str], baselines: Sequence[str], out: str, output: Output
+    file: str,
+    folders: Sequence[str],
+    baselines: Sequence[str],
+    candidate: str | None,
+    out: str,
+    output: Output,
 ) -> int:
-    folder = Path(out).expanduser()
-    attempt = Attempt(make_scope(load_gate(file), folder, baselines=baselines), folder)
-    attempt.merge([Path(name) for name in folders])
-    return _conclude(attempt, output, [])
+    folder = output.claim(out, baselines or baselines_in(file))
+    scope = make_scope(load_gate(file), folder.path, baselines=baselines)
+    run = GateRun(scope, folder.path, candidate or candidate_of_pipeline())
+    run.merge([Path(name) for name in folders])
+    return _conclude(run, folder, output, [])
 
 
 def _init(file: str, output: Output) -> int:
@@ -104,7 +121,7 @@ def _init(file: str, output: Output) -> int:
     return 0
 
 
-def _runner(options: GateOptions, scope: Scope) -> Runner:
+def _runner(options: GateOptions, scope: Scope) -> CellRunner:
     if options.ray is not None:
         if options.devices is not None:
             raise UsageError("Ray shares out the GPUs itself. Leave out --devices.")
@@ -114,30 +131,24 @@ def _runner(options: GateOptions, scope: Scope) -> Runner:
     return LocalRunner(options.jobs or 1, devices)
 
 
-def _progress(attempt: Attempt, cell: str, event: Done | str) -> Text:
-    if isinstance(event, str):
-        return Text(one_line(f"{cell}: {event}"), "dim")
-    record = attempt.records[event.step.key]
-    verdicts = Counter(result["verdict"] for result in (record.report["results"] if record.report else ()))
-    said = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-    said = said or ", ".join(gap["what"] for gap in record.gaps)
-    count = f"[{len(attempt.records)}/{len(attempt.keys)}]"
-    kept = " (from the journal)" * (event.record is None)
+def _progress(run: GateRun, cell: str, event: StepEvent) -> Text:
+    record = run.records[event.step.key]
+    said = verdict_counts(record.results) or ", ".join(gap.what for gap in record.gaps)
+    kept = " (from the journal)" if event.record is None else ""
+    count = f"[{len(run.records)}/{len(run.keys)}]"
     return Text(one_line(f"{count} {cell}: {describe_step(event.step)}: {said}{kept}"))
 
 
-def _conclude(attempt: Attempt, output: Output, notes: Sequence[str]) -> int:
-    """The answer is shown even if it cannot be saved."""
-    document = attempt.document(*notes)
-    outcome = Outcome(document["outcome"])
-    broken = any(gap["what"] == "error" for record in attempt.records.values() for gap in record.gaps)
+def _conclude(run: GateRun, folder: OutFolder, output: Output, notes: Sequence[str]) -> int:
+    """The verdict stands even if it cannot be saved."""
+    document = run.document(*notes)
     try:
-        attempt.save(document)
+        folder.save(document)
+        run.end()
+        closing_line = Text(one_line(f"Reports: {folder.path / 'report.html'}"), "dim")
     except UsageError as error:
-        output.present(render_gate(document), document)
-        output.error(str(error))
-        broken = True
-    else:
-        output.present(render_gate(document), document)
-        output.stderr.print(Text(one_line(f"Reports: {attempt.journal.out / 'report.html'}"), "dim"))
-    return EXIT_USAGE if broken and outcome is not Outcome.FAIL else EXIT_CODES[outcome]
+        closing_line = Text(one_line(f"Warning: {error}"), "yellow")
+    output.present(render_gate(document), document)
+    output.stderr.print(closing_line)
+    broken = any(gap.what == "error" for record in run.records.values() for gap in record.gaps)
+    return EXIT_USAGE if broken and document.outcome is not Outcome.FAIL else EXIT_CODES[document.outcome]

@@ -1,7 +1,6 @@
 """What every command prints, and where."""
 
 import contextlib
-import json
 import sys
 import traceback
 import warnings
@@ -14,9 +13,10 @@ from rich.text import Text
 
 from specparity.backends import UsageError
 from specparity.collecting import interruptible
+from specparity.reporting.encoding import json_parts
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import SCHEMA, Report
-from specparity.reporting.streaming import json_parts, lazy_document
+from specparity.reporting.schema import ReportDoc
 from specparity.reporting.terminal import render_report
 from specparity.saving import OutFolder
 
@@ -38,10 +38,10 @@ class Output:
         return self.folder
 
     def show(self, report: Report) -> int:
-        self.present(render_report(report), lazy_document(report))
+        self.present(render_report(report), report.document())
         return report.exit_code
 
-    def present(self, text: Text, document: dict[str, Any]) -> None:
+    def present(self, text: Text, document: ReportDoc | dict[str, Any]) -> None:
         """A command's answer, for people and for --json."""
         console = self.stderr if self._as_json else Console(soft_wrap=True)
         # The verdict is in, and stands if the user will not wait to see it.
@@ -65,10 +65,10 @@ class Output:
     def warn(self, message: object, *_: object) -> None:
         self.stderr.print(Text.assemble(("Warning: ", "yellow"), many_lines(str(message))))
 
-    def _answer(self, document: dict[str, Any]) -> None:
+    def _answer(self, document: ReportDoc | dict[str, Any]) -> None:
         is_first, self._answered = not self._answered, True
         if self._as_json and is_first:
-            sys.stdout.writelines(json_parts(document, json.JSONEncoder(default=str).encode))
+            sys.stdout.writelines(json_parts(document))
 
 
 def deliver(command: Callable[[Output], int], *, as_json: bool) -> int:

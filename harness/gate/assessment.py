@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from specparity.gate.baseline import PastCell, counterparts, past_spec, read_cells
 from specparity.gate.cells import Cell, Step
 from specparity.gate.gate_file import Gate
-from specparity.gate.records import Json, Record
-from specparity.gate.spec_ruling import Context, SpecRuling
+from specparity.gate.records import Record
+from specparity.gate.status import GatedSpec, SpecStatus, gate_status
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.report import Report
+from specparity.reporting.gate_schema import CellDoc, GateDoc, GateReport, StaleWaiver
+from specparity.reporting.schema import SetupDoc, recast
 
-_PARTS = ("results", "findings", "fixed", "unchecked")
+_Records = Mapping[str, Record]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,117 +31,164 @@ class Scope:
     baseline_name: str | None = None
 
 
-class _CellRuling:
-    def __init__(self, context: Context, cell: Cell, baseline: Sequence[PastCell]) -> None:
-        records = [context.records[step.key] for step in cell.steps if step.key in context.records]
-        setups = [record.report["setup"] for record in records if record.report and record.report["setup"]]
-        # A step whose engine never started does not know the dtype.
-        setup = next((setup for setup in setups if setup.get("dtype")), setups[0] if setups else None)
-        self.past = counterparts(cell, setup, baseline)
-        by_spec: dict[str, list[Step]] = defaultdict(list)
-        for step in cell.steps:
-            by_spec[step.name].append(step)
-        self.versions = {setup["engine_version"] for setup in setups if setup.get("engine_version")}
-        self.specs = [
-            SpecRuling(context, cell, steps, past_spec(steps[0], self.past)) for steps in by_spec.values()
-        ]
-        lacking = [spec.entry["name"] for spec in self.specs if not spec.entry["baseline"]]
-        what = f"such spec for this cell: {'; '.join(lacking)}" if self.past else "such cell"
-        self.entry: Json = {
-            "id": cell.id,
-            "coordinates": cell.coordinates._asdict(),
-            "outcome": combine([Outcome(spec.entry["outcome"]) for spec in self.specs]).value,
-            "setup": setup,
-            "baseline_cell": self.past[-1].id if self.past else None,
-            "notes": [f"The baseline has no {what}."] if baseline and lacking else [],
-            "specs": [spec.entry for spec in self.specs],
-        }
+class _CellStatus(NamedTuple):
+    cell: CellDoc
+    specs: Sequence[SpecStatus]
 
 
-def assess(scope: Scope, records: Mapping[str, Record], out: Path, notes: Sequence[str] = ()) -> Json:
-    gate = scope.gate
-    comparisons = sum(step.source == "cases" for cell in gate.cells for step in cell.steps)
-    context = Context(
-        gate=gate, records=records, out=out, today=date.today(), comparisons=max(1, comparisons)
-    )
-    references = {
-        cell.id: _CellRuling(context, cell, ())
-        for cell in scope.cells
-        if gate.baseline_engine and cell.coordinates.engine == gate.baseline_engine
+def assess(
+    scope: Scope, records: _Records, out: Path, notes: Sequence[str] = (), doubts: Sequence[str] = ()
+) -> GateReport:
+    """`doubts` keep the gate from passing."""
+    gate, baseline = scope.gate, scope.baseline or reference_cells(scope, records, out)
+    pasts = {
+        cell.id: counterparts(cell, _setup(cell, records), baseline)
+        for cell in gate.cells
+        if not gate.is_reference(cell)
     }
-    baseline = scope.baseline or list(read_cells({"specs": [], **_gathered(list(references.values()))}))
-    cells = [references.get(cell.id) or _CellRuling(context, cell, baseline) for cell in scope.cells]
-    outcome = combine(
-        [Outcome(cell.entry["outcome"]) for cell in cells if cell.entry["id"] not in references]
-    )
-    doubts = [*_mixed_versions(cells), *(() if scope.part else _idle_engines(cells))]
-    if outcome is Outcome.SKIPPED:
+    unused = _unused_specs(gate, baseline, pasts)
+    cells = [
+        _cell_status(gate, cell, records, out, pasts.get(cell.id) if baseline else None, unused)
+        for cell in scope.cells
+    ]
+    doubts = [*doubts, *_mixed_builds(scope, records), *(() if scope.part else _idle_engines(cells))]
+    if combine([status.cell.outcome for status in cells if status.cell.id in pasts]) is Outcome.SKIPPED:
         doubts.append("Nothing was tested." if cells else f"The {scope.part} has no cell. Use fewer shards.")
-    outcome = combine(
-        [outcome, *(Outcome(cell.entry["outcome"]) for cell in references.values())]
-        + [Outcome.INCONCLUSIVE] * len(doubts)
+    used = {past.id for own in pasts.values() for past in own}
+    remarks = [*notes, *doubts]
+    if scope.part is None and (left := [past.id for past in scope.baseline if past.id not in used]):
+        remarks.append(f"The baseline has cells that no cell was compared with: {'; '.join(left)}.")
+    stale = [] if scope.part else list(_stale_waivers(gate, cells))
+    report = _report(scope, cells, [Outcome.INCONCLUSIVE] if doubts else [])
+    return recast(GateReport, report, notes=remarks, stale_waivers=stale)
+
+
+def reference_cells(scope: Scope, records: _Records, out: Path) -> list[PastCell]:
+    """Those of the gate's `baseline_engine`, as a baseline."""
+    own = [
+        _cell_status(scope.gate, c, records, out, None, {}) for c in scope.cells if scope.gate.is_reference(c)
+    ]
+    return list(read_cells(_report(scope, own, [])))
+
+
+def _setup(cell: Cell, records: _Records) -> SetupDoc | None:
+    """A step whose engine never started does not know the dtype."""
+    reports = (records[step.key].report for step in cell.steps if step.key in records)
+    setups = [report.setup for report in reports if report and report.setup]
+    return next((setup for setup in setups if setup.dtype), setups[0] if setups else None)
+
+
+def _unused_specs(
+    gate: Gate, baseline: Sequence[PastCell], pasts: Mapping[str, Sequence[PastCell]]
+) -> dict[str, str]:
+    """By backend: a spec of the baseline with accepted drafts, which nothing in the gate is compared with."""
+    used = {
+        past.spec_for(step) for cell in gate.cells for past in pasts.get(cell.id, ()) for step in cell.steps
+    }
+    return {
+        past.setup.backend: f"{past.id} with {label}"
+        for past in baseline
+        if past.setup and not (past.coordinates and past.coordinates.bundle)
+        for label, spec in past.specs.items()
+        if spec.results and spec.drafts.accepted and spec not in used
+    }
+
+
+def _cell_status(
+    gate: Gate,
+    cell: Cell,
+    records: _Records,
+    out: Path,
+    pasts: Sequence[PastCell] | None,
+    unused: Mapping[str, str],
+) -> _CellStatus:
+    """`pasts` is None if there is no baseline for it."""
+    by_spec: dict[str, list[Step]] = defaultdict(list)
+    for step in cell.steps:
+        by_spec[step.name].append(step)
+    specs = []
+    for steps in by_spec.values():
+        past = past_spec(steps[0], pasts or ())
+        old_name = None if pasts is None or (past and past.results) else unused.get(cell.coordinates.backend)
+        gated = GatedSpec(
+            gate=gate, cell=cell, steps=steps, records=records, past=past, renamed_from=old_name, out=out
+        )
+        specs.append(gate_status(gated))
+    lacking = [status.spec.name for status in specs if not status.spec.baseline]
+    what = f"such spec for this cell: {'; '.join(lacking)}" if pasts else "such cell"
+    document = CellDoc(
+        id=cell.id,
+        coordinates=cell.coordinates,
+        outcome=combine([status.spec.outcome for status in specs]),
+        setup=_setup(cell, records),
+        baseline_cell=pasts[-1].id if pasts else None,
+        notes=[f"The baseline has no {what}."] if pasts is not None and lacking else [],
+        specs=[status.spec for status in specs],
     )
-    remarks = (*notes, *doubts, *_coverage(scope, cells))
-    document = Report(outcome=outcome, results=(), findings=(), notes=remarks).to_dict() | _gathered(cells)
-    document["stale_waivers"] = [] if scope.part else list(_stale_waivers(context, cells))
-    name = scope.baseline_name or (gate.baseline_engine and f"the engine {gate.baseline_engine}")
-    about = {"file": gate.top.file, "baseline": name, "part": scope.part, "summary": _summary(document)}
-    return document | {"gate": about}
+    return _CellStatus(document, specs)
 
 
-def _gathered(cells: Sequence[_CellRuling]) -> Json:
-    specs = [spec for cell in cells for spec in cell.specs]
-    parts = {part: [item for spec in specs for item in getattr(spec, part)] for part in _PARTS}
-    return {"cells": [cell.entry for cell in cells], **parts}
+def _report(scope: Scope, cells: Sequence[_CellStatus], doubt: Sequence[Outcome]) -> GateReport:
+    specs = [spec for status in cells for spec in status.specs]
+    findings = [finding for spec in specs for finding in spec.findings]
+    fixed = [finding for spec in specs for finding in spec.fixed]
+    unchecked = [finding for spec in specs for finding in spec.unchecked]
+    outcomes = Counter(status.cell.outcome for status in cells)
+    statuses = Counter(finding.status for finding in findings)
+    counts = {
+        "known": statuses["known"],
+        "waived": statuses["waived"],
+        "fixed": len(fixed),
+        "unchecked": len(unchecked),
+    }
+    of_cells = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in Outcome if outcomes[outcome])
+    of_findings = ", ".join([f"{statuses['new']} new", *(f"{n} {word}" for word, n in counts.items() if n)])
+    engine = scope.gate.baseline_engine
+    return GateReport(
+        outcome=combine([*outcomes, *doubt]),
+        results=[result for spec in specs for result in spec.results],
+        findings=findings,
+        cells=[status.cell for status in cells],
+        fixed=fixed,
+        unchecked=unchecked,
+        gate=GateDoc(
+            file=scope.gate.top.file,
+            baseline=scope.baseline_name or (engine and f"the engine {engine}"),
+            part=scope.part,
+            summary=f"Cells: {of_cells or 'none'}. Findings: {of_findings}.",
+        ),
+    )
 
 
-def _mixed_versions(cells: Sequence[_CellRuling]) -> Iterator[str]:
-    """Machines that have different releases test no single candidate."""
-    versions: dict[str, set[str]] = defaultdict(set)
-    for cell in cells:
-        versions[cell.entry["coordinates"]["engine"]] |= cell.versions
+def _mixed_builds(scope: Scope, records: _Records) -> Iterator[str]:
+    """Machines that have different releases or builds test no single candidate."""
+    versions: dict[str | None, set[str]] = defaultdict(set)
+    codes: dict[tuple[str | None, str | None], set[str]] = defaultdict(set)
+    for cell in scope.cells:
+        for record in (records[step.key] for step in cell.steps if step.key in records):
+            versions[cell.coordinates.engine].update(filter(None, [record.engine_version]))
+            codes[cell.coordinates.engine, cell.coordinates.options].update(filter(None, [record.code]))
     for engine, seen in versions.items():
         if len(seen) > 1:
             yield f"The engine {engine} ran as {' and '.join(sorted(seen))}. Install one release everywhere."
+        elif any(name == engine and len(own) > 1 for (name, _), own in codes.items()):
+            yield f"The code of the engine {engine} differs between steps. Run them all on one build."
 
 
-def _idle_engines(cells: Sequence[_CellRuling]) -> Iterator[str]:
-    """An engine that is broken skips every toy, and allowing some to be skipped must not hide that."""
+def _idle_engines(cells: Sequence[_CellStatus]) -> Iterator[str]:
+    """An engine that is broken skips every tiny model, and allowing some to be skipped must not hide that."""
     ran: dict[str | None, bool] = defaultdict(bool)
-    for cell in cells:
+    for cell, _ in cells:
         # A bundle brings its own model.
-        for spec in () if cell.entry["coordinates"]["bundle"] else cell.specs:
-            skipped = any(gap["what"] == "skipped" for gap in spec.entry["gaps"])
-            ran[cell.entry["coordinates"]["engine"]] |= not skipped
+        for spec in () if cell.coordinates.bundle else cell.specs:
+            ran[cell.coordinates.engine] |= not any(gap.what == "skipped" for gap in spec.gaps)
     yield from (f"The engine {name} skipped every model." for name in ran if name and not ran[name])
 
 
-def _coverage(scope: Scope, cells: Sequence[_CellRuling]) -> Iterator[str]:
-    used = {past.id for cell in cells for past in cell.past}
-    left = [past.id for past in scope.baseline if past.id not in used]
-    if left and scope.part is None:
-        yield f"The baseline has cells that no cell was compared with: {'; '.join(left)}."
-
-
-def _stale_waivers(context: Context, cells: Sequence[_CellRuling]) -> Iterator[Json]:
-    specs = [spec for cell in cells for spec in cell.specs]
-    matched = [waiver for spec in specs for waiver in spec.waivers]
-    for waiver in context.gate.waivers:
-        unmatched = waiver not in matched and not any(spec.may_need(waiver) for spec in specs)
-        if unmatched or not waiver.holds(context.today):
-            table = waiver.selector.table
+def _stale_waivers(gate: Gate, cells: Sequence[_CellStatus]) -> Iterator[StaleWaiver]:
+    needed = [waiver for status in cells for spec in status.specs for waiver in spec.needed_waivers]
+    for waiver in gate.waivers:
+        if waiver not in needed or not waiver.holds(date.today()):
+            table, why = waiver.selector.table, "expired" if waiver in needed else "unmatched"
             match = {key: table.values[key] for key in waiver.selector.patterns}
-            why = "unmatched" if unmatched else "expired"
-            yield {"key": table.path, "match": match, **waiver.to_dict(), "why": why}
-
-
-def _summary(document: Json) -> str:
-    outcomes = Counter(cell["outcome"] for cell in document["cells"])
-    counts = Counter(finding["status"] for finding in document["findings"])
-    counts.update({part: len(document[part]) for part in ("fixed", "unchecked")})
-    cells = ", ".join(f"{outcomes[word]} {word}" for word in map(str, Outcome) if outcomes[word])
-    words = ("known", "waived", "fixed", "unchecked")
-    findings = ", ".join(
-        [f"{counts['new']} new", *(f"{counts[word]} {word}" for word in words if counts[word])]
-    )
-    return f"Cells: {cells or 'none'}. Findings: {findings}."
+            yield recast(StaleWaiver, waiver.document(), key=table.path, match=match, why=why)

@@ -5,37 +5,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from specparity.bundles.loading import Bundle
 from specparity.cases.selection import Selection
 from specparity.config import RunConfig
 from specparity.gate.selector import Place
-
-Source = Literal["cases", "fuzz", "bundle"]
-
-
-class Coordinates(NamedTuple):
-    engine: str | None
-    backend: str
-    model: str | None = None
-    dtype: str | None = None
-    options: str | None = None
-    bundle: str | None = None
-
-    def place(self) -> dict[str, list[str | None]]:
-        return {axis: [name] for axis, name in self._asdict().items()}
-
-    def __str__(self) -> str:
-        names = (self.engine, self.model, self.dtype, self.options, self.bundle and f"bundle {self.bundle}")
-        return " / ".join(filter(None, names))
+from specparity.reporting.gate_schema import Coordinates, StepKind
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
     #: A digest of all that the gate file says of it. It is the same on every machine.
     key: str
-    source: Source
+    source: StepKind
     #: The spec's name in the gate file, and its label for `--spec`.
     name: str
     spec: str

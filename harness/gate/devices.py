@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from specparity.backends import UsageError
 from specparity.gate.cells import Cell
 
-_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _LISTING_SECONDS = 60
 
 
@@ -29,7 +29,9 @@ class Devices:
                     f"The cell {cell.id} takes {cell.gpus} GPUs, and there are {len(self._all)}: "
                     f"{','.join(self._all)}. Give more with --devices, or leave it out with --cell."
                 )
-            if cell.config and (fixed := [name for name in _VARIABLES if name in cell.config.setup.env]):
+            if cell.config and (
+                fixed := [name for name in DEVICE_VARIABLES if name in cell.config.setup.env]
+            ):
                 raise UsageError(
                     f"The cell {cell.id} sets {fixed[0]}, so it cannot be given GPUs of its own. "
                     "Say how many it takes with `gpus` instead, or leave out --jobs and --devices."
@@ -46,7 +48,7 @@ class Devices:
             self._changed.wait_for(lambda: len(self._free) >= count)
             lent, self._free = self._free[:count], self._free[count:]
         try:
-            yield dict.fromkeys(_VARIABLES, ",".join(lent))
+            yield dict.fromkeys(DEVICE_VARIABLES, ",".join(lent))
         finally:
             with self._changed:
                 self._free = sorted([*self._free, *lent], key=self._all.index)
@@ -68,7 +70,7 @@ def _split(text: str) -> list[str]:
 
 
 def _visible() -> list[str]:
-    for name in _VARIABLES:
+    for name in DEVICE_VARIABLES:
         if name in os.environ:
             return _split(os.environ[name])
     with contextlib.suppress(OSError, subprocess.SubprocessError):

@@ -6,28 +6,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from specparity.backends.redaction import Redactor
 from specparity.gate.cells import Cell
-from specparity.gate.records import gap_record
-from specparity.gate.steps import Done, Job, WorkerLostError
+from specparity.gate.records import Record
+from specparity.gate.steps import CellJob, StepEvent, WorkerLostError
+from specparity.reporting.gate_schema import Gap
+from specparity.reporting.schema import recast
 
 # Two lost machines in a row are bad luck. With a third, the step itself is the likely cause.
 _ATTEMPTS = 3
 
 
-class Runner(Protocol):
+class CellRunner(Protocol):
     #: How many jobs it takes at once.
     width: int
 
-    def run(self, job: Job) -> Iterator[Done | str]:
+    def run(self, job: CellJob) -> Iterator[StepEvent | str]:
         """The steps in order, and between them what it is doing. Raises WorkerLostError."""
 
     def close(self) -> None: ...
 
 
-def dispatch(jobs: Sequence[Job], runner: Runner) -> Iterator[tuple[Cell, Done | str]]:
-    """Each step comes exactly once, and in the caller's thread."""
-    waiting: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-    events: queue.SimpleQueue[tuple[Cell, Done | str] | Exception | None] = queue.SimpleQueue()
+def dispatch(jobs: Sequence[CellJob], runner: CellRunner) -> Iterator[tuple[Cell, StepEvent | str]]:
+    """Each step ends exactly once, and comes in the caller's thread."""
+    waiting: queue.SimpleQueue[CellJob | None] = queue.SimpleQueue()
+    events: queue.SimpleQueue[tuple[Cell, StepEvent | str] | Exception | None] = queue.SimpleQueue()
     width, stopped = min(runner.width, len(jobs)), threading.Event()
 
     def serve() -> None:
@@ -53,19 +56,24 @@ def dispatch(jobs: Sequence[Job], runner: Runner) -> Iterator[tuple[Cell, Done |
         stopped.set()
 
 
-def _persist(job: Job, runner: Runner, stopped: threading.Event) -> Iterator[Done | str]:
+def _persist(job: CellJob, runner: CellRunner, stopped: threading.Event) -> Iterator[StepEvent | str]:
     steps, losses = list(job.cell.steps), 0
+    so_far: dict[str, Record] = {}
     while steps and not stopped.is_set():
         try:
             for event in runner.run(job._replace(cell=replace(job.cell, steps=tuple(steps)))):
-                if isinstance(event, Done):
+                if isinstance(event, StepEvent) and event.has_ended:
                     steps.remove(event.step)
                     losses = 0
+                elif isinstance(event, StepEvent) and event.record:
+                    so_far[event.step.key] = event.record
                 yield event
         except WorkerLostError as error:
             losses += 1
-            yield f"The worker was lost: {error}"
+            said = Redactor(job.cell.config.setup if job.cell.config else None).prose(str(error))
+            yield f"The worker was lost: {said}"
             if losses == _ATTEMPTS:
                 step, losses = steps.pop(0), 0
-                message = f"Its worker was lost {_ATTEMPTS} times: {error} Run the gate again to retry it."
-                yield Done(step, gap_record(step, "unfinished", message))
+                message = f"Its worker was lost {_ATTEMPTS} times: {said} Run the gate again to retry it."
+                record = so_far.get(step.key) or Record(key=step.key)
+                yield StepEvent(step, recast(Record, record, gaps=[Gap("unfinished", message)]))

@@ -1,11 +1,13 @@
 """Reads a gate file into its cells and its policy. Nothing here depends on the machine that runs them."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from specparity.backends.errors import did_you_mean
+from specparity.backends.errors import UsageError, did_you_mean
 from specparity.cases.limits import MOST_GATE_STEPS
 from specparity.gate.cells import Cell, working_in
 from specparity.gate.engine_table import ENGINE_KEYS, MATRIX_KEYS, EngineTable, read_engine, read_fraction
@@ -49,6 +51,22 @@ class Gate:
     trust_bundles: bool
     allowances: tuple[Allowance, ...]
     waivers: tuple[Waiver, ...]
+
+    @cached_property
+    def comparisons(self) -> int:
+        """How many acceptance rates the whole gate compares."""
+        return sum(step.source == "cases" for cell in self.cells for step in cell.steps)
+
+    def is_reference(self, cell: Cell) -> bool:
+        return self.baseline_engine is not None and cell.coordinates.engine == self.baseline_engine
+
+
+def baselines_in(file: str) -> list[Path]:
+    """Known before the rest is checked, so that --out can be claimed first."""
+    with contextlib.suppress(UsageError):
+        top = read_table(str(user_path(file)))
+        return [Path(top.file).absolute().parent / user_path(name) for name in top.texts("baseline")]
+    return []
 
 
 def load_gate(file: str) -> Gate:

@@ -1,115 +1,107 @@
-"""A gate's results so far: one file for each step, so that none is ever half there or there twice."""
+"""A gate's results so far: one file for each step, so that none is ever half there or there twice.
 
+The folders may hold a user's files too. Only a record that reads as ours is deleted, with its bundles.
+"""
+
+import contextlib
 import json
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
+
 from specparity.backends import UsageError
+from specparity.backends.cache_bound import WRITING
 from specparity.files import write_atomically
 from specparity.gate.matrix import digest
 from specparity.gate.paths import user_path
 from specparity.gate.records import Record
+from specparity.reporting.encoding import as_dict, to_json
+from specparity.saving import BUNDLES
 
 VERSION = 1
-BUNDLES = "bundles"
+_RECORDS = "[0-9a-f]" * 16 + ".json"
+
+
+class JournalState(msgspec.Struct):
+    #: The steps whose run has not ended. Parts of a gate can share a folder.
+    unfinished: set[str] = set()
+    #: What the results were last judged against.
+    baseline: str | None = None
+    #: By step: the build that it last had here, and that build's generation.
+    builds: dict[str, tuple[str, int]] = {}
 
 
 class Journal:
     def __init__(self, out: Path) -> None:
         self.out = user_path(out).absolute()
         self.folder = self.out / "journal"
-        self._mark = self.folder / "unfinished"
-        self._baseline = self.folder / "baseline"
+        self._state = self.folder / "specparity.state"
+        self.state = self._read_state()
 
-    def unfinished(self) -> set[str]:
-        """The keys of the steps whose attempt has not ended. Parts of a gate can share a folder."""
+    def records(self) -> dict[str, Record]:
+        """By key. One that a power cut has damaged is left out."""
+        found = (self._read(path) for path in sorted(self.folder.glob(_RECORDS)))
+        return {record.key: record for record in found if record}
+
+    def begin(self, keys: Collection[str], forget: Collection[Record]) -> None:
+        """The state comes last, so that a kill in between cannot make old records look like this run's."""
+        for leftover in (*self.out.glob(f"{WRITING}*"), *self.folder.glob(f"{WRITING}*")):
+            shutil.rmtree(leftover, ignore_errors=True)
+        for record in forget:
+            self._forget(record)
+            self.state.unfinished.discard(record.key)
+            if record.is_final:
+                self.state.builds[record.key] = record.build, record.origin.generation if record.origin else 1
+        self.state.unfinished.update(keys)
+        self.save_state()
+
+    def save_state(self) -> None:
+        write_atomically(self._state, to_json(self.state))
+
+    def write(self, record: Record, files: Mapping[str, bytes]) -> None:
+        """If the disk is full, the record is still tried without its bundles."""
+        if replaced := self._read(self._path(record.key)):
+            self._forget(replaced, keep=record)
         try:
-            return set(self._mark.read_text(encoding="utf-8").split())
-        except (OSError, ValueError):
-            return set()
-
-    def recorded(self) -> set[str]:
-        """The steps' keys."""
-        return {path.stem for path in self.folder.glob("*.json")}
-
-    def baseline_name(self) -> str | None:
-        """What these results were last judged against."""
-        try:
-            return self._baseline.read_text(encoding="utf-8")
-        except (OSError, ValueError):
-            return None
-
-    def name_baseline(self, name: str | None) -> None:
-        if name:
-            write_atomically(self._baseline, name.encode(errors="replace").decode())
-        else:
-            self._baseline.unlink(missing_ok=True)
-
-    def begin(self, keys: Collection[str], forget: Collection[str]) -> None:
-        """The mark comes last, so that a kill in between cannot make old records look like this attempt's."""
-        with self.writing():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            for leftover in (*self.out.glob(".writing-*"), *self.folder.glob(".writing-*")):
-                shutil.rmtree(leftover, ignore_errors=True)
-            for key in forget:
-                self.forget(key)
-            self._set_unfinished(self.unfinished() - set(forget) | set(keys))
-
-    def finish(self, keys: Collection[str]) -> None:
-        self._set_unfinished(self.unfinished() - set(keys))
-
-    def read(self, key: str) -> Record | None:
-        """None also for a file that a power cut has damaged."""
-        path = self._path(key)
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["version"] != VERSION:
-                raise UsageError(
-                    f"{path} has the version {stored['version']!r}, and this release reads {VERSION}. "
-                    "Use one release throughout, or start again with --fresh."
-                )
-            return Record(**stored["record"]) if stored["checksum"] == digest(stored["record"]) else None
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
-            return None
-
-    def write(self, record: Record, files: Mapping[str, bytes]) -> Record:
-        """The record as it will be read back. Its bundles go first, so that it never names a missing one."""
-        fields = json.loads(json.dumps(asdict(record), default=str))
-        with self.writing():
-            self.forget(record.key)
             for name, content in files.items():
                 (self.out / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.out / name).write_bytes(content)
+        except OSError:
+            for bundle in _bundles(self.out, record):
+                shutil.rmtree(bundle, ignore_errors=True)
+            raise
+        finally:
+            fields = as_dict(record)
             stored = {"version": VERSION, "checksum": digest(fields), "record": fields}
             write_atomically(self._path(record.key), json.dumps(stored))
-        return Record(**fields)
 
-    def files(self, key: str) -> dict[str, bytes]:
-        return read_bundles(self.out, key)
-
-    def forget(self, key: str) -> None:
-        self._path(key).unlink(missing_ok=True)
-        for bundle in _bundles(self.out, key):
+    def _forget(self, record: Record, keep: Record | None = None) -> None:
+        if keep is None:
+            self._path(record.key).unlink(missing_ok=True)
+        for bundle in set(_bundles(self.out, record)) - set(_bundles(self.out, keep) if keep else ()):
             shutil.rmtree(bundle, ignore_errors=True)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise UsageError(
-                f"Cannot write to {self.out}: {error.strerror or error}. Put that right and run the same "
-                "command again: it goes on from what is saved."
-            ) from error
+    def _read(self, path: Path) -> Record | None:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+            stored = json.loads(path.read_bytes())
+            if stored["checksum"] == digest(stored["record"]) and stored["record"]["key"] == path.stem:
+                if stored["version"] != VERSION:
+                    raise UsageError(
+                        f"{path} has the version {stored['version']!r}, and this release reads {VERSION}. "
+                        "Use one release throughout, or give another --out."
+                    )
+                return msgspec.convert(stored["record"], Record)
+        return None
 
-    def _set_unfinished(self, keys: Collection[str]) -> None:
-        if keys:
-            write_atomically(self._mark, "\n".join(sorted(keys)))
-        else:
-            self._mark.unlink(missing_ok=True)
+    def _read_state(self) -> JournalState:
+        with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
+            return msgspec.convert(json.loads(self._state.read_bytes()), JournalState)
+        # 0.1.0 kept the baseline's name in a file of its own.
+        with contextlib.suppress(OSError, ValueError):
+            return JournalState(baseline=(self.folder / "baseline").read_text(encoding="utf-8"))
+        return JournalState()
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.json"
@@ -120,11 +112,14 @@ def bundle_name(name: str, key: str) -> str:
     return f"{BUNDLES}/{name}-{key[:8]}"
 
 
-def read_bundles(out: Path, key: str) -> dict[str, bytes]:
+def read_bundles(out: Path, record: Record) -> dict[str, bytes]:
     """The files of a step's bundles, by their paths from `out`."""
-    paths = (path for bundle in _bundles(out, key) for path in bundle.rglob("*") if path.is_file())
+    paths = (path for bundle in _bundles(out, record) for path in bundle.rglob("*") if path.is_file())
     return {path.relative_to(out).as_posix(): path.read_bytes() for path in paths}
 
 
-def _bundles(out: Path, key: str) -> list[Path]:
-    return list(out.glob(bundle_name("*", key)))
+def _bundles(out: Path, record: Record) -> Iterator[Path]:
+    """A shard's record comes from elsewhere, so it may name nothing but a bundle of its own step."""
+    for name in (Path(finding.bundle).name for finding in record.findings if finding.bundle):
+        if name.endswith(f"-{record.key[:8]}"):
+            yield out / BUNDLES / name

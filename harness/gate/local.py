@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from specparity.backends.process import ProcessGroup
 from specparity.gate.devices import Devices
-from specparity.gate.steps import Done, Job, WorkerLostError
+from specparity.gate.steps import CellJob, StepEvent, WorkerLostError
 
 _WORKER = (sys.executable, "-m", "specparity.gate.local_worker")
 _LOG_LINES = 5
@@ -27,7 +27,7 @@ class LocalRunner:
         self._idle: list[ProcessGroup] = []
         self._closed = False
 
-    def run(self, job: Job) -> Iterator[Done | str]:
+    def run(self, job: CellJob) -> Iterator[StepEvent | str]:
         with self._devices.lend(job.cell) as variables:
             worker = self._take()
             try:

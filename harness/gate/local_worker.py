@@ -3,33 +3,21 @@
 import os
 import pickle
 import sys
-from typing import IO
 
 from specparity.backends.worker.forks import shared_imports
 from specparity.gate.steps import run_steps
-from specparity.runner.progress import Progress
-
-
-class _Replies(Progress):
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self._activity = ""
-
-    def send(self, message: object) -> None:
-        self._stream.write(pickle.dumps(message))
-        self._stream.flush()
-
-    def doing(self, activity: str, *, brief: bool = False) -> None:
-        if not brief and activity != self._activity:
-            self._activity = activity
-            self.send(activity)
 
 
 def main() -> None:
-    """Answers each job with activities and finished steps, and then None."""
-    replies = _Replies(os.fdopen(os.dup(1), "wb"))
+    """Answers each job with activities and steps, and then None."""
+    replies = os.fdopen(os.dup(1), "wb")
     # Whatever a library prints must not land among the replies.
     os.dup2(2, 1)
+
+    def send(message: object) -> None:
+        replies.write(pickle.dumps(message))
+        replies.flush()
+
     with shared_imports():
         while True:
             try:
@@ -37,9 +25,9 @@ def main() -> None:
             except EOFError:
                 return
             os.environ.update(variables)
-            for done in run_steps(job, replies):
-                replies.send(done)
-            replies.send(None)
+            for event in run_steps(job, send):
+                send(event)
+            send(None)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,15 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from specparity.backends import fingerprint
 from specparity.cases.selection import Selection, select
 from specparity.config import RunConfig, make_config
-from specparity.gate.cells import Cell, Coordinates, Step
+from specparity.gate.cells import Cell, Step
 from specparity.gate.engine_table import EngineTable
 from specparity.gate.selector import Place, Selector
+from specparity.reporting.gate_schema import Coordinates
 
 #: What an exclusion calls the search, in place of a suite.
 FUZZ = "fuzz"
@@ -26,7 +29,11 @@ class Floor:
 
 
 def digest(*parts: object) -> str:
-    return fingerprint.digest(json.dumps(parts, sort_keys=True, default=str))[:16]
+    return fingerprint.digest(json.dumps(parts, sort_keys=True, default=_spelt))[:16]
+
+
+def _spelt(value: object) -> object:
+    return msgspec.structs.astuple(value) if isinstance(value, Coordinates) else str(value)
 
 
 def step_key(*parts: object) -> str:
@@ -52,7 +59,9 @@ class Matrix:
             arguments |= {key: arguments[key] | own for key, own in engine.option_sets[options].items()}
             with engine.table.blaming(""):
                 config = make_config(**arguments, specs=list(engine.specs.values()))
-            where = Coordinates(engine.name, config.setup.backend, model, dtype, options)
+            where = Coordinates(
+                engine=engine.name, backend=config.setup.backend, model=model, dtype=dtype, options=options
+            )
             if steps := list(self._steps(engine, where, config)):
                 yield self._cell(engine, where, arguments, steps)
 

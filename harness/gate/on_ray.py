@@ -10,16 +10,15 @@ from specparity.backends import UsageError
 from specparity.backends.errors import summarise
 from specparity.gate.cells import Cell
 from specparity.gate.devices import gpus_of
-from specparity.gate.steps import Done, Job, WorkerLostError, run_steps
-from specparity.runner.progress import Progress
+from specparity.gate.steps import CellJob, StepEvent, WorkerLostError, run_steps
 
 # Each task that is under way holds a thread here.
 _MOST_TASKS = 256
 _CANCEL_SECONDS = 30
 
 
-def _task(job: Job) -> Iterator[Done]:
-    yield from run_steps(job, Progress())
+def _task(job: CellJob) -> Iterator[StepEvent]:
+    yield from run_steps(job, lambda _: None)
 
 
 class RayRunner:
@@ -49,7 +48,7 @@ class RayRunner:
         self._closed = False
         self._warn_of_misfits(cells)
 
-    def run(self, job: Job) -> Iterator[Done | str]:
+    def run(self, job: CellJob) -> Iterator[StepEvent | str]:
         cell = job.cell
         task = self._remote.options(
             name=cell.id,

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Any
 
 from specparity.backends.errors import did_you_mean
 from specparity.gate.selector import CELL_AXES, Place, Selector, fits
 from specparity.gate.table import Table
 from specparity.judging.verdicts import Verdict
+from specparity.reporting.gate_schema import WaiverDoc
 
 ALLOWABLE = ("refused", "skipped", "inconclusive", "acceptance")
 _AXES = (*CELL_AXES, "bundle", "spec")
@@ -39,8 +39,8 @@ class Waiver:
         known = {axis: given for axis, given in self.selector.patterns.items() if axis in place}
         return Selector(self.selector.table, known).matches(place)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"reason": self.reason, "expires": self.expires and self.expires.isoformat()}
+    def document(self) -> WaiverDoc:
+        return WaiverDoc(reason=self.reason, expires=self.expires.isoformat() if self.expires else None)
 
 
 def read_allowances(top: Table, elsewhere: dict[str, str]) -> Iterator[Allowance]:

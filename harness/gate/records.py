@@ -1,135 +1,121 @@
 """What a step leaves in the journal."""
 
-import errno
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
 
 from specparity.backends import Counters
 from specparity.gate.cells import Step
 from specparity.gate.matrix import digest
 from specparity.judging.outcomes import why_unproven
-from specparity.judging.verdicts import Outcome
-from specparity.reporting.comparison import render_result
-from specparity.reporting.report import Report, Result
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.assembly import volume_of
+from specparity.reporting.gate_schema import Gap, GapKind
+from specparity.reporting.report import Report, Result, shown_case
+from specparity.reporting.schema import Doc, FindingDoc, ReportDoc, ResultDoc
+from specparity.reporting.wording import listed
 
-Json = dict[str, Any]
-#: Begins the build of a server, of which only the way to reach or launch it is known.
-UNSEEN = "unseen "
-_FULL_DISK = tuple(os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT))
+#: The verdicts of a failure that gave no output.
+NO_OUTPUT = (Verdict.CRASH, Verdict.HANG, Verdict.REFUSED)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Record:
+class Origin(Doc, frozen=True, kw_only=True):
+    """The run of a gate that made a record."""
+
+    #: A digest of the gate file's path.
+    gate: str
+    candidate: str | None
+    #: When the run began and when the step ended, in seconds since the epoch.
+    began: float
+    ended: float
+    #: How many builds its folder has seen for the step. A server counts as another one each time.
+    generation: int
+
+
+class Record(Doc, frozen=True, kw_only=True):
     key: str
-    #: Of the engine, the weights and the hardware.
+    #: Of the engine, the weights and the machine. Empty where it cannot be known, as for a server.
     build: str = ""
+    #: Of the engine's code alone. It is the same on every machine.
+    code: str | None = None
+    origin: Origin | None = None
     #: The interpreter, if the gate named one.
     python: str | None = None
     #: The interpreter as the gate spelt it. A step that failed to start has this too.
     named_python: str | None = None
-    #: As `run` or `fuzz` prints it. A finding's `bundle` is relative to the journal's folder.
-    report: Json | None = None
-    #: What it could not tell: `what` and `message`.
-    gaps: Sequence[Mapping[str, str]] = ()
+    #: A finding's `bundle` is relative to the gate's --out.
+    report: ReportDoc | None = None
+    gaps: Sequence[Gap] = ()
     #: A digest of each case, by its id.
-    cases: Mapping[str, str] = field(default_factory=dict)
-    #: The outcome of each check of the whole spec.
-    checks: Mapping[str, str] = field(default_factory=dict)
-    #: The ids of the cases that each of those covered.
-    covered: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    cases: Mapping[str, str] = {}
+    #: The outcome of each check of the whole spec, and the ids of the cases that it covered.
+    checks: Mapping[str, Outcome] = {}
+    covered: Mapping[str, Sequence[str]] = {}
+    #: The ids of the cases whose failure depends on a random draw, or on other cases.
+    by_chance: Sequence[str] = ()
 
     @property
     def is_final(self) -> bool:
         """False if a rerun should try again."""
-        return not any(gap["what"] in ("error", "unfinished") for gap in self.gaps)
-
-    @property
-    def tested(self) -> bool:
-        """Whether anything passed, with drafts accepted."""
-        if self.report is None or not any(spec["accepted"] for spec in self.report["specs"]):
-            return False
-        return any(part["outcome"] == Outcome.PASS for part in (self.report, *self.report["results"]))
+        return not any(gap.what in ("error", "unfinished") for gap in self.gaps)
 
     @property
     def engine_version(self) -> str | None:
-        setup: Json = (self.report or {}).get("setup") or {}
-        return setup.get("engine_version")
+        return self.report.setup.engine_version if self.report and self.report.setup else None
 
     @property
-    def findings(self) -> list[Json]:
-        return list(self.report["findings"]) if self.report else []
+    def results(self) -> Sequence[ResultDoc]:
+        return self.report.results if self.report else ()
+
+    @property
+    def findings(self) -> Sequence[FindingDoc]:
+        return self.report.findings if self.report else ()
 
 
-def gap_record(step: Step, what: str, message: str) -> Record:
-    return Record(key=step.key, gaps=[_gap(what, message)])
+def gap_record(step: Step, what: GapKind, message: str) -> Record:
+    return Record(key=step.key, gaps=[Gap(what, message)])
 
 
-def make_record(step: Step, report: Report, error: str | None = None) -> Record:
-    if _met_full_disk(report):
-        # An engine that cannot write crashes, and that is no finding.
-        return gap_record(step, "error", "A disk was full. Free some space, and run the gate again.")
-    document = report.to_dict()
-    for finding, shown in zip(report.findings, document["findings"], strict=True):
-        shown["excerpt"] = render_result(finding.results[0]).plain if finding.results else None
-    record = Record(
-        key=step.key,
-        report=document,
-        gaps=[_gap("error", error)] if error else list(_gaps(step, report)),
-        checks={check.name: check.outcome.value for spec in report.specs for check in spec.checks},
-        covered={check.name: check.cases for spec in report.specs for check in spec.checks},
-    )
+def make_record(step: Step, report: Report, cut_short: Gap | None = None) -> Record:
+    checks = [check for spec in report.specs for check in spec.checks]
     cases = (result.case for result in report.results if result.case)
-    return replace(record, cases={case.id: digest(case.to_dict()) for case in cases})
+    return Record(
+        key=step.key,
+        report=report.document(),
+        gaps=[cut_short] if cut_short else list(_gaps(step, report)),
+        cases={case.id: digest(shown_case(case).to_dict()) for case in cases},
+        checks={check.name: check.outcome for check in checks},
+        covered={check.name: check.cases for check in checks},
+        by_chance=[result.case.id for result in report.results if result.case and fails_by_chance(result)],
+    )
 
 
-def tells_of_full_disk(text: str) -> bool:
-    return any(words in text for words in _FULL_DISK)
+def fails_by_chance(result: Result) -> bool:
+    """Sending such a case again repeats its draw, and so does not show that the failure is steady."""
+    sampled = bool(result.case and result.case.temperature) and result.verdict not in NO_OUTPUT
+    return result.outcome is Outcome.FAIL and (sampled or result._pooled)
 
 
-def _gap(what: str, message: str) -> dict[str, str]:
-    return {"what": what, "message": message}
-
-
-def _met_full_disk(report: Report) -> bool:
-    texts = [note for finding in report.findings for note in finding.notes]
-    texts += [
-        f"{result.message}\n{result.log}" for result in report.results if result.speculative.text is None
-    ]
-    return any(map(tells_of_full_disk, texts))
-
-
-def _gaps(step: Step, report: Report) -> Iterator[dict[str, str]]:
+def _gaps(step: Step, report: Report) -> Iterator[Gap]:
     results = report.results
     if results and all(result.outcome is Outcome.SKIPPED for result in results) and not report.findings:
-        yield _gap("refused", results[0].message)
+        yield Gap("refused", results[0].message)
         return
     # A failure hides doubt in a run's outcome. Here the failure may be known, and then the doubt decides.
     gaps = list(_doubts(report)) if step.source == "cases" else []
     yield from gaps
     if not gaps and report.outcome is Outcome.INCONCLUSIVE:
         notes = [*report.notes, *(note for spec in report.specs for note in spec.notes)]
-        yield _gap("inconclusive", " ".join(notes) or "Nothing was judged.")
+        yield Gap("inconclusive", " ".join(notes) or "Nothing was judged.")
 
 
-def _doubts(report: Report) -> Iterator[dict[str, str]]:
+def _doubts(report: Report) -> Iterator[Gap]:
     if unsure := [result for result in report.results if result.outcome is Outcome.INCONCLUSIVE]:
-        yield _gap("inconclusive", _summary(unsure))
+        names = listed([result.case.id for result in unsure if result.case], 1)
+        yield Gap("inconclusive", f"{unsure[0].verdict} in {names}: {unsure[0].message}")
     for spec in report.specs:
         for check in spec.checks:
             if check.outcome is Outcome.INCONCLUSIVE:
-                yield _gap("acceptance" if check.name == "acceptance" else "inconclusive", check.message)
-        counters = (
-            None if spec.drafted is None else Counters(drafted=spec.drafted, accepted=spec.accepted or 0)
-        )
-        if any(result.outcome is Outcome.PASS for result in report.results) and (
-            why := why_unproven(counters)
-        ):
-            yield _gap("inconclusive", why)
-
-
-def _summary(results: Sequence[Result]) -> str:
-    first = results[0]
-    more = f" and {len(results) - 1} more" if results[1:] else ""
-    return f"{first.verdict} in {first.case and first.case.id}{more}: {first.message}"
+                yield Gap("acceptance" if check.name == "acceptance" else "inconclusive", check.message)
+        counts = None if spec.drafted is None else Counters(drafted=spec.drafted, accepted=spec.accepted or 0)
+        passed = any(result.outcome is Outcome.PASS for result in report.results)
+        if passed and (why := why_unproven(counts, volume_of(report.results))):
+            yield Gap("inconclusive", why)

@@ -8,10 +8,12 @@ from specparity.backends import UsageError
 from specparity.bundles.loading import Bundle, load_bundle
 from specparity.bundles.manifest import MANIFEST
 from specparity.config import RunConfig, make_config
-from specparity.gate.cells import Cell, Coordinates, Step
+from specparity.gate.cells import Cell, Step
 from specparity.gate.engine_table import EngineTable
 from specparity.gate.matrix import step_key
 from specparity.gate.paths import is_folder, user_path
+from specparity.reporting.gate_schema import Coordinates
+from specparity.reporting.schema import recast
 from specparity.specs import format_spec
 
 
@@ -20,7 +22,7 @@ def bundle_cells(name: str, folder: Path, engines: Sequence[EngineTable]) -> Ite
     for label, path in _find(user_path(name)).items():
         bundle = load_bundle(path)
         cell = Cell(
-            coordinates=Coordinates(None, bundle._setup.backend, bundle=label),
+            coordinates=Coordinates(engine=None, backend=bundle._setup.backend, bundle=label),
             steps=(),
             folder=folder,
             config=None,
@@ -28,7 +30,7 @@ def bundle_cells(name: str, folder: Path, engines: Sequence[EngineTable]) -> Ite
         own = [
             replace(
                 cell,
-                coordinates=cell.coordinates._replace(engine=engine.name),
+                coordinates=recast(Coordinates, cell.coordinates, engine=engine.name),
                 steps=(_step(bundle, label, engine),),
                 config=config,
                 bundle=_on_engine(bundle, config),
@@ -70,7 +72,7 @@ def _step(bundle: Bundle, label: str, engine: EngineTable | None) -> Step:
 
 
 def _on_engine(bundle: Bundle, config: RunConfig) -> Bundle:
-    """A bundle names the binary or the servers that it was found on. It is the gate's that are on trial."""
+    """A bundle names the binary or the servers that it was found on. It is the gate's that are tested."""
     found, ours = bundle._setup, config.given
     setup = replace(
         found,

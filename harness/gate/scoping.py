@@ -13,9 +13,9 @@ from specparity.gate.assessment import Scope
 from specparity.gate.baseline import load_baseline
 from specparity.gate.cells import Cell, working_in
 from specparity.gate.gate_file import Gate
-from specparity.gate.journal import BUNDLES
 from specparity.gate.paths import exists, user_path
 from specparity.gate.selector import fits
+from specparity.saving import BUNDLES
 
 _LOOKS_LOCAL = ("./", "../", "/", "~")
 
@@ -42,7 +42,8 @@ def make_scope(
     if baselines and gate.baseline_engine:
         raise UsageError("The gate has a `baseline_engine`. Leave that out, or --baseline.")
     paths = [user_path(name) for name in baselines] or gate.baselines
-    _keep_apart(gate, paths, out)
+    if gate.bundles and (out.resolve() / BUNDLES).is_relative_to(gate.bundles.resolve()):
+        raise gate.top.error("bundles", "The gate writes its own bundles there. Give another --out.")
     try:
         baseline = [past for path in paths for past in load_baseline(path)]
     except UsageError as error:
@@ -79,7 +80,7 @@ def check_machine(scope: Scope, *, runs_here: bool) -> None:
 
 def _group(gate: Gate, cell: Cell) -> object:
     """A cell needs its counterpart beside it."""
-    return cell.coordinates._replace(engine=None) if gate.baseline_engine else cell.coordinates
+    return cell.coordinates.on_any_engine if gate.baseline_engine else cell.coordinates
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -101,7 +102,7 @@ def _matching(gate: Gate, cells: Sequence[Cell], patterns: Sequence[str]) -> lis
 
 
 def _with_pythons(gate: Gate, settings: Sequence[str]) -> list[Cell]:
-    pythons = {}
+    pythons: dict[str, str] = {}
     for setting in settings:
         name, equals, path = setting.partition("=")
         if not equals and len(gate.engines) == 1:
@@ -110,7 +111,12 @@ def _with_pythons(gate: Gate, settings: Sequence[str]) -> list[Cell]:
             forms = " or ".join(f"{engine}=PATH" for engine in gate.engines)
             raise UsageError(f"--python {setting}: name one of the gate's engines, as in {forms}.")
         here = user_path(path)
-        pythons[name] = str(here.absolute()) if here.exists() else path
+        python = str(here.absolute()) if exists(here) else path
+        if pythons.setdefault(name, python) != python:
+            raise UsageError(
+                f"--python is given twice for the engine {name}, which has one interpreter. To compare two, "
+                "give each an [engines.NAME] table, or run the gate once for each."
+            )
     return [_with_python(cell, pythons.get(cell.coordinates.engine or "")) for cell in gate.cells]
 
 
@@ -119,15 +125,3 @@ def _with_python(cell: Cell, python: str | None) -> Cell:
         return cell
     setup, given = replace(config.setup, python=python), replace(config.given, python=python)
     return replace(cell, config=replace(config, setup=setup, given=given))
-
-
-def _keep_apart(gate: Gate, baselines: Sequence[Path], out: Path) -> None:
-    out = out.resolve()
-    for path in baselines:
-        if path.resolve() in (out, out / "report.json"):
-            raise UsageError(
-                f"The baseline {path} is this gate's own report, so a rerun would call every new finding "
-                "known. Copy it elsewhere, or give another --out."
-            )
-    if gate.bundles and (out / BUNDLES).is_relative_to(gate.bundles.resolve()):
-        raise gate.top.error("bundles", "The gate writes its own bundles there. Give another --out.")

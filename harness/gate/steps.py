@@ -1,17 +1,19 @@
 """Runs the steps of one cell. This is all that a worker does, on this machine or in a cluster."""
 
+import contextlib
 import os
+import subprocess
 import tempfile
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from specparity.backends import UsageError, fingerprint
-from specparity.backends.registry import find_backend
+from specparity.backends.engine import tells_of_full_disk
+from specparity.backends.redaction import Redactor
 from specparity.backends.worker.client import find_python
 from specparity.bundles.replaying import replay_bundle
 from specparity.bundles.writing import write_bundles
@@ -19,80 +21,116 @@ from specparity.cases.selection import Selected
 from specparity.cases.tiny.store import UnavailableModelError
 from specparity.cases.tiny.sweep import SWEEP
 from specparity.config import RunConfig
+from specparity.gate.candidates import code_digest
 from specparity.gate.cells import Cell, Step, working_in
+from specparity.gate.devices import DEVICE_VARIABLES
 from specparity.gate.journal import bundle_name, read_bundles
-from specparity.gate.records import UNSEEN, Record, gap_record, make_record, tells_of_full_disk
-from specparity.reporting.report import Report
+from specparity.gate.records import Record, fails_by_chance, gap_record, make_record
+from specparity.gate.spread import Watched
+from specparity.reporting.gate_schema import Gap
+from specparity.reporting.report import Report, case_digest
+from specparity.reporting.schema import recast
+from specparity.runner.cache import setup_key
 from specparity.runner.progress import Progress
+from specparity.runner.run import Run
 from specparity.runner.session import Session
+from specparity.runner.task import Task
+from specparity.saving import BUNDLES
+
+# A report takes time to make, so after these, only each doubling of the failures is sent at once.
+_FAILURES_SENT = 16
+_NOT_ENDED = "It has not ended."
 
 
-class Job(NamedTuple):
+class CellJob(NamedTuple):
     #: With only the steps that are still wanted.
     cell: Cell
-    #: For those that an earlier attempt has recorded, the build that it saw.
-    recorded: Mapping[str, str]
+    #: By step: the build that an earlier run has recorded for it, and the failures to send again.
+    recorded: Mapping[str, str] = {}
+    watched: Mapping[str, Watched] = {}
 
 
-class Done(NamedTuple):
+class StepEvent(NamedTuple):
     step: Step
-    #: None if the earlier attempt's record stands.
+    #: None if the earlier run's record stands.
     record: Record | None
     files: Mapping[str, bytes] = {}
+    #: False for the failures so far of a step that goes on.
+    has_ended: bool = True
 
 
 class WorkerLostError(Exception):
     """The process or the machine that ran a job is gone."""
 
 
-def run_steps(job: Job, progress: Progress) -> Iterator[Done]:
-    with working_in(job.cell.folder), ExitStack() as stack:
-        work = _Work(job.cell, progress, stack)
+def run_steps(job: CellJob, tell: Callable[[StepEvent | str], None]) -> Iterator[StepEvent]:
+    """`tell` gets what happens within a step."""
+    with working_in(job.cell.folder), contextlib.ExitStack() as stack:
+        work = _CellWork(job, tell, stack)
         for step in job.cell.steps:
-            try:
-                done = work.run(step, job.recorded.get(step.key))
-            except UsageError as error:
-                done = Done(step, _declined(job.cell, step, error))
-            except OSError as error:
-                done = Done(
-                    step, gap_record(step, "error", f"{error}. Put that right, and run the gate again.")
-                )
-            except Exception:
-                message = f"specparity itself failed. Please report this.\n{traceback.format_exc()}"
-                done = Done(step, gap_record(step, "error", message))
-            yield done
+            yield work.run(step)
 
 
-def _declined(cell: Cell, step: Step, error: UsageError) -> Record:
-    """A toy that is misspelt is unavailable too, and that is an error."""
-    lacking = isinstance(error, UnavailableModelError) and cell.coordinates.model in SWEEP
-    skipped = (cell.swept or lacking) and not tells_of_full_disk(str(error))
-    return gap_record(step, "skipped" if skipped else "error", str(error))
-
-
-class _Work:
-    def __init__(self, cell: Cell, progress: Progress, stack: ExitStack) -> None:
-        self._cell = cell
-        self._progress = progress
-        self._stack = stack
+class _CellWork(Progress):
+    def __init__(
+        self, job: CellJob, tell: Callable[[StepEvent | str], None], stack: contextlib.ExitStack
+    ) -> None:
+        self._job, self._cell, self._tell, self._stack = job, job.cell, tell, stack
         self._opened: Session | UsageError | None = None
+        self._activity = ""
+        self._current: tuple[Step, Run | Task] | None = None
+        self._failures = 0
 
-    def run(self, step: Step, recorded: str | None) -> Done:
+    def doing(self, activity: str, *, brief: bool = False) -> None:
+        if not brief and activity != self._activity:
+            self._activity = activity
+            self._tell(activity)
+
+    def found(self) -> None:
+        self._failures += 1
+        if self._current and (self._failures <= _FAILURES_SENT or self._failures.bit_count() == 1):
+            step, task = self._current
+            record = make_record(step, task.report(cut_short=_NOT_ENDED), Gap("unfinished", _NOT_ENDED))
+            self._tell(StepEvent(step, record, has_ended=False))
+
+    def run(self, step: Step) -> StepEvent:
+        self._current, self._failures = None, 0
+        try:
+            return self._run(step)
+        except Exception as error:
+            gap = self._gap(error)
+        # What was found before the error is kept.
+        with contextlib.suppress(Exception):
+            if self._current and (report := self._current[1].report(cut_short=gap.message)).results:
+                return _with_bundles(step, report, Gap("error", gap.message))
+        return StepEvent(step, gap_record(step, gap.what, gap.message))
+
+    def _run(self, step: Step) -> StepEvent:
         if self._cell.config is None:
-            backend = self._cell.coordinates.backend
-            return Done(
-                step, gap_record(step, "skipped", f"The gate has no {backend} engine for this bundle.")
-            )
+            message = f"The gate has no {self._cell.coordinates.backend} engine for this bundle."
+            return StepEvent(step, gap_record(step, "skipped", message))
         python = self._config.setup.python
         if bundle := self._cell.bundle:
-            report = replay_bundle(bundle, python=python, trust=True, progress=self._progress)
-            return Done(step, replace(make_record(step, report), python=python))
-        if recorded == self._build:
-            return Done(step, None)
-        build = self._build
-        report, error = (self._fuzz(step), None) if step.source == "fuzz" else self._run_cases(step)
-        report, files = _with_bundles(report, step.key)
-        return Done(step, replace(make_record(step, report, error), build=build, python=python), files)
+            report = replay_bundle(bundle, python=python, trust=True, progress=self)
+            return StepEvent(step, recast(Record, make_record(step, report), python=python))
+        if (build := self._build) and self._job.recorded.get(step.key) == build:
+            return StepEvent(step, None)
+        code = self._code
+        event = _with_bundles(step, self._fuzz(step) if step.source == "fuzz" else self._run_cases(step))
+        assert event.record
+        return event._replace(record=recast(Record, event.record, build=build, code=code, python=python))
+
+    def _gap(self, error: Exception) -> Gap:
+        redactor = Redactor(self._cell.config.setup if self._cell.config else None)
+        if isinstance(error, OSError):
+            return Gap("error", redactor.prose(f"{error}. Put that right, and run the gate again."))
+        if not isinstance(error, UsageError):
+            trace = redactor.prose(traceback.format_exc())
+            return Gap("error", f"specparity itself failed. Please report this.\n{trace}")
+        # A tiny model that is misspelt is unavailable too, and that is an error.
+        lacking = isinstance(error, UnavailableModelError) and self._cell.coordinates.model in SWEEP
+        skipped = (self._cell.swept or lacking) and not tells_of_full_disk(str(error))
+        return Gap("skipped" if skipped else "error", redactor.prose(str(error)))
 
     @cached_property
     def _config(self) -> RunConfig:
@@ -102,11 +140,15 @@ class _Work:
             return config
         return replace(config, setup=replace(config.setup, python=find_python(config.setup.python)))
 
+    @property
+    def _is_server(self) -> bool:
+        return self._config.setup.spec_url is not None or self._config.setup.serve_arguments is not None
+
     def _session(self) -> Session:
         """One that failed to open is not tried again for each step."""
         if self._opened is None:
             try:
-                self._opened = self._stack.enter_context(Session(self._config, self._progress))
+                self._opened = self._stack.enter_context(Session(self._config, self))
             except UsageError as error:
                 self._opened = error
         if isinstance(self._opened, UsageError):
@@ -115,55 +157,66 @@ class _Work:
 
     @cached_property
     def _build(self) -> str:
-        """Changes with the engine, the weights or the hardware. It loads no weights."""
-        setup = self._config.setup
-        if setup.spec_url is not None or setup.serve_arguments is not None:
-            # The step's key has a launch script's path, but not what it says.
-            return UNSEEN + fingerprint.digest(vars(setup))
-        backend, session = find_backend(setup.backend), self._session()
+        """Changes with the engine, the weights, the variables or the hardware. It loads no weights."""
+        if self._is_server:
+            return ""
+        session = self._session()
+        # Under --jobs a cell gets whichever GPUs are free.
+        lent = {name: os.environ.pop(name) for name in DEVICE_VARIABLES if name in os.environ}
+        try:
+            key = setup_key(session.engines)
+        finally:
+            os.environ.update(lent)
         drafters = [fingerprint.of_files(Path(spec.model)) for spec in session.specs.values() if spec.model]
-        variables = sorted(
-            item for item in os.environ.items() if item[0].startswith(backend.variable_prefixes)
-        )
-        model = session.engines.model
-        return fingerprint.digest(model.engine_version, model.fingerprint, drafters, variables)
+        return fingerprint.digest(key, drafters) if key else ""
+
+    @cached_property
+    def _code(self) -> str | None:
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+            return None if self._is_server else code_digest(self._config.setup)
+        return None
 
     @cached_property
     def _cases(self) -> list[Selected]:
         assert self._cell.selection is not None
         return self._session().cases(self._cell.selection)
 
-    def _run_cases(self, step: Step) -> tuple[Report, str | None]:
+    def _run_cases(self, step: Step) -> Report:
         cases = [item for item in self._cases if (item.suite or item.file) in step.suites]
         session = self._session()
         session.config = replace(session.config, min_acceptance=step.min_acceptance)
-        run = session.prepare({step.spec: cases})
-        try:
-            return run.finish(), None
-        except UsageError as error:
-            if not (report := run.report(cut_short="An error ended the run early.")).results:
-                raise
-            return report, str(error)
+        self._current = step, (run := session.prepare({step.spec: cases}))
+        report, watched = run.finish(), self._job.watched.get(step.key, Watched())
+        known = [finding for finding in report.findings if finding.key in watched.known]
+        for finding in known:
+            failed = (r.case for r in finding.results if r.case and not fails_by_chance(r))
+            spread = {c.id for c in failed if c.id in watched.passed or case_digest(c) in watched.passed}
+            run.repeat_failures(step.spec, spread)
+        return run.report() if known else report
 
     def _fuzz(self, step: Step) -> Report:
-        from specparity.search.fuzzing import fuzz
+        from specparity.search.fuzzing import fuzzing
 
-        # The search starts engines of its own, and needs the room.
+        # The search has a session of its own, and needs the room.
         self._stack.close()
         config = replace(self._config, specs={step.spec: self._config.specs[step.spec]})
-        return fuzz(config, budget=step.budget, seed=step.seed, progress=self._progress)
+        self._current = step, (task := fuzzing(config, budget=step.budget, seed=step.seed, progress=self))
+        return task.finish()
 
 
-def _with_bundles(report: Report, key: str) -> tuple[Report, dict[str, bytes]]:
+def _with_bundles(step: Step, report: Report, cut_short: Gap | None = None) -> StepEvent:
     """The files travel with the record, since a worker may not see the gate's folder."""
-    if not report.findings:
-        return report, {}
-    with tempfile.TemporaryDirectory(prefix="specparity-") as name:
-        out, findings = Path(name), []
-        for finding in write_bundles(report, (out / bundle_name("", key)).parent).findings:
-            if finding.bundle is not None:
-                place = Path(bundle_name(finding.bundle.name, key))
-                finding.bundle.rename(out / place)
-                finding = replace(finding, bundle=place, command=None)
-            findings.append(finding)
-        return replace(report, findings=tuple(findings)), read_bundles(out, key)
+    if report.findings:
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix="specparity-") as name:
+            out, findings = Path(name), []
+            for finding, own in zip(
+                write_bundles(report, out / BUNDLES).findings, report.findings, strict=True
+            ):
+                if finding.bundle is not None:
+                    place = Path(bundle_name(finding.bundle.name, step.key))
+                    finding.bundle.rename(out / place)
+                    finding = replace(finding, bundle=place, command=own.command)
+                findings.append(finding)
+            record = make_record(step, replace(report, findings=tuple(findings)), cut_short)
+            return StepEvent(step, record, read_bundles(out, record))
+    return StepEvent(step, make_record(step, report, cut_short))

@@ -1,15 +1,15 @@
-"""Shows one result: what the sides share, where they part, and what the plain engine wanted."""
+"""Shows one result: what the sides share, where they diverge, and what the plain engine wanted."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from rich.text import Text
 
-from specparity.backends import Generation
 from specparity.cases.case import Case
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Result
+from specparity.reporting.schema import OutputDoc, ResultDoc
+from specparity.reporting.wording import clipped, counted
 
 # Characters of context, so that a row fits an ordinary terminal.
 _CONTEXT = 72
@@ -20,32 +20,35 @@ _SHORTEST_RUN = 4
 
 
 def render_result(result: Result, command: str | None = None) -> Text:
+    return render_outputs(result.document(), result.case, command)
+
+
+def render_outputs(result: ResultDoc, case: Case | None, command: str | None = None) -> Text:
     rows = [Text(f"  {one_line(result.message)}")]
-    if result.case is not None:
-        rows.append(labelled("prompt", prompt_ending(result.case)))
+    if case is not None:
+        rows.append(labelled("prompt", prompt_ending(case)))
     if result.first_divergence is not None:
         rows += _divergence(result, result.first_divergence)
-    elif result.plain != Generation():
+    elif result.plain.exists:
         rows.append(labelled("plain", _head("".join(_units(result.plain, by_token=False)))))
     if result.top_choices:
-        choices = [choice for choice in result.top_choices if math.isfinite(choice.logprob)]
-        listed = (f'"{one_line(choice.piece)}" #{choice.token_id} {choice.logprob:.3f}' for choice in choices)
+        listed = (f'"{one_line(c.text)}" #{c.token_id} {c.logprob:.3f}' for c in result.top_choices)
         rows.append(labelled("top choices", ", ".join(listed)))
     if result.symptoms:
         rows.append(labelled("symptoms", ", ".join(result.symptoms)))
-    log = result.log.strip().splitlines()[-_LOG_LINES:]
+    log = (result.log or "").strip().splitlines()[-_LOG_LINES:]
     rows += [labelled("" if number else "engine log", one_line(line)) for number, line in enumerate(log)]
     if command:
         rows.append(labelled("rerun", command))
     return Text("\n").join(rows)
 
 
-def _divergence(result: Result, index: int) -> Iterator[Text]:
+def _divergence(result: ResultDoc, index: int) -> Iterator[Text]:
     sides = {"plain": (result.plain, "green"), "speculative": (result.speculative, "red")}
-    sides = {name: side for name, side in sides.items() if side[0] != Generation()}
+    sides = {name: side for name, side in sides.items() if side[0].exists}
     by_token = all(output.token_ids is not None for output, _ in sides.values())
     speculative = _units(result.speculative, by_token)
-    count = f"{index} {'token' if by_token else 'character'}{'s' * (index != 1)}"
+    count = counted(index, "token" if by_token else "character")
     yield labelled(
         "shared", _tail("".join(speculative[:index])), Text(f"  ({count})" if index else "(nothing)", "dim")
     )
@@ -59,7 +62,7 @@ def _divergence(result: Result, index: int) -> Iterator[Text]:
         yield labelled(f"token {result.first_wrong}", before, _marked(speculative, result.first_wrong, "red"))
 
 
-def _units(output: Generation, by_token: bool) -> Sequence[str]:
+def _units(output: OutputDoc, by_token: bool) -> Sequence[str]:
     """What the indices count: tokens' texts, bare ids, or characters."""
     if not by_token and output.text is not None:
         return output.text
@@ -88,16 +91,16 @@ def _ids_ending(token_ids: Sequence[int]) -> str:
     for token_id, run in groupby(token_ids):
         count = len(list(run))
         words += [f"#{token_id}x{count}"] if count >= _SHORTEST_RUN else [f"#{token_id}"] * count
-    shown = " ".join(["..."] * (len(words) > _PROMPT_IDS) + words[-_PROMPT_IDS:])
-    return f"{len(token_ids):,} token{'s' * (len(token_ids) != 1)}: {shown}"
+    shown = ["...", *words[-_PROMPT_IDS:]] if len(words) > _PROMPT_IDS else words
+    return f"{counted(len(token_ids), 'token')}: {' '.join(shown)}"
 
 
 def _head(text: str) -> str:
-    return one_line(text[:_CONTEXT]) + "..." * (len(text) > _CONTEXT)
+    return one_line(clipped(text, _CONTEXT))
 
 
 def _tail(text: str) -> str:
-    return "..." * (len(text) > _CONTEXT) + one_line(text[-_CONTEXT:])
+    return one_line(f"...{text[-_CONTEXT:]}" if len(text) > _CONTEXT else text)
 
 
 def labelled(label: str, *parts: str | Text) -> Text:

@@ -25,7 +25,7 @@ def many_lines(text: str) -> str:
 
 def code_span(value: object) -> str:
     text = one_line(str(value)) or " "
-    ticks, space = _fence(text, 1), " " * ("`" in text)
+    ticks, space = _fence(text, 1), " " if "`" in text else ""
     return f"{ticks}{space}{text}{space}{ticks}"
 
 

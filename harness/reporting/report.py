@@ -1,4 +1,4 @@
-"""What a run or a diff found. These classes are the Python API's answers, and the JSON's source."""
+"""What a run or a diff found. These classes are the Python API's answers, and `document` gives their JSON."""
 
 import hashlib
 import json
@@ -13,10 +13,30 @@ from specparity.backends.redaction import without_credentials
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
+from specparity.reporting.encoding import as_dict
 from specparity.reporting.reproduction import Recurrence, Reproduction
+from specparity.reporting.schema import (
+    AcceptanceDoc,
+    ChoiceDoc,
+    FindingDoc,
+    FindingKey,
+    NoiseDoc,
+    OutputDoc,
+    RecurrenceDoc,
+    ReportDoc,
+    ResultDoc,
+    SearchDoc,
+    SetupDoc,
+    SpecDoc,
+    SpeculativeDoc,
+    recast,
+)
 
 SCHEMA = 1
 EXIT_CODES = {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.INCONCLUSIVE: 3}
+#: Most results are these. They have nothing to show token by token, which would multiply a report's size.
+TEXT_ONLY_VERDICTS = (Verdict.IDENTICAL, Verdict.CONSISTENT)
+_CANONICAL = json.JSONEncoder(sort_keys=True, default=str)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -55,39 +75,41 @@ class Result:
     #: Whether the verdict rests on other cases' results too.
     _pooled: bool = field(default=False, repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
+    def document(self) -> ResultDoc:
         counters = self.speculative.counters
-        # Most results pass with nothing to show, and would make a report several times its size.
-        by_token = self.verdict not in (Verdict.IDENTICAL, Verdict.CONSISTENT)
-        regrets = [regret and float(f"{regret:.4g}") for regret in self.regrets if by_token]
-        return {
-            "case": self.case and self.case.id,
-            "case_digest": self.case and case_digest(self.case),
-            "spec": self.spec,
-            "model": self.model,
-            "verdict": self.verdict.value,
-            "outcome": self.outcome.value,
-            "message": self.message,
-            "symptoms": [symptom.value for symptom in self.symptoms],
-            "first_divergence": self.first_divergence,
-            "first_wrong": self.first_wrong,
-            "regret": self.regret,
-            "tolerance": self.tolerance,
-            "top_choices": [
-                {"token_id": choice.token_id, "text": choice.piece, "logprob": choice.logprob}
+        by_token = self.verdict not in TEXT_ONLY_VERDICTS
+        regrets = [regret and float(f"{regret:.4g}") for regret in self.regrets] if by_token else None
+        return ResultDoc(
+            case=self.case.id if self.case else None,
+            case_digest=case_digest(self.case) if self.case else None,
+            spec=self.spec,
+            model=self.model,
+            verdict=self.verdict,
+            outcome=self.outcome,
+            message=self.message,
+            symptoms=self.symptoms,
+            first_divergence=self.first_divergence,
+            first_wrong=self.first_wrong,
+            regret=self.regret,
+            tolerance=self.tolerance,
+            top_choices=tuple(
+                ChoiceDoc(token_id=choice.token_id, text=choice.piece, logprob=choice.logprob)
                 for choice in self.top_choices
                 if math.isfinite(choice.logprob)
-            ],
-            "plain": _output_dict(self.plain, by_token),
-            "speculative": {
-                **_output_dict(self.speculative, by_token),
-                "regrets": regrets or None,
-                "drafted": counters and counters.drafted,
-                "accepted": counters and counters.accepted,
-            },
-            "log": self.log or None,
-            "recurrence": self.recurrence and self.recurrence._asdict(),
-        }
+            ),
+            plain=OutputDoc(**_output(self.plain, by_token)),
+            speculative=SpeculativeDoc(
+                **_output(self.speculative, by_token),
+                regrets=regrets or None,
+                drafted=counters.drafted if counters else None,
+                accepted=counters.accepted if counters else None,
+            ),
+            log=self.log or None,
+            recurrence=RecurrenceDoc(**self.recurrence._asdict()) if self.recurrence else None,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return as_dict(self.document())
 
 
 def shown_case(case: Case) -> Case:
@@ -98,14 +120,14 @@ def shown_case(case: Case) -> Case:
 def case_digest(case: Case) -> str:
     """The same for the same request, whatever its id, its file and its wave."""
     request = {key: value for key, value in shown_case(case).to_dict().items() if key not in ("id", "wave")}
-    return hashlib.sha256(json.dumps(request, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(_CANONICAL.encode(request).encode()).hexdigest()[:16]
 
 
-def _output_dict(output: Generation, by_token: bool) -> dict[str, Any]:
+def _output(output: Generation, by_token: bool) -> dict[str, Any]:
     return {
-        "token_ids": None if output.token_ids is None else list(output.token_ids),
+        "token_ids": output.token_ids,
         "text": output.text,
-        "pieces": list(output.pieces) if by_token and output.pieces is not None else None,
+        "pieces": output.pieces if by_token else None,
         "finish_reason": output.finish_reason,
     }
 
@@ -139,24 +161,22 @@ class Finding:
     bundle: Path | None = None
     _reproduction: Reproduction | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def key(self) -> FindingKey:
+        return self.kind, self.cause
+
+    def document(self) -> FindingDoc:
+        return recast(
+            FindingDoc,
+            vars(self),
+            case=self.case and shown_case(self.case).to_dict(),
+            cases=[result.case.id for result in self.results if result.case],
+            min_acceptance=self._reproduction and self._reproduction.min_acceptance,
+            bundle=self.bundle and str(self.bundle),
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "cause": self.cause,
-            "symptoms": [symptom.value for symptom in self.symptoms],
-            "message": self.message,
-            "spec": self.spec,
-            "model": self.model,
-            "case": self.case and shown_case(self.case).to_dict(),
-            "cases": [result.case.id for result in self.results if result.case],
-            "command": self.command,
-            "needs": list(self.needs),
-            "clues": list(self.clues),
-            "family": self.family,
-            "rerun_dtype": self.rerun_dtype,
-            "notes": list(self.notes),
-            "bundle": self.bundle and str(self.bundle),
-        }
+        return as_dict(self.document())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,16 +191,13 @@ class SpecSummary:
     #: Set where a report covers several models.
     model: str | None = None
 
+    def document(self) -> SpecDoc:
+        figures = {check.name: check.figures for check in self.checks}
+        acceptance = recast(AcceptanceDoc, figures["acceptance"]) if "acceptance" in figures else None
+        return recast(SpecDoc, vars(self) | figures, acceptance=acceptance)
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "spec": self.spec,
-            "model": self.model,
-            "outcome": self.outcome.value,
-            "drafted": self.drafted,
-            "accepted": self.accepted,
-            "notes": list(self.notes),
-            **{check.name: dict(check.figures) for check in self.checks},
-        }
+        return as_dict(self.document())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +210,7 @@ class Report:
     specs: tuple[SpecSummary, ...] = ()
     #: What ran: the model, the engine, and the settings that it really used.
     setup: Mapping[str, Any] = field(default_factory=dict)
-    #: `measured`, `tokens` and `tolerance`, if any outputs parted.
+    #: `measured`, `tokens` and `tolerance`, if any outputs diverged.
     noise: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
     #: What `fuzz` or `shrink` spent and covered.
@@ -203,18 +220,21 @@ class Report:
     def exit_code(self) -> int:
         return EXIT_CODES[self.outcome]
 
+    def document(self) -> ReportDoc:
+        """It shares the outputs, and so takes little memory."""
+        return ReportDoc(
+            outcome=self.outcome,
+            setup=recast(SetupDoc, self.setup) if self.setup else None,
+            noise=recast(NoiseDoc, self.noise) if self.noise else None,
+            notes=self.notes,
+            search=recast(SearchDoc, self.search) if self.search else None,
+            specs=[summary.document() for summary in self.specs],
+            results=[result.document() for result in self.results],
+            findings=[finding.document() for finding in self.findings],
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "schema": SCHEMA,
-            "outcome": self.outcome.value,
-            "setup": dict(self.setup) or None,
-            "noise": self.noise and dict(self.noise),
-            "notes": list(self.notes),
-            "search": self.search and dict(self.search),
-            "specs": [summary.to_dict() for summary in self.specs],
-            "results": [result.to_dict() for result in self.results],
-            "findings": [finding.to_dict() for finding in self.findings],
-        }
+        return as_dict(self.document())
 
     def __str__(self) -> str:
         from specparity.reporting.terminal import render_report

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from specparity.reporting.wording import counted, listed
+
 _TOTALS = ("seconds", "requests", "engine_starts", "cases")
 _MOST_LISTED = 24
 
@@ -30,9 +32,8 @@ def in_order(values: Iterable[str]) -> list[str]:
 def describe_search(search: Mapping[str, Any]) -> Iterator[str]:
     seed = "" if search["seed"] is None else f", --seed {search['seed']}"
     yield (
-        f"Tried {search['cases']:,} case{'s' * (search['cases'] != 1)} in {search['seconds']:.0f} s: "
+        f"Tried {counted(search['cases'], 'case')} in {search['seconds']:.0f} s: "
         f"{search['requests']:,} engine requests, {search['engine_starts']} starts{seed}."
     )
     for topic, values in search["covered"].items():
-        more = f" and {len(values) - _MOST_LISTED} more" if len(values) > _MOST_LISTED else ""
-        yield f"  {topic}: {' '.join(values[:_MOST_LISTED])}{more}"
+        yield f"  {topic}: {listed(values, _MOST_LISTED, ' ')}"

@@ -12,6 +12,7 @@ from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.reporting.searches import describe_search
+from specparity.reporting.wording import counted, listed
 
 STYLES = {Outcome.PASS: "green", Outcome.FAIL: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.SKIPPED: "dim"}
 # A screenful. The JSON has everything.
@@ -80,26 +81,26 @@ def _notes(summary: SpecSummary) -> list[Text]:
 
 
 def _rows(results: Sequence[Result]) -> Iterator[Text]:
-    listed = [result for result in results if result.verdict is not Verdict.REFUSED]
-    if len(listed) > _MOST_ROWS:
-        listed = [result for result in listed if result.verdict is not Verdict.IDENTICAL]
-        listed.sort(key=lambda result: result.outcome is Outcome.PASS)
-    width = max((len(_name(result)) for result in listed[:_MOST_ROWS]), default=0)
-    for result in listed[:_MOST_ROWS]:
+    rows = [result for result in results if result.verdict is not Verdict.REFUSED]
+    if len(rows) > _MOST_ROWS:
+        rows = [result for result in rows if result.verdict is not Verdict.IDENTICAL]
+        rows.sort(key=lambda result: result.outcome is Outcome.PASS)
+    width = max((len(_name(result)) for result in rows[:_MOST_ROWS]), default=0)
+    for result in rows[:_MOST_ROWS]:
         verdict = (f"  {result.verdict.value:<12} ", STYLES[result.outcome])
         yield Text.assemble(verdict, f"{_name(result):<{width}}  {_details(result)}".rstrip())
-    if len(listed) > _MOST_ROWS:
-        yield Text(f"  and {len(listed) - _MOST_ROWS} more that are not identical; --json lists all", "dim")
+    if len(rows) > _MOST_ROWS:
+        yield Text(f"  and {len(rows) - _MOST_ROWS} more that are not identical; --json lists all", "dim")
 
 
 def _details(result: Result) -> str:
     details = []
     if result.speculative.token_ids is not None:
-        details.append(_count(len(result.speculative.token_ids), "token"))
+        details.append(counted(len(result.speculative.token_ids), "token"))
     if counters := result.speculative.counters:
         details.append(f"{counters.accepted}/{counters.drafted} accepted")
     if result.first_divergence is not None:
-        details.append(f"parts at {result.first_divergence}")
+        details.append(f"diverges at {result.first_divergence}")
     if result.regret is not None:
         details.append(f"regret {result.regret:.3g}")
     return ", ".join(details)
@@ -149,7 +150,7 @@ def _closing_lines(report: Report) -> Iterator[Text]:
     yield from (Text(one_line(line)) for line in (describe_search(report.search) if report.search else ()))
     verdicts = Counter(report.search["verdicts"] if report.search else (r.verdict for r in report.results))
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
-    findings = f"; {_count(len(report.findings), 'finding')}" if report.findings and report.specs else ""
+    findings = f"; {counted(len(report.findings), 'finding')}" if report.findings and report.specs else ""
     outcome = (report.outcome.upper(), f"bold {STYLES[report.outcome]}")
     yield Text.assemble(outcome, f": {counts or 'no results'}{findings}")
 
@@ -159,10 +160,4 @@ def _name(result: Result) -> str:
 
 
 def _names(results: Sequence[Result]) -> str:
-    names = list(dict.fromkeys(map(_name, results)))
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return listed(list(dict.fromkeys(map(_name, results))), _MOST_NAMES)

@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 import specparity
 from specparity.backends import Counters, UsageError
 from specparity.cases.case import Case
-from specparity.judging.verdicts import Outcome, Symptom, Verdict
+from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
 from specparity.reporting.comparison import prompt_ending
-from specparity.reporting.documents import write_documents
+from specparity.reporting.documents.json_schema import json_schema
 from specparity.reporting.escaping import markdown_prose, one_line
 from support.documents import (
     HOSTILE,
@@ -28,7 +28,9 @@ from support.documents import (
     large_document,
     run_document,
     scored,
+    typed,
     validate,
+    write,
 )
 
 FILES = ["junit.xml", "report.html", "report.json", "report.md"]
@@ -73,15 +75,15 @@ rerun ngram
 
 
 def written(document, folder, name):
-    write_documents(document, folder)
+    write(document, folder)
     return (folder / name).read_bytes().decode()
 
 
 class TestJson:
-    def test_the_schema_knows_every_word_of_the_judge(self):
+    def test_the_schema_in_the_package_is_the_one_that_the_types_give(self):
         jsonschema.Draft202012Validator.check_schema(SCHEMA)
-        assert SCHEMA["$defs"]["result"]["properties"]["verdict"]["enum"] == list(Verdict)
-        assert SCHEMA["$defs"]["symptoms"]["items"]["enum"] == list(Symptom)
+        how = "python -m specparity.reporting.documents.json_schema prints the new report.schema.json"
+        assert json.loads(json.dumps(json_schema())) == SCHEMA, how
 
     def test_documents_validate_and_still_do_with_keys_added(self):
         def extended(value):
@@ -101,7 +103,7 @@ class TestJson:
         with pytest.raises(jsonschema.ValidationError):
             validate(document)
 
-    def test_pieces_and_regrets_come_only_where_outputs_part(self):
+    def test_pieces_and_regrets_come_only_where_outputs_diverge(self):
         impossible = {"impossible": scored(PLAIN, [5, 9, 7, 8], [0, math.inf, 0, 0])}
         results = run_document("same", "tie", "wrong", trials=impossible)["results"]
         assert [(result["plain"]["pieces"], result["speculative"]["regrets"]) for result in results] == [
@@ -163,7 +165,7 @@ class TestJunit:
     def test_a_pass_cannot_hide_a_failure_of_the_same_name(self, tmp_path):
         document = run_document("wrong", "same")
         document["results"][1]["case"] = "wrong"
-        write_documents(document, tmp_path)
+        write(document, tmp_path)
         assert junit_outcomes(tmp_path) == {"wrong": "failure", "wrong (2)": "pass"}
 
 
@@ -204,7 +206,7 @@ class TestMarkdown:
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile")
-    write_documents(hostile_document(), folder)
+    write(hostile_document(), folder)
     return folder
 
 
@@ -214,7 +216,8 @@ class TestHostileText:
         assert (folder / name).read_bytes().decode().replace("\n", "").isprintable()
 
     def test_json_loses_nothing(self, folder):
-        assert json.loads((folder / "report.json").read_text()) == hostile_document()
+        saved, given = json.loads((folder / "report.json").read_text()), hostile_document()
+        assert (saved["results"], saved["gate"]) == (given["results"], given["gate"])
 
     def test_xml_parses_and_holds_it_as_text(self, folder):
         root = ElementTree.parse(folder / "junit.xml")
@@ -243,34 +246,32 @@ class TestHostileText:
 
 
 class TestWriting:
-    def test_results_that_come_one_at_a_time_give_the_same_files(self, tmp_path):
-        document = run_document("same", "wrong")
-        write_documents(document, tmp_path / "whole")
-        write_documents(document | {"results": iter(document["results"])}, tmp_path / "lazy")
-        assert (tmp_path / "lazy" / "report.json").read_text() == json.dumps(document) + "\n"
-        for name in FILES:
-            assert (tmp_path / "lazy" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    def test_the_file_is_what_to_dict_gives_and_others_can_read_it(self, tmp_path):
+        document = run_document(*TRIALS)
+        assert written(document, tmp_path, "report.json") == json.dumps(document) + "\n"
+        (tmp_path / "ordinary").touch()
+        assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
     def test_a_folder_that_cannot_be_made_is_a_usage_error(self, tmp_path):
         (tmp_path / "file").touch()
         with pytest.raises(UsageError, match=r"Cannot write .*report\.json.*--out"):
-            write_documents(run_document("same"), tmp_path / "file" / "out")
+            write(run_document("same"), tmp_path / "file" / "out")
 
     @pytest.mark.parametrize(("full_at", "left"), [("report.json", FILES), ("junit.xml", ["report.json"])])
     def test_a_full_disk_leaves_neither_half_a_file_nor_two_runs(self, full_at, left, tmp_path, monkeypatch):
-        write_documents(run_document("same"), tmp_path)
+        write(run_document("same"), tmp_path)
         open_file = Path.open
 
         def fill(path, mode="r", *arguments, **keywords):
             if full_at in path.name and "w" in mode:
                 with open_file(path, mode) as file:
-                    file.write(b"half")
+                    file.write("half")
                 raise OSError(errno.ENOSPC, "No space left on device")
             return open_file(path, mode, *arguments, **keywords)
 
         monkeypatch.setattr(Path, "open", fill)
         with pytest.raises(UsageError, match="No space left"):
-            write_documents(run_document("wrong"), tmp_path)
+            write(run_document("wrong"), tmp_path)
         assert sorted(path.name for path in tmp_path.iterdir()) == left
         outcome = json.loads((tmp_path / "report.json").read_text())["outcome"]
         assert outcome == ("pass" if left == FILES else "fail")

@@ -3,7 +3,6 @@ import shutil
 import pytest
 
 import specparity
-from specparity.reporting.documents import write_documents
 from specparity.reporting.escaping import one_line
 from support.documents import (
     HOSTILE,
@@ -13,6 +12,7 @@ from support.documents import (
     large_document,
     run_document,
     scored,
+    write,
 )
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
@@ -46,7 +46,7 @@ def show(browser, tmp_path):
     troubles, pages = [], []
 
     def open_page(document, **options):
-        write_documents(document, tmp_path)
+        write(document, tmp_path)
         address = (tmp_path / "report.html").as_uri()
         page = browser.new_page(**options)
         pages.append(page)

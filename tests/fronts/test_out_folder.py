@@ -18,7 +18,7 @@ from specparity.backends.registry import BUILT_IN
 from specparity.cli import main
 from specparity.saving import OutFolder
 from support.commands import CHECKOUT, write_cases
-from support.documents import junit_outcomes
+from support.documents import junit_outcomes, typed
 
 ENGINE = ["--backend", "scripted", "--model", "made-up", "--dtype", "float32", "--max-tokens", "8"]
 PROGRAM = [sys.executable, "-m", "support.scripted_cli"]
@@ -104,7 +104,7 @@ def test_a_report_that_the_command_reads_is_left_alone():
     passed = saved()
     OutFolder("out").close()
     with closing(OutFolder("out", inputs=earlier())) as folder:
-        folder.save(passed)
+        folder.save(typed(passed))
     assert [saved(kept) for kept in earlier()] == [passed]
 
 

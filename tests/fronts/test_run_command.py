@@ -16,7 +16,7 @@ FINDING = """\
 transformers VERSION, model, float32, cpu
 
 ngram:k=3: fail, 3 of 6 drafted tokens accepted (50%)
-  overrun      stop  6 tokens, 3/6 accepted, parts at 2
+  overrun      stop  6 tokens, 3/6 accepted, diverges at 2
 
 overrun in stop with ngram:k=3
   It runs past the stop string 'pZ': 6 tokens where it must end after 2.

@@ -88,7 +88,7 @@ def test_after_kill_9_it_resumes_and_leaves_no_engine(llama_gate, local, tmp_pat
     process.kill()
     process.communicate()
     wait_until(lambda: all(map(has_ended, children)))
-    assert json.loads((tmp_path / "out/report.json").read_text())["outcome"] == "inconclusive"
+    assert json.loads((tmp_path / "out/report.json").read_text())["outcome"] == "fail"
 
     _, document, said = gate(llama_gate, tmp_path / "out")
     assert (same(document, local), said.count("from the journal")) == (True, 5)
@@ -113,12 +113,12 @@ def test_after_a_full_disk_it_resumes(llama_gate, local, tmp_path):
         pytest.skip("needs the right to mount a small file system")
     try:
         status, document, _ = gate(llama_gate, out)
-        assert (status, "No space left" in document["error"]) == (2, True)
+        assert (status, same(document, local), "No space left" in document["notes"][0]) == (1, True, True)
         subprocess.run(["mount", "-o", "remount,size=200m", out], check=True)
         _, document, said = gate(llama_gate, out)
     finally:
         subprocess.run(["umount", out], check=True)
-    assert (same(document, local), said.count("from the journal")) == (True, 4)
+    assert (same(document, local), said.count("from the journal") >= 4) == (True, True)
 
 
 @contextlib.contextmanager

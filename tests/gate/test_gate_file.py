@@ -128,7 +128,6 @@ def test_exclusions_and_floors_reach_specs_and_suites(load):
         ("allow = ['refuse']\n" + ENGINE, "allow: 'refuse' cannot be allowed. Did you mean 'refused'?"),
         ("baseline = 'no.json'\n" + ENGINE, "no.json: No such file"),
         ("baseline = 'gate.toml'\n" + ENGINE, "gate.toml: This is not JSON"),
-        ("baseline = 'out/report.json'\n" + ENGINE, "is this gate's own report"),
         ("baseline_engine = 'old'\n" + ENGINE, "baseline_engine: There is no engine 'old'"),
         ("bundles = '.'\n" + ENGINE, "bundles: . holds no bundle"),
         ("a = ", "This is not valid TOML"),
@@ -171,6 +170,11 @@ def test_shards_share_out_every_cell_once(load, tmp_path):
     assert sorted(cell.id for cells in shards for cell in cells) == sorted(cell.id for cell in gate.cells)
     with pytest.raises(UsageError, match="from 1 to N"):
         make_scope(gate, tmp_path, shard="0/3")
+
+
+def test_an_engine_takes_one_interpreter(load, tmp_path):
+    with pytest.raises(UsageError, match="--python is given twice for the engine transformers"):
+        make_scope(load(ENGINE), tmp_path, pythons=["old/python", "transformers=new/python"])
 
 
 def test_a_bundle_needs_trust_and_an_engine(load, tmp_path):

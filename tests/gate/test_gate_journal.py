@@ -1,25 +1,22 @@
-"""Resuming, merging and lost workers, with the engines left out, and one whole gate on servers."""
+"""Resuming, merging and lost workers, with the engines left out."""
 
 import errno
-import json
-import re
+from types import SimpleNamespace
 
 import pytest
 
-from specparity.backends import UsageError
+from specparity.backends import Setup, UsageError
 from specparity.gate import journal
-from specparity.gate.attempt import Attempt
+from specparity.gate.candidates import code_digest
 from specparity.gate.devices import Devices
 from specparity.gate.gate_file import load_gate
-from specparity.gate.records import Record
+from specparity.gate.records import Record, make_record
+from specparity.gate.run import GateRun
 from specparity.gate.scoping import make_scope
-from specparity.gate.steps import Done, Job, WorkerLostError, _Work, run_steps
-from specparity.runner.progress import Progress
-from support.bundles import report_of
-from support.commands import write_cases
-from support.drafting_server import DraftingServer
-from support.gates import gate, statuses
-from support.text_server import TextServer
+from specparity.gate.steps import StepEvent, WorkerLostError
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.schema import FindingDoc, ReportDoc, recast
+from support.gates import report
 
 MATRIX = "version = 1\n[engines.transformers]\nmodels = ['a', 'b']\nspecs = ['ngram', 'draft']\n"
 
@@ -29,28 +26,30 @@ class Runner:
 
     width = 1
 
-    def __init__(self, mishaps=None):
-        self.mishaps, self.asked, self.ran = mishaps or {}, 0, []
+    def __init__(self, mishaps=None, build="build"):
+        self.mishaps, self.build, self.asked, self.ran = mishaps or {}, build, 0, []
 
     def run(self, job):
         for step in job.cell.steps:
-            if job.recorded.get(step.key) == "build":
-                yield Done(step, None)
+            if job.recorded.get(step.key) == self.build:
+                yield StepEvent(step, None)
                 continue
             self.asked += 1
             if self.asked in self.mishaps:
                 raise self.mishaps[self.asked]
             self.ran.append(step.key)
-            files = {f"{journal.bundle_name('crash', step.key)}/repro.py": b"print()"}
-            yield Done(step, Record(key=step.key, build="build"), files)
+            finding = FindingDoc(kind="crash", message="", bundle=journal.bundle_name("crash", step.key))
+            report = ReportDoc(outcome=Outcome.FAIL, results=(), findings=[finding])
+            record = Record(key=step.key, build=self.build, report=report)
+            yield StepEvent(step, record, {f"{finding.bundle}/repro.py": b"print()"})
 
 
 @pytest.fixture
 def attempt(tmp_path):
-    def attempt(out="out", text=MATRIX, **options):
-        (tmp_path / "gate.toml").write_text(text)
-        return Attempt(
-            make_scope(load_gate(str(tmp_path / "gate.toml")), tmp_path / out, **options), tmp_path / out
+    def attempt(out="out", text=MATRIX, file="gate.toml", candidate=None, **options):
+        (tmp_path / file).write_text(text)
+        return GateRun(
+            make_scope(load_gate(str(tmp_path / file)), tmp_path / out, **options), tmp_path / out, candidate
         )
 
     return attempt
@@ -59,7 +58,7 @@ def attempt(tmp_path):
 def complete(attempt, runner=None, fresh=False):
     runner = runner or Runner()
     list(attempt.run(runner, fresh=fresh))
-    attempt.save(attempt.document())
+    attempt.end()
     return runner.ran
 
 
@@ -85,19 +84,32 @@ def test_a_part_of_a_gate_neither_ends_nor_reopens_the_rest(attempt):
     assert complete(attempt()) == first.keys
 
 
-def test_a_step_is_run_again_when_its_launch_script_changes(attempt, tmp_path, monkeypatch):
-    monkeypatch.setattr(_Work, "_run_cases", lambda *_: (report_of(), None))
-    monkeypatch.setattr("specparity.gate.steps._with_bundles", lambda report, _: (report, {}))
+def test_what_has_no_fingerprint_is_never_resumed(attempt):
+    with pytest.raises(RuntimeError):
+        complete(first := attempt(), Runner({3: RuntimeError()}, build=""))
+    assert complete(attempt(), Runner(build="")) == first.keys
 
-    def run(seed, recorded):
-        spec = """'{"method": "ngram", "num_speculative_tokens": 3}'"""
-        (tmp_path / "serve.sh").write_text(f"vllm serve m --seed {seed} --speculative-config {spec}")
-        (cell,) = attempt(text="version = 1\n[engines.served]\nlaunch = 'serve.sh'").scope.cells
-        (done,) = run_steps(Job(cell, recorded), Progress())
-        return done.record
 
-    first = run(1, {})
-    assert [run(seed, {first.key: first.build}) is None for seed in (1, 2)] == [True, False]
+def test_only_this_gates_own_records_and_bundles_are_deleted(attempt, tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.glob("out/*/**/*") if path.is_file()}
+
+    key = attempt().keys[0]
+    names = ["baseline", "unfinished", "notes.json", f"{'a' * 16}.json", "old/1.json"]
+    for name in [*(f"journal/{name}" for name in names), "bundles/a/b", f"bundles/mine-{key[:8]}/notes"]:
+        (tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "out" / name).write_text('{"version": 7}')
+    complete(attempt(file="other.toml", text=MATRIX + "max_tokens = 9"))
+    foreign = {path: content for path, content in files().items() if path.name != "specparity.state"}
+    complete(attempt())
+    count = len(files())
+    complete(edited := attempt(text=MATRIX + "max_tokens = 5"), fresh=True)
+    assert (foreign.items() <= files().items(), len(files()), edited.document().gate.baseline) == (
+        True,
+        count,
+        None,
+    )
+    attempt(text=MATRIX + "max_tokens = 5").merge([tmp_path / "out"])
 
 
 def test_a_damaged_record_is_made_again(attempt):
@@ -109,23 +121,24 @@ def test_a_damaged_record_is_made_again(attempt):
 
 def test_a_journal_of_another_version_is_not_misread(attempt):
     cut_short(first := attempt())
-    (first.journal.folder / f"{first.keys[0]}.json").write_text('{"version": 2}')
-    with pytest.raises(UsageError, match="--fresh"):
+    path = first.journal.folder / f"{first.keys[0]}.json"
+    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(UsageError, match="has the version 2"):
         complete(attempt())
 
 
-def test_a_full_disk_stops_the_gate_and_loses_nothing(attempt, monkeypatch):
+def test_a_full_disk_drops_no_finding_and_the_gate_resumes(attempt, monkeypatch):
     first, write = attempt(), journal.write_atomically
 
     def nearly_full(path, text):
-        if first.records:
+        if len(first.records) > 1:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, text)
 
     with monkeypatch.context() as patch:
         patch.setattr(journal, "write_atomically", nearly_full)
-        with pytest.raises(UsageError, match="No space left"):
-            complete(first)
+        complete(first)
+    assert (len(first.document().findings), "No space left" in first.document().notes[0]) == (4, True)
     assert complete(attempt()) == first.keys[1:]
 
 
@@ -134,14 +147,14 @@ def test_a_lost_worker_costs_only_its_step(attempt):
     assert complete(first, Runner({2: WorkerLostError()})) == first.keys
     hopeless = attempt()
     assert complete(hopeless, Runner(dict.fromkeys((1, 2, 3), WorkerLostError()))) == first.keys[1:]
-    assert hopeless.document()["cells"][0]["specs"][0]["gaps"][0]["what"] == "unfinished"
+    assert hopeless.document().cells[0].specs[0].gaps[0].what == "unfinished"
     assert complete(attempt()) == first.keys[:1]
 
 
 def test_a_merge_shows_a_missing_shard_and_refuses_another_gates(attempt, tmp_path):
     complete(attempt("shards/1", shard="1/2"))
     (merged := attempt("merged")).merge([tmp_path / "shards", tmp_path / "shards/1"])
-    gaps = [[gap["what"] for gap in cell["specs"][0]["gaps"]] for cell in merged.document()["cells"]]
+    gaps = [[gap.what for gap in cell.specs[0].gaps] for cell in merged.document().cells]
     assert (gaps, len(list(tmp_path.glob("merged/bundles/*/repro.py")))) == ([[], ["unfinished"]], 2)
     with pytest.raises(UsageError, match="No result in these folders belongs"):
         attempt("other", MATRIX + "max_tokens = 5").merge([tmp_path / "shards"])
@@ -153,6 +166,75 @@ def test_a_merge_does_not_write_where_it_would_hide_the_shards(attempt, tmp_path
         attempt("shards").merge([tmp_path / "shards"])
 
 
+def test_a_merge_takes_only_the_named_candidate(attempt, tmp_path):
+    def merged(candidate):
+        (run := attempt("merged", candidate=candidate)).merge([tmp_path / "shards"])
+        return len(run.records), " ".join(run.document().notes)
+
+    complete(attempt("shards/1", shard="1/2", candidate="new"))
+    complete(attempt("shards/2", shard="2/2", candidate="old"))
+    assert merged("new") == (
+        2,
+        "Left out, as not of the candidate new: the results of old. --candidate names the one to judge.",
+    )
+    assert "of the candidates new and old" in merged(None)[1]
+    with pytest.raises(UsageError, match="not of the candidate third"):
+        merged("third")
+
+
+@pytest.mark.parametrize(
+    ("build", "candidate", "said"),
+    [("", None, True), ("rebuilt", None, True), ("build", None, False), ("", "one", False)],
+)
+def test_a_merge_doubts_a_shard_that_was_not_run_again(attempt, tmp_path, build, candidate, said):
+    def run(index, build):
+        complete(attempt(f"shards/{index}", shard=f"{index}/2", candidate=candidate), Runner(build=build))
+        (merged := attempt("merged")).merge([tmp_path / "shards"])
+        return "earlier candidate" in " ".join(merged.document().notes)
+
+    first = build and "build"
+    assert [run(1, first), run(2, first), run(1, build), run(2, build)] == [False, False, said, False]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "codes", "outcome"),
+    [
+        (1, (None, None), "pass"),
+        (90, (None, None), "inconclusive"),
+        (90, "aa", "pass"),
+        (1, "ab", "inconclusive"),
+    ],
+)
+def test_a_merge_doubts_shards_of_another_time_or_other_code(
+    attempt, tmp_path, monkeypatch, minutes, codes, outcome
+):
+    for index, code in enumerate(codes):
+
+        def run(job, code=code):
+            for step in job.cell.steps:
+                yield StepEvent(step, recast(Record, make_record(step, report(a="identical")), code=code))
+
+        monkeypatch.setattr(
+            "specparity.gate.run.time", SimpleNamespace(time=lambda index=index: 1e9 + 60 * minutes * index)
+        )
+        list(
+            attempt(f"shards/{index}", shard=f"{index + 1}/2").run(
+                SimpleNamespace(width=1, run=run), fresh=True
+            )
+        )
+    (merged := attempt("merged")).merge([tmp_path / "shards"])
+    assert merged.document().outcome == outcome
+
+
+def test_an_engines_code_is_known_by_its_content_and_not_by_its_place(tmp_path):
+    def digest(folder, text):
+        (package := tmp_path / folder / "vllm").mkdir(parents=True)
+        (package / "__init__.py").write_text(text)
+        return code_digest(Setup(backend="vllm", model="m", env={"PYTHONPATH": str(package.parent)}))
+
+    assert digest("here", "k = 3") == digest("there", "k = 3") != digest("patched", "k = 4")
+
+
 def test_no_gpu_is_lent_twice(attempt):
     one, other = attempt(text=MATRIX + "gpus = 2").scope.cells
     devices = Devices("0,1,2,3", jobs=2)
@@ -160,25 +242,3 @@ def test_no_gpu_is_lent_twice(attempt):
         assert (first["CUDA_VISIBLE_DEVICES"], second["CUDA_VISIBLE_DEVICES"]) == ("0,1", "2,3")
     with pytest.raises(UsageError, match="takes 2 GPUs"):
         Devices("0", jobs=2).check([one])
-
-
-def test_a_gate_on_servers_fails_on_a_drop_in_acceptance(tmp_path):
-    write_cases(tmp_path / "cases.jsonl", *({"prompt": f"prompt {n}", "wave": n} for n in range(12)))
-    plain, drafting = TextServer(), DraftingServer({0: 0.8})
-    (file := tmp_path / "gate.toml").write_text(f"""
-        version = 1
-        [engines.served]
-        plain_url = "{plain.url}"
-        spec_url = "{drafting.url}"
-        cases = "cases.jsonl"
-    """)
-    try:
-        first, _, said = gate(file, tmp_path / "old")
-        drafting.keep[0] = 0.3
-        second, document, _ = gate(file, tmp_path / "new", "--baseline", tmp_path / "old")
-    finally:
-        plain.close()
-        drafting.close()
-    assert (first, second, statuses(document)) == (0, 1, {"acceptance_drop": "new"}), said
-    assert json.loads((tmp_path / "new/report.json").read_text()) == document
-    assert re.search("acceptance.drop", (tmp_path / "new/junit.xml").read_text())

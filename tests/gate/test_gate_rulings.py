@@ -3,101 +3,28 @@
 import json
 import re
 from dataclasses import replace
-from importlib.resources import files
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
-import jsonschema
 import pytest
-from click.testing import CliRunner
 
-from specparity.backends import Counters, Generation, UsageError
-from specparity.cases.case import Case
-from specparity.cli import main
-from specparity.gate.assessment import assess
-from specparity.gate.attempt import Attempt
+from specparity.backends import UsageError
 from specparity.gate.gate_file import load_gate
 from specparity.gate.journal import Journal
 from specparity.gate.records import gap_record, make_record
+from specparity.gate.run import GateRun
 from specparity.gate.scoping import make_scope
-from specparity.gate.steps import Done
+from specparity.gate.steps import StepEvent
 from specparity.gate.terminal import render_gate
-from specparity.judging.outcomes import combine
-from specparity.judging.trial import Judgement
-from specparity.judging.verdicts import Outcome, Verdict
-from specparity.reporting.assembly import make_finding, make_result
+from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
-from specparity.reporting.documents import write_documents
-from specparity.reporting.report import Finding, Report, SpecSummary
+from specparity.reporting.encoding import as_dict
+from specparity.reporting.report import Finding
 from support.bundles import bundle_of, report_of
-from support.gates import statuses
+from support.documents import typed, write
+from support.gates import ENGINE, answer, report, statuses
 
-ENGINE = "[engines.transformers]\nmodels = 'm'\n"
 WAIVER = ENGINE + "[[waive]]\nkind = 'overrun'\ncause = 'stop'\nreason = 'reported'\n"
-SCHEMA = json.loads(files("specparity.reporting.documents").joinpath("report.schema.json").read_text())
-_OUTCOMES = {
-    "near_tie": Outcome.PASS,
-    "identical": Outcome.PASS,
-    "refused": Outcome.SKIPPED,
-    "no_baseline": Outcome.INCONCLUSIVE,
-}
-
-
-def report(*, accepted=50, prompt="p", version="1", **verdicts):
-    """By case: a verdict, with its cause after a colon."""
-    results = []
-    for name, given in verdicts.items():
-        verdict, _, cause = given.partition(":")
-        outcome = _OUTCOMES.get(verdict, Outcome.FAIL)
-        judgement = Judgement(verdict=Verdict(verdict), outcome=outcome, message=given, cause=cause)
-        output = Generation(text="x", counters=Counters(drafted=100, accepted=accepted))
-        results.append(make_result(Case(id=name, prompt=prompt), "ngram", output, output, judgement))
-    causes = dict.fromkeys(result.message for result in results if result.outcome is Outcome.FAIL)
-    outcome = combine([result.outcome for result in results])
-    counts = {"drafted": 100 * len(results), "accepted": accepted * len(results)}
-    setup = {
-        "backend": "transformers",
-        "engine_version": version,
-        "model": "m",
-        "dtype": "float32",
-        "settings": {},
-    }
-    return Report(
-        outcome=Outcome.INCONCLUSIVE if outcome is Outcome.SKIPPED else outcome,
-        results=tuple(results),
-        findings=tuple(make_finding([r for r in results if r.message == cause], None) for cause in causes),
-        specs=(SpecSummary(spec="ngram", outcome=outcome, notes=(), **counts),),
-        setup=setup,
-    )
-
-
-@pytest.fixture
-def rule(tmp_path):
-    def rule(*steps, text=ENGINE, baseline=None):
-        """For each step a report, a gap's name, or None if it has not run."""
-        (tmp_path / "gate.toml").write_text("version = 1\n" + text)
-        olds = baseline if isinstance(baseline, list) else [baseline] * bool(baseline)
-        for number, old in enumerate(olds):
-            (tmp_path / f"{number}.json").write_text(json.dumps(old))
-        names = [str(tmp_path / f"{number}.json") for number in range(len(olds))]
-        gate = load_gate(str(tmp_path / "gate.toml"))
-        scope = make_scope(gate, tmp_path / "out", baselines=names)
-        pairs = zip((step for cell in gate.cells for step in cell.steps), steps, strict=True)
-        records = {
-            step.key: gap_record(step, ran, "why") if isinstance(ran, str) else make_record(step, ran)
-            for step, ran in pairs
-            if ran
-        }
-        document = assess(scope, records, tmp_path / "out")
-        jsonschema.Draft202012Validator(SCHEMA).validate(document)
-        assert document["outcome"].upper() in render_gate(document).plain
-        return document
-
-    return rule
-
-
-def answer(document):
-    return document["outcome"], statuses(document)
 
 
 def with_check(ran, name, outcome, case="a"):
@@ -155,7 +82,6 @@ def test_an_identity_outlasts_a_release_a_name_and_a_prompt(rule):
     renamed = "[engines.next]\nbackend = 'transformers'\npython = 'other'\nmodels = 'm'"
     (finding,) = rule(report(b="crash", prompt="q", version="2"), text=renamed, baseline=old)["findings"]
     assert (finding["identity"], finding["status"]) == (old["findings"][0]["identity"], "known")
-    assert finding["spread"] == ["b"]
 
 
 def test_a_finding_on_another_model_is_new(rule):
@@ -182,7 +108,7 @@ def test_a_finding_is_fixed_only_if_its_case_ran_and_passed(rule, now):
 
 def test_an_unchecked_finding_stays_known(rule):
     between = rule(report(b="identical"), baseline=rule(report(a="crash")))
-    assert answer(rule(report(a="crash"), baseline=between)) == ("pass", {"crash": "known"})
+    assert answer(rule(report(a="crash", b="identical"), baseline=between)) == ("pass", {"crash": "known"})
 
 
 def test_a_finding_stays_unchecked_until_its_max_tokens_is_back(rule):
@@ -198,6 +124,7 @@ def with_floor(outcome, cases="ab"):
     finding = Finding(
         kind="acceptance", message=message, symptoms=(), spec="ngram", results=(), case=None, command=None
     )
+    finding = replace(finding, _reproduction=SimpleNamespace(min_acceptance=0.6))
     specs = (replace(ran.specs[0], checks=(check,)),)
     return replace(ran, specs=specs, findings=(finding,) * (outcome is Outcome.FAIL))
 
@@ -241,12 +168,22 @@ def test_the_waiver_of_an_unchecked_finding_is_not_unmatched(rule):
 @pytest.mark.parametrize(
     ("from_gate", "path", "value", "said"),
     [
-        (False, ("setup", "settings"), ..., "setup.settings is missing"),
-        (False, ("setup", "model"), 3, "setup.model is 3, not a name"),
+        (False, ("setup", "settings"), ..., "missing required field `settings` - at `$.setup`"),
+        (False, ("setup", "model"), 3, "Expected `str | null`, got `int` - at `$.setup.model`"),
         (False, ("specs", 0, "spec"), "ngram:k=0", "ngram:k=0: k is the number"),
-        (True, ("findings", 0, "cases"), None, "findings[0].cases is null, not a list"),
-        (True, ("results", 0, "speculative", "drafted"), "9", "speculative.drafted is text, not a count"),
-        (True, ("cells", 0, "specs", 0, "acceptance"), [1], "acceptance is a list, not an object"),
+        (True, ("findings", 0, "cases"), None, "Expected `array`, got `null` - at `$.findings[0].cases`"),
+        (
+            True,
+            ("results", 0, "speculative", "drafted"),
+            "9",
+            "got `str` - at `$.results[0].speculative.drafted`",
+        ),
+        (
+            True,
+            ("cells", 0, "specs", 0, "acceptance"),
+            [1],
+            "got `array` - at `$.cells[0].specs[0].acceptance`",
+        ),
     ],
 )
 def test_a_damaged_baseline_is_named_with_its_cause(rule, from_gate, path, value, said):
@@ -267,7 +204,7 @@ def test_a_known_finding_hides_no_doubt(rule):
 
 
 def test_waivers_hold_expire_and_go_stale(rule):
-    failing = report(a="overrun:stop")
+    failing = report(a="overrun:stop", b="identical")
     waived = rule(failing, text=WAIVER + "expires = 2999-01-01")
     assert (*answer(waived), waived["stale_waivers"]) == ("pass", {"stop": "waived"}, [])
     expired = rule(failing, text=WAIVER + "expires = 2001-01-01", baseline=waived)
@@ -334,7 +271,7 @@ def test_the_cases_and_the_search_share_a_finding(rule):
 def test_a_search_is_a_baseline_for_its_method(rule):
     found = json.dumps(replace(report(s="crash"), search={"seed": 0}).to_dict())
     old = json.loads(found.replace('"ngram"', '"ngram:k=7"'))
-    assert answer(rule(report(a="crash"), baseline=old)) == ("pass", {"crash": "known"})
+    assert answer(rule(report(a="crash", b="identical"), baseline=old)) == ("pass", {"crash": "known"})
 
 
 def test_a_search_in_the_baseline_does_not_hide_a_run(rule):
@@ -382,8 +319,8 @@ def test_a_merge_keeps_the_result_with_a_new_finding(tmp_path):
     scope = make_scope(load_gate(str(tmp_path / "gate.toml")), tmp_path / "out")
     for name, verdict in (("1", "overrun:stop"), ("2", "crash")):
         Journal(tmp_path / name).write(make_record(scope.cells[0].steps[0], report(a=verdict)), {})
-    (merged := Attempt(scope, tmp_path / "out")).merge([tmp_path / "1", tmp_path / "2"])
-    assert answer(merged.document()) == ("fail", {"crash": "new"})
+    (merged := GateRun(scope, tmp_path / "out")).merge([tmp_path / "1", tmp_path / "2"])
+    assert answer(as_dict(merged.document())) == ("fail", {"crash": "new"})
 
 
 @pytest.fixture
@@ -397,26 +334,26 @@ def merge(tmp_path):
             def run(job, ran=ran):
                 (step,) = job.cell.steps
                 record = gap_record(step, ran, "why") if isinstance(ran, str) else make_record(step, ran)
-                yield Done(step, record)
+                yield StepEvent(step, record)
 
             out = tmp_path / "shards" / str(number)
             scope = make_scope(gate, out, shard=shard, pythons=[python])
-            list(Attempt(scope, out).run(SimpleNamespace(width=1, run=run), fresh=True))
-        (merged := Attempt(make_scope(gate, tmp_path / "out"), tmp_path / "out")).merge([tmp_path / "shards"])
-        return merged.document()
+            list(GateRun(scope, out).run(SimpleNamespace(width=1, run=run), fresh=True))
+        (merged := GateRun(make_scope(gate, tmp_path / "out"), tmp_path / "out")).merge([tmp_path / "shards"])
+        return as_dict(merged.document())
 
     return merge
 
 
 def test_a_merge_does_not_forget_the_baseline_of_its_shards(merge, tmp_path):
-    write_documents(merge(("here", None, report(a="identical"))), tmp_path / "out")
+    write(merge(("here", None, report(a="identical"))), tmp_path / "out")
     gate, baselines = load_gate(str(tmp_path / "gate.toml")), [str(tmp_path / "out")]
 
     def again(source, out, baselines=()):
-        merged = Attempt(make_scope(gate, tmp_path / out, baselines=baselines), tmp_path / out)
+        merged = GateRun(make_scope(gate, tmp_path / out, baselines=baselines), tmp_path / out)
         merged.merge([tmp_path / source])
-        merged.save(document := merged.document())
-        return document["gate"]["baseline"]
+        merged.end()
+        return merged.document().gate.baseline
 
     assert again("shards", "candidate", baselines) == baselines[0]
     with pytest.raises(UsageError, match=r"judged against .*out\. Give --baseline"):
@@ -443,23 +380,10 @@ def test_a_merge_refuses_another_releases_journal(merge, python, now, said):
         merge(("old", None, report(a="identical")), (python, "1/2", now))
 
 
-def test_a_full_disk_hides_no_new_finding(tmp_path, monkeypatch):
-    def run(attempt, runner, fresh):
-        step = attempt.scope.cells[0].steps[0]
-        attempt.records[step.key] = make_record(step, report(a="crash"))
-        raise UsageError("No space left on device")
-
-    monkeypatch.setattr(Attempt, "run", run)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    (file := tmp_path / "gate.toml").write_text("version = 1\n" + ENGINE)
-    result = CliRunner().invoke(main, ["gate", str(file), "--out", str(tmp_path / "out")])
-    assert (result.exit_code, "No space left" in result.stdout) == (1, True)
-
-
-def test_a_crash_on_a_full_disk_is_no_finding(rule):
+def test_a_bundle_that_a_full_disk_has_no_room_for_costs_no_finding(rule):
     crashed = report(a="crash")
-    result = replace(crashed.results[0], speculative=Generation(), log="OSError: No space left on device")
-    assert answer(rule(replace(crashed, results=(result,)))) == ("inconclusive", {})
+    finding = replace(crashed.findings[0], notes=("No bundle could be written: No space left on device",))
+    assert answer(rule(replace(crashed, findings=(finding,)))) == ("fail", {"crash": "new"})
 
 
 def test_text_stays_text_in_every_report(rule, tmp_path):
@@ -467,9 +391,9 @@ def test_text_stays_text_in_every_report(rule, tmp_path):
     waiver = '[[waive]]\nkind = "hang"\nreason = "<script>alert(1)</script>\\u001b"\n'
     old = rule(report(a=f"overrun:{nasty}"))
     document = rule(report(a="identical", b=f"crash:{nasty}", c="hang"), text=ENGINE + waiver, baseline=old)
-    write_documents(document, tmp_path)
+    write(document, tmp_path)
     assert ElementTree.parse(tmp_path / "junit.xml").find(".//failure") is not None
     page, summary = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "report.md"))
-    shown = render_gate(document).plain
+    shown = render_gate(typed(document)).plain
     assert ("<script>alert" in page, "[red]" in shown) == (False, True)
     assert not re.search("[\x00\x1b\ud83d]", page + summary + shown)

@@ -143,7 +143,9 @@ def test_a_baseline_keeps_the_counts_of_its_results():
     result["speculative"] |= {"drafted": 7, "accepted": 5}
     Path("r.json").write_text(json.dumps(document))
     (cell,) = load_baseline(Path("r.json"))
-    assert cell.specs["ngram"].results == {"same": {"outcome": "pass", "drafted": 7, "accepted": 5}}
+    (kept,) = cell.specs["ngram"].results
+    assert (kept.case, kept.speculative.drafted, kept.speculative.accepted) == ("same", 7, 5)
+    assert kept.speculative.token_ids is kept.plain.token_ids is None
 
 
 @pytest.mark.parametrize("reader", ["cases", "output", "gate", "launch", "log"])

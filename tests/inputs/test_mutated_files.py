@@ -192,10 +192,7 @@ def test_a_misspelt_key_of_a_gate_file_is_refused_or_reaches_the_engine():
 
 def reports():
     run, gate = run_document("same", "overrun"), gate_document(run=run_document("overrun"))
-    gate["cells"][0]["coordinates"] = dict.fromkeys(
-        ["engine", "backend", "model", "dtype", "options", "bundle"]
-    )
-    gate["unchecked"] = gate["findings"]
+    gate["unchecked"] = [finding | {"why": "Not run."} for finding in gate["findings"]]
     return [json.loads(json.dumps(document)) for document in (run, gate)]
 
 

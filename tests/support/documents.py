@@ -6,6 +6,7 @@ from importlib.resources import files
 from xml.etree import ElementTree
 
 import jsonschema
+import msgspec
 
 from specparity.backends import Counters, EngineInfo, Failure, Generation, Setup
 from specparity.cases.case import Case
@@ -16,6 +17,8 @@ from specparity.judging.trial import Evidence
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.assembly import Judged, RunFacts, assemble_report, make_result
 from specparity.reporting.checks import Check
+from specparity.reporting.documents import write_documents
+from specparity.reporting.gate_schema import report_type
 from support.values import MODEL, output, scores, trial
 
 SCHEMA = json.loads(files("specparity.reporting.documents").joinpath("report.schema.json").read_text())
@@ -85,8 +88,16 @@ def gate_document(outcome="fail", status="new", gaps=(), run=None, word="nightly
         "acceptance": measure([before]).to_dict(),
         "engine_version": word,
     }
-    spec = run["specs"][0] | {"name": word, "outcome": outcome, "gaps": list(gaps), "baseline": baseline}
-    place = {"cell": f"cell {word}", "source": "cases"}
+    spec = dict.fromkeys(["acceptance", "max_tokens", "min_acceptance", "noise", "search", "comparison"])
+    spec |= run["specs"][0] | {
+        "name": word,
+        "outcome": outcome,
+        "gaps": list(gaps),
+        "baseline": baseline,
+        "suites": [],
+    }
+    cell = {"id": f"cell {word}", "coordinates": {"engine": word, "backend": "transformers"}, "specs": [spec]}
+    place = {"cell": cell["id"], "source": "cases"}
     standing = {"identity": "1f2e", "status": status, "waiver": {"reason": word, "expires": "2030-01-01"}}
     earlier = {"identity": "3d4c", "kind": "overrun", "message": f"earlier {word}", "spec": word, **place}
     return run | {
@@ -94,7 +105,7 @@ def gate_document(outcome="fail", status="new", gaps=(), run=None, word="nightly
         "setup": None,
         "specs": [],
         "gate": {"file": word, "baseline": word, "part": None, "summary": f"Summary {word}."},
-        "cells": [{"id": place["cell"], "outcome": outcome, "setup": run["setup"], "specs": [spec]}],
+        "cells": [cell | {"outcome": outcome, "setup": run["setup"]}],
         "results": [result | place for result in run["results"]],
         "findings": [finding | place | standing for finding in run["findings"]],
         "fixed": [earlier],
@@ -137,6 +148,14 @@ def large_document(cells, results_each, findings_each=1, word="nightly"):
             for start in range(findings_each)
         ],
     }
+
+
+def typed(document):
+    return msgspec.convert(document, report_type(document))
+
+
+def write(document, folder):
+    write_documents(typed(document), folder)
 
 
 def validate(document):

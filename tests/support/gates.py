@@ -3,8 +3,64 @@
 import json
 import subprocess
 import time
+from dataclasses import replace
 
+from specparity.backends import Counters, Generation
+from specparity.cases.case import Case
+from specparity.judging.outcomes import combine
+from specparity.judging.trial import Judgement
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.assembly import make_finding, make_result
+from specparity.reporting.report import Report, SpecSummary
 from support.commands import SPECPARITY, specparity
+
+ENGINE = "[engines.transformers]\nmodels = 'm'\n"
+_OUTCOMES = {
+    "near_tie": Outcome.PASS,
+    "identical": Outcome.PASS,
+    "refused": Outcome.SKIPPED,
+    "no_baseline": Outcome.INCONCLUSIVE,
+}
+
+
+def report(*, accepted=50, prompt="p", version="1", **verdicts):
+    """By case: a verdict, with its cause after a colon. A case's prompt is made from its id."""
+    results = []
+    for name, given in verdicts.items():
+        verdict, _, cause = given.partition(":")
+        outcome = _OUTCOMES.get(verdict, Outcome.FAIL)
+        judgement = Judgement(verdict=Verdict(verdict), outcome=outcome, message=given, cause=cause)
+        output = Generation(text="x", counters=Counters(drafted=100, accepted=accepted))
+        results.append(
+            make_result(Case(id=name, prompt=f"{prompt} {name}"), "ngram", output, output, judgement)
+        )
+    causes = dict.fromkeys(result.message for result in results if result.outcome is Outcome.FAIL)
+    outcome = combine([result.outcome for result in results])
+    counts = {"drafted": 100 * len(results), "accepted": accepted * len(results)}
+    setup = {
+        "backend": "transformers",
+        "engine_version": version,
+        "model": "m",
+        "dtype": "float32",
+        "settings": {},
+    }
+    return Report(
+        outcome=Outcome.INCONCLUSIVE if outcome is Outcome.SKIPPED else outcome,
+        results=tuple(results),
+        findings=tuple(make_finding([r for r in results if r.message == cause], None) for cause in causes),
+        specs=(SpecSummary(spec="ngram", outcome=outcome, notes=(), **counts),),
+        setup=setup,
+    )
+
+
+def changed(ran, cases=None, **fields):
+    """With these fields in the results of those cases, or of all."""
+    results = (replace(r, **fields) if cases is None or r.case.id in cases else r for r in ran.results)
+    return replace(ran, results=tuple(results))
+
+
+def answer(document):
+    return document["outcome"], statuses(document)
 
 
 def gate(file, out, *options, command="gate"):

@@ -11,6 +11,11 @@ out_option = click.option(
     default="gate-out",
     help="For the reports, bundles and journal. Default: gate-out.",
 )
+candidate_option = click.option(
+    "--candidate",
+    metavar="NAME",
+    help="Names what is tested, so that no merge mixes two. Default: the id of the CI pipeline.",
+)
 baseline_option = click.option(
     "--baseline",
     "baselines",
@@ -42,6 +47,7 @@ baseline_option = click.option(
 @click.option("--devices", metavar="0,1,...", help="The GPUs to share out. Default: all that are visible.")
 @click.option("--ray", metavar="ADDRESS", help="Run the cells on a Ray cluster: auto, or HOST:PORT.")
 @click.option("--fresh", is_flag=True, help="Start again, where a gate that did not end would be resumed.")
+@candidate_option
 @out_option
 @json_option
 def gate(as_json: bool, **values: Any) -> None:

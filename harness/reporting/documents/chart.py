@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from specparity.reporting.documents.overview import Json
+from specparity.reporting.gate_schema import GateSpec
+from specparity.reporting.schema import SpecDoc
 
 _LEFT, _WIDTH, _BOTTOM, _HEIGHT = 36, 284, 110, 100
 _WIDEST_BAR = 26
@@ -28,25 +29,25 @@ class Chart(NamedTuple):
     labels: list[tuple[int, float]]
 
 
-def acceptance_chart(spec: Json) -> Chart | None:
+def acceptance_chart(spec: SpecDoc) -> Chart | None:
     """None if the engine does not count by position."""
-    figures = {
-        "baseline": (spec.get("baseline") or {}).get("acceptance"),
-        "candidate": spec.get("acceptance"),
+    before = spec.baseline.acceptance if isinstance(spec, GateSpec) and spec.baseline else None
+    sides = {
+        side: (known.per_position, known.per_position_intervals or ())
+        for side, known in (("baseline", before), ("candidate", spec.acceptance))
+        if known and known.per_position
     }
-    sides = {side: known for side, known in figures.items() if known and known.get("per_position")}
     if not sides:
         return None
-    count = max(len(known["per_position"]) for known in sides.values())
+    count = max(len(shares) for shares, _ in sides.values())
     slot = _WIDTH / count
     width = min(0.8 * slot / len(sides), _WIDEST_BAR)
     middles = [_LEFT + slot * (place + 0.5) for place in range(count)]
     bars = []
-    for offset, (side, known) in enumerate(sides.items()):
-        intervals = known.get("per_position_intervals")
-        for place, share in enumerate(known["per_position"]):
+    for offset, (side, (shares, intervals)) in enumerate(sides.items()):
+        for place, share in enumerate(shares):
             x = middles[place] + width * (offset - len(sides) / 2)
-            whisker = tuple(map(_y, intervals[place])) if intervals else ()
+            whisker = tuple(map(_y, intervals[place])) if place < len(intervals) else ()
             bars.append(Bar(side, place + 1, share, x, _y(share), width, _BOTTOM - _y(share), whisker))
     return Chart(bars, list(enumerate(middles, start=1))[:: 1 + (count - 1) // _MOST_LABELS])
 

@@ -4,16 +4,19 @@ CI shows a skip as green, so what is inconclusive is an error, and a skip only w
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-from xml.etree import ElementTree
 
-from specparity.reporting.documents.excerpts import excerpt
-from specparity.reporting.documents.overview import Entry, Found, Json, Overview, clipped
+from markupsafe import escape
+
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.documents.overview import FindingView, Overview, SpecView
 from specparity.reporting.escaping import many_lines, one_line
+from specparity.reporting.gate_schema import GateResult
+from specparity.reporting.schema import ResultDoc
+from specparity.reporting.wording import clipped
 
-_TAGS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
-_COUNTS = {"failures": "fail", "errors": "inconclusive", "skipped": "skipped"}
+_COUNTS = {"failures": Outcome.FAIL, "errors": Outcome.INCONCLUSIVE, "skipped": Outcome.SKIPPED}
 # CI servers reject a file of many megabytes, and one cause can fail thousands of cases.
 _EXCERPTS_PER_FINDING = 10
 _LONGEST_MESSAGE = 1000
@@ -21,92 +24,90 @@ _LONGEST_MESSAGE = 1000
 
 class _Test(NamedTuple):
     name: str
-    outcome: str
+    outcome: Outcome
     kind: str = ""
     message: str = ""
     body: str = ""
 
 
-def render_junit(overview: Overview) -> str:
-    suites = [(entry.path, list(_tests(entry, overview))) for entry in overview.entries]
-    outcomes = {test.outcome for _, tests in suites for test in tests}
-    if overview.outcome == "inconclusive" or overview.outcome not in outcomes:
-        message = " ".join([overview.summary, *overview.document.get("notes", ())])
-        suites.append(("specparity", [_Test("outcome", overview.outcome, overview.outcome, message)]))
-    everything = [test for _, tests in suites for test in tests]
-    root = ElementTree.Element("testsuites", {"name": "specparity", **_totals(everything)})
-    for name, tests in suites:
-        suite = ElementTree.SubElement(root, "testsuite", {"name": one_line(name), **_totals(tests)})
-        suite.extend([_element(test, name) for test in _named_apart(tests)])
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+def junit_parts(overview: Overview) -> Iterator[str]:
+    suites = [(entry.path, _tests(entry, overview)) for entry in overview.entries]
+    outcome = overview.outcome
+    if outcome is Outcome.INCONCLUSIVE or not any(t.outcome is outcome for _, tests in suites for t in tests):
+        message = " ".join([overview.summary, *overview.document.notes])
+        suites.append(("specparity", [_Test("outcome", outcome, outcome.value, message)]))
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield f'<testsuites name="specparity" {_totals(test for _, tests in suites for test in tests)}>\n'
+    for path, tests in suites:
+        suite, seen = _attribute(path), Counter[str]()
+        yield f"  <testsuite name={suite} {_totals(tests)}>\n"
+        for test in tests:
+            # Readers keep one test of a name, and it might be the one that passed.
+            name = one_line(test.name)
+            seen[name] += 1
+            name = _attribute(name if seen[name] == 1 else f"{name} ({seen[name]})")
+            ending = " />" if test.outcome is Outcome.PASS else f">\n      {_detail(test)}\n    </testcase>"
+            yield f"    <testcase classname={suite} name={name}{ending}\n"
+        yield "  </testsuite>\n"
+    yield "</testsuites>\n"
 
 
-def _tests(entry: Entry, overview: Overview) -> Iterator[_Test]:
-    owners = {id(result): found for found in entry.findings for result in found.results}
+def _tests(entry: SpecView, overview: Overview) -> list[_Test]:
+    owners = {id(result): view for view in entry.findings for result in view.results}
     tests = [_of_result(result, owners.get(id(result))) for result in entry.results]
-    tests += [_of_finding(found, found.finding["kind"]) for found in entry.findings if not found.results]
+    tests += [_of_finding(view, view.finding.kind) for view in entry.findings if not view.results]
     # Cases can all pass while nothing was drafted.
-    if entry.outcome != "fail" or not any(test.outcome == "fail" for test in tests):
+    if entry.outcome is not Outcome.FAIL or not any(test.outcome is Outcome.FAIL for test in tests):
         message = " ".join(entry.doubts or entry.cell.notes)
-        tests.append(_Test("the spec as a whole", entry.outcome, entry.outcome, message))
-    allowed = overview.outcome == "pass" or entry.outcome in ("pass", "skipped")
-    for test in tests:
-        if allowed and test.outcome in ("fail", "inconclusive"):
-            yield test._replace(outcome="skipped", message=f"Allowed, though not a pass: {test.message}")
-        else:
-            yield test
+        tests.append(_Test("the spec as a whole", entry.outcome, entry.outcome.value, message))
+    if overview.outcome is not Outcome.PASS and entry.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
+        return tests
+    return [
+        test._replace(outcome=Outcome.SKIPPED, message=f"Allowed, though not a pass: {test.message}")
+        if test.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE)
+        else test
+        for test in tests
+    ]
 
 
-def _of_result(result: Json, found: Found | None) -> _Test:
-    name = result["case"] or "outputs"
-    if result.get("source") not in (None, "cases"):
-        name = f"{result['source']}: {name}"
-    if found is None:
-        return _Test(name, result["outcome"], result["verdict"], result["message"], result["log"] or "")
-    return _of_finding(found, name, result)
+def _of_result(result: ResultDoc, view: FindingView | None) -> _Test:
+    name = result.case or "outputs"
+    if isinstance(result, GateResult) and result.source != "cases":
+        name = f"{result.source}: {name}"
+    if view is None:
+        return _Test(name, result.outcome, result.verdict.value, result.message, result.log or "")
+    return _of_finding(view, name, result)
 
 
-def _of_finding(found: Found, name: str, result: Json | None = None) -> _Test:
-    finding = found.finding
-    message = (result or finding)["message"]
-    if found.excuse:
-        return _Test(name, "skipped", finding["kind"], f"{found.excuse} {message}")
-    lines = (
-        [f"The same cause as {found.results[0]['case']}."]
-        if result and result is not found.results[0]
-        else []
-    )
-    if result is None or any(result is other for other in found.results[:_EXCERPTS_PER_FINDING]):
-        lines += [excerpt(found, result), *finding.get("notes", ())]
-        ways = {"bundle": finding["bundle"], "rerun": finding["command"]}
+def _of_finding(view: FindingView, name: str, result: ResultDoc | None = None) -> _Test:
+    finding = view.finding
+    message = (result or finding).message
+    if view.excuse:
+        return _Test(name, Outcome.SKIPPED, finding.kind, f"{view.excuse} {message}")
+    lines = [f"The same cause as {view.results[0].case}."] if result and result is not view.results[0] else []
+    if result is None or any(result is other for other in view.results[:_EXCERPTS_PER_FINDING]):
+        lines += [view.excerpt(result), *finding.notes]
+        ways = {"bundle": finding.bundle, "rerun": finding.command}
         lines += [f"{label}: {way}" for label, way in ways.items() if way]
-    return _Test(name, "fail", finding["kind"], message, "\n".join(lines))
+    return _Test(name, Outcome.FAIL, finding.kind, message, "\n".join(lines))
 
 
-def _named_apart(tests: list[_Test]) -> Iterator[_Test]:
-    """Readers keep one test of a name, and it might be the one that passed."""
-    seen: Counter[str] = Counter()
-    for test in tests:
-        name = one_line(test.name)
-        seen[name] += 1
-        yield test._replace(name=name if seen[name] == 1 else f"{name} ({seen[name]})")
+def _detail(test: _Test) -> str:
+    tag, message = "failure", test.message or test.outcome.value
+    if test.outcome is Outcome.INCONCLUSIVE:
+        tag, message = "error", f"Inconclusive: {message}"
+    short = _attribute(clipped(message, _LONGEST_MESSAGE))
+    if test.outcome is Outcome.SKIPPED:
+        return f"<skipped message={short} />"
+    body = escape(many_lines(test.body or message))
+    return f"<{tag} message={short} type={_attribute(test.kind)}>{body}</{tag}>"
 
 
-def _element(test: _Test, suite: str) -> ElementTree.Element:
-    element = ElementTree.Element("testcase", classname=one_line(suite), name=test.name)
-    if test.outcome != "pass":
-        message = test.message or test.outcome
-        if test.outcome == "inconclusive":
-            message = f"Inconclusive: {message}"
-        short = one_line(clipped(message, _LONGEST_MESSAGE))
-        detail = ElementTree.SubElement(element, _TAGS[test.outcome], message=short)
-        if test.outcome != "skipped":
-            detail.set("type", one_line(test.kind))
-            detail.text = many_lines(test.body or message)
-    return element
+def _attribute(text: str) -> str:
+    return f'"{escape(one_line(text))}"'
 
 
-def _totals(tests: list[_Test]) -> dict[str, str]:
+def _totals(tests: Iterable[_Test]) -> str:
     outcomes = Counter(test.outcome for test in tests)
-    return {"tests": str(len(tests)), **{name: str(outcomes[outcome]) for name, outcome in _COUNTS.items()}}
+    totals = {"tests": outcomes.total(), **{name: outcomes[outcome] for name, outcome in _COUNTS.items()}}
+    return " ".join(f'{name}="{count}"' for name, count in totals.items())

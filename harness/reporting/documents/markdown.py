@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from specparity.reporting.documents.excerpts import excerpt
-from specparity.reporting.documents.overview import WORST_FIRST, Entry, Found, Overview, clipped, counted
+from specparity.reporting.documents.overview import FindingView, Overview, SpecView
 from specparity.reporting.escaping import code_block, code_span, markdown_prose, one_line
+from specparity.reporting.wording import clipped, counted
 
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "skipped": "➖"}
 # In bytes. A GitHub comment holds 65,536 characters; the matrix, the findings and five lists come to less.
@@ -25,9 +25,8 @@ def render_markdown(overview: Overview) -> str:
         _prose(overview.summary),
         overview.subject and _name(overview.subject),
     ]
-    blocks += _section("", [f"- {_prose(note)}" for note in overview.document.get("notes", ())])
-    entries = sorted(overview.entries, key=lambda entry: WORST_FIRST.index(entry.outcome))
-    if entries:
+    blocks += _section("", [f"- {_prose(note)}" for note in overview.document.notes])
+    if entries := overview.worst_first:
         rows = [_row(entry, overview.title(entry)) for entry in entries]
         rows, left_out = _fitting(rows, len(entries), _MATRIX_BUDGET)
         blocks += ["\n".join([_TABLE_HEAD, *rows]), left_out]
@@ -56,7 +55,7 @@ def _fitting(items: Iterable[str], count: int, budget: int) -> tuple[list[str], 
     return shown, f"_{count - len(shown):,} more in report.html._" if len(shown) < count else ""
 
 
-def _row(entry: Entry, where: str) -> str:
+def _row(entry: SpecView, where: str) -> str:
     rate = "" if entry.rate is None else f"{entry.rate:.1%}"
     if entry.baseline_rate is not None:
         rate += f" (was {entry.baseline_rate:.1%})"
@@ -65,28 +64,28 @@ def _row(entry: Entry, where: str) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def _finding(found: Found, where: str) -> str:
-    title = " ".join(filter(None, (found.status, found.finding["kind"])))
-    cases = found.finding["cases"]
+def _finding(found: FindingView, where: str) -> str:
+    title = " ".join(filter(None, (found.status, found.finding.kind)))
+    cases = found.finding.cases
     count = f", {counted(len(cases), 'case')}" if cases else ""
     lead = f"**{_prose(title)}** in {_name(where)}{count}"
     if found.excuse:
-        remarks = (found.finding["message"], found.excuse, " ".join(found.finding.get("notes", ())))
+        remarks = (found.finding.message, found.excuse, " ".join(found.finding.notes))
         return " ".join([f"{lead}.", *map(_prose, filter(None, remarks))])
     return "\n\n".join([lead, *_details(found)])
 
 
-def _details(found: Found) -> Iterator[str]:
-    lines = excerpt(found).split("\n")[:_MOST_LINES]
+def _details(found: FindingView) -> Iterator[str]:
+    lines = found.excerpt().split("\n")[:_MOST_LINES]
     if found.results:
         yield _prose(lines.pop(0))
     if lines:
         yield code_block("\n".join(_line(line, _LONGEST_LINE) for line in lines))
-    if notes := found.finding.get("notes"):
+    if notes := found.finding.notes:
         yield _prose(" ".join(notes))
-    if bundle := found.finding["bundle"]:
+    if bundle := found.finding.bundle:
         yield f"Bundle: {code_span(_line(bundle, _LONGEST_LINE))}"
-    if command := found.finding["command"]:
+    if command := found.finding.command:
         fits = len(one_line(command)) <= _LONGEST_COMMAND
         yield code_block(command) if fits else "_The command that reruns it is in report.html._"
 

@@ -93,7 +93,7 @@ function drawColumn(outputs, sides, [i, j], pivot) {
   const indices = { plain: i, speculative: j };
   const same = sides.length === 1 || sameToken(outputs.plain[i], outputs.speculative[j]);
   const boxes = sides.map((side) => tokenBox(outputs, side, indices[side], same));
-  const marked = j !== null && j === (outputs.wrong ?? outputs.parts);
+  const marked = j !== null && j === (outputs.wrong ?? outputs.divergence);
   if (marked) boxes.at(-1).classList.add("marked");
   const regret = outputs.regrets?.[j];
   const numbered = j !== null && (pivot || j % 10 === 0);
@@ -104,9 +104,9 @@ function drawColumn(outputs, sides, [i, j], pivot) {
 function drawTokens(outputs, whole) {
   const sides = ["plain", "speculative"].filter((side) => outputs[side]);
   const columns = align(outputs.plain ?? outputs.speculative, outputs.speculative ?? outputs.plain);
-  const pivots = [outputs.parts, outputs.wrong].filter((index) => index != null);
+  const pivots = [outputs.divergence, outputs.wrong].filter((index) => index != null);
   const places = pivots.map((index) => columns.findIndex(([, j]) => j === index));
-  const centres = places.length ? [outputs.parts ?? places[0], ...places] : [0];
+  const centres = places.length ? [outputs.divergence ?? places[0], ...places] : [0];
   const line = element("div", "tokens");
   let folded = 0;
   const fold = () => {
@@ -134,10 +134,10 @@ function drawTokens(outputs, whole) {
 }
 
 function drawChoices(outputs) {
-  const position = outputs.wrong ?? outputs.parts;
+  const position = outputs.wrong ?? outputs.divergence;
   const emitted = outputs.speculative?.[position];
   // After an earlier tie the plain output has another prefix, so its token there is no choice of these.
-  const plain = position === outputs.parts ? outputs.plain?.[position] : undefined;
+  const plain = position === outputs.divergence ? outputs.plain?.[position] : undefined;
   const choices = [...outputs.choices];
   if (emitted !== undefined && !choices.some(([token]) => sameToken(token, emitted))) {
     const regret = outputs.regrets?.[position];

@@ -1,226 +1,213 @@
 """One shape for the documents of all commands: a run is a gate with a cell for each model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
+from specparity.cases.case import Case
+from specparity.judging.families import describe_family
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
+from specparity.reporting.comparison import labelled, render_outputs
+from specparity.reporting.escaping import one_line
+from specparity.reporting.gate_schema import EarlierFinding, GateFinding, GateReport, GateResult, GateSpec
+from specparity.reporting.schema import FindingDoc, ReportDoc, ResultDoc, SetupDoc, SpecDoc, recast
+from specparity.reporting.wording import counted, verdict_counts
 
-Json = Mapping[str, Any]
 #: The order in which a reader wants them.
-WORST_FIRST = ("fail", "inconclusive", "skipped", "pass")
-#: Results that are shown as one text, and not token by token.
-TEXT_ONLY_VERDICTS = ("identical", "consistent")
+WORST_FIRST = (Outcome.FAIL, Outcome.INCONCLUSIVE, Outcome.SKIPPED, Outcome.PASS)
 _STATUSES = ("new", None, "known", "waived")
 
 
 @dataclass(eq=False)
-class Cell:
+class CellView:
     name: str
-    setup: Json
-    notes: list[str] = field(default_factory=list)
+    setup: SetupDoc | None
+    notes: Sequence[str] = ()
 
     @property
     def engine(self) -> str:
-        return " ".join(filter(None, (self.setup.get("backend"), self.setup.get("engine_version"))))
+        return " ".join(filter(None, (self.setup.backend, self.setup.engine_version))) if self.setup else ""
 
 
 @dataclass(eq=False)
-class Entry:
+class SpecView:
     """One spec in one cell."""
 
-    cell: Cell
-    #: The spec's own object in the document.
-    spec: Json
-    results: list[Json] = field(default_factory=list)
-    findings: list["Found"] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.spec.get("name") or self.spec.get("spec") or "outputs"
+    cell: CellView
+    name: str
+    #: None for a diff, and for the variants that a search has tried.
+    spec: SpecDoc | None
+    results: list[ResultDoc] = field(default_factory=list)
+    findings: list["FindingView"] = field(default_factory=list)
 
     @property
     def path(self) -> str:
         return f"{self.cell.name} / {self.name}"
 
     @cached_property
-    def outcome(self) -> str:
-        if "outcome" in self.spec:
-            return str(self.spec["outcome"])
-        if any(not found.excuse for found in self.findings):
-            return Outcome.FAIL.value
-        return combine({Outcome(result["outcome"]) for result in self.results}).value
+    def outcome(self) -> Outcome:
+        if self.spec:
+            return self.spec.outcome
+        return Outcome.FAIL if self.findings else combine({result.outcome for result in self.results})
 
     @property
     def doubts(self) -> list[str]:
         """What was not tested, or could not be told."""
-        gaps = self.spec.get("gaps") or ()
-        told = {gap["message"] for gap in gaps}
-        notes = [note for note in self.spec.get("notes") or () if note not in told]
-        if not gaps:
-            unsettled = (
-                result for result in self.results if result["outcome"] in ("inconclusive", "skipped")
-            )
-            reasons = Counter((result["verdict"], result["message"]) for result in unsettled)
-            notes += [f"{count} {verdict}: {why}" for (verdict, why), count in reasons.most_common(3)]
-        return [gap["message"] + " (allowed)" * bool(gap.get("allowed")) for gap in gaps] + notes
+        notes = self.spec.notes if self.spec else ()
+        if isinstance(self.spec, GateSpec) and self.spec.gaps:
+            return [*(gap.message + (" (allowed)" if gap.allowed else "") for gap in self.spec.gaps), *notes]
+        unsettled = (r for r in self.results if r.outcome in (Outcome.INCONCLUSIVE, Outcome.SKIPPED))
+        reasons = Counter((result.verdict, result.message) for result in unsettled)
+        return [*notes, *(f"{count} {verdict}: {why}" for (verdict, why), count in reasons.most_common(3))]
 
     @property
     def tally(self) -> str:
         """Such as "1 new finding; 7 identical, 1 overrun"."""
-        statuses = Counter(found.status for found in self.findings if found.status)
+        statuses = Counter(view.status for view in self.findings if view.status)
         findings = ", ".join(counted(count, f"{status} finding") for status, count in statuses.items())
-        checks = ", ".join(found.finding["kind"] for found in self.findings if not found.results)
+        checks = ", ".join(view.finding.kind for view in self.findings if not view.results)
         return "; ".join(filter(None, (findings or checks, verdict_counts(self.results))))
 
     @property
     def rate(self) -> float | None:
-        return rate_of(self.spec)
+        return self.spec.rate if self.spec else None
 
     @property
     def baseline_rate(self) -> float | None:
-        return rate_of(self.spec.get("baseline") or {})
+        return self.spec.baseline.rate if isinstance(self.spec, GateSpec) and self.spec.baseline else None
 
 
 @dataclass(eq=False)
-class Found:
-    finding: Json
-    entry: Entry
+class FindingView:
+    finding: FindingDoc
+    entry: SpecView
     #: The smallest case first. Empty for a check of a whole spec.
-    results: list[Json]
+    results: list[ResultDoc]
 
     @property
     def status(self) -> str | None:
-        return self.finding.get("status")
+        return _status(self.finding)
 
     @property
     def excuse(self) -> str | None:
         """Why it does not fail a gate."""
-        if self.status == "waived":
-            waiver = self.finding.get("waiver") or {}
-            until = f" until {waiver['expires']}" if waiver.get("expires") else ""
-            return f"Waived{until}: {waiver.get('reason')}"
+        if isinstance(self.finding, GateFinding) and self.status == "waived" and self.finding.waiver:
+            until = f" until {self.finding.waiver.expires}" if self.finding.waiver.expires else ""
+            return f"Waived{until}: {self.finding.waiver.reason}"
         return "Known: the baseline has it too." if self.status == "known" else None
+
+    def excerpt(self, result: ResultDoc | None = None) -> str:
+        """Of one of its results, by default the smallest, as a terminal shows it, but for the way back."""
+        finding = self.finding
+        if not self.results:
+            return finding.message
+        result = result or self.results[0]
+        case = Case.from_dict(finding.case) if finding.case and result is self.results[0] else None
+        rows = [render_outputs(result, case), *(labelled("clue", one_line(clue)) for clue in finding.clues)]
+        if finding.family:
+            rows.append(labelled("likely", one_line(describe_family(finding.family))))
+        if finding.needs:
+            rows.append(labelled("needs", "; ".join(finding.needs)))
+        return "\n".join(line.removeprefix("  ") for row in rows for line in row.plain.split("\n"))
 
 
 class Overview:
-    def __init__(self, document: Json) -> None:
-        self.document = document
-        self.outcome: str = document["outcome"]
-        self.gate: Json = document.get("gate") or {}
-        self._cells: dict[str | None, Cell] = {}
-        self._entries: dict[tuple[Cell, str | None], Entry] = {}
-        self.entries: list[Entry] = []
-        for cell in document.get("cells") or ():
-            self._cells[cell["id"]] = Cell(cell["id"], cell.get("setup") or {}, cell.get("notes") or [])
-            for spec in cell["specs"] or [{"outcome": cell["outcome"]}]:
-                self._add(self._cells[cell["id"]], spec)
-        for spec in document.get("specs") or ():
-            self._add(self._cell_of(spec), spec)
-        failing: dict[tuple[Entry, str | None, str | None], list[Json]] = defaultdict(list)
-        for result in document["results"]:
-            entry = self._entry_of(result)
+    def __init__(self, document: ReportDoc) -> None:
+        self.document, self.outcome = document, document.outcome
+        self.gate = document if isinstance(document, GateReport) else None
+        self.cells: dict[str | None, CellView] = {}
+        self.entries: list[SpecView] = []
+        self._entries: dict[tuple[CellView, str | None], SpecView] = {}
+        for cell in self.gate.cells if self.gate else ():
+            self.cells[cell.id] = CellView(cell.id, cell.setup, cell.notes)
+            for own in cell.specs:
+                self._add(SpecView(self.cells[cell.id], own.name, own), own.spec)
+        for spec in document.specs:
+            self._add(SpecView(self._cell(spec.model), spec.spec, spec), spec.spec)
+        failing: dict[object, list[ResultDoc]] = defaultdict(list)
+        for result in document.results:
+            entry, source = self._place(result)
             entry.results.append(result)
-            if result["outcome"] == Outcome.FAIL:
-                failing[entry, result.get("source"), result["case"]].append(result)
-        self.findings: list[Found] = []
-        for finding in sorted(document["findings"], key=lambda item: _STATUSES.index(item.get("status"))):
-            entry = self._entry_of(finding)
-            keys = [(entry, finding.get("source"), id_) for id_ in dict.fromkeys(finding["cases"] or [None])]
-            shown = [
-                result for key in keys for result in failing[key] if result["verdict"] == finding["kind"]
-            ]
-            self.findings.append(Found(finding, entry, shown))
+            if result.outcome is Outcome.FAIL:
+                failing[entry, source, result.case, result.verdict.value].append(result)
+        self.findings: list[FindingView] = []
+        for finding in sorted(document.findings, key=lambda item: _STATUSES.index(_status(item))):
+            entry, source = self._place(finding)
+            cases: Iterable[str | None] = dict.fromkeys(finding.cases) or [None]
+            shown = [result for case in cases for result in failing[entry, source, case, finding.kind]]
+            self.findings.append(FindingView(finding, entry, shown))
             entry.findings.append(self.findings[-1])
-
-    @property
-    def cells(self) -> list[Cell]:
-        return list(self._cells.values())
+        self.worst_first = sorted(self.entries, key=lambda entry: WORST_FIRST.index(entry.outcome))
 
     @property
     def subject(self) -> str:
         """What was tested, in a few words."""
-        if not self.gate:
-            return _describe(self.document.get("setup") or {})
-        against = f" against {self.gate['baseline']}" if self.gate.get("baseline") else ""
-        part = f", {self.gate['part']}" if self.gate.get("part") else ""
-        return f"{self.gate.get('file')}{against}{part}"
+        if self.gate:
+            about = self.gate.gate
+            name = f"{about.file} against {about.baseline}" if about.baseline else about.file
+            return f"{name}, {about.part}" if about.part else name
+        if (setup := self.document.setup) is None:
+            return ""
+        return ", ".join(filter(None, (CellView("", setup).engine, setup.model, setup.dtype, setup.device)))
 
     @property
     def summary(self) -> str:
-        if self.gate.get("summary"):
-            return str(self.gate["summary"])
+        if self.gate:
+            return self.gate.gate.summary
+        results, search = self.document.results, self.document.search
         findings = counted(len(self.findings), "finding") if self.findings else "No findings"
-        if (search := self.document.get("search")) and search.get("verdicts"):
-            total = counted(sum(search["verdicts"].values()), "case")
-            return f"{findings} in {total} ({len(self.document['results']):,} listed)."
-        return f"{findings}; {verdict_counts(self.document['results']) or 'no results'}."
+        if search and search.verdicts:
+            return (
+                f"{findings} in {counted(sum(search.verdicts.values()), 'case')} ({len(results):,} listed)."
+            )
+        return f"{findings}; {verdict_counts(results) or 'no results'}."
 
-    def title(self, entry: Entry) -> str:
+    def title(self, entry: SpecView) -> str:
         """A run on one model need not repeat its name."""
-        return entry.path if self.gate or len(self._cells) > 1 else entry.name
+        return entry.path if self.gate or len(self.cells) > 1 else entry.name
 
     def lists(self) -> Iterator[tuple[str, list[tuple[str, str]]]]:
         """The lists beside the findings: a heading, then what each item is and what to know of it."""
-        entries = sorted(self.entries, key=lambda entry: WORST_FIRST.index(entry.outcome))
-        doubts = [(self.title(entry), doubt) for entry in entries for doubt in entry.doubts]
-        lists = {
-            "Gaps and notes": doubts + [(cell.name, note) for cell in self.cells for note in cell.notes],
-            "Fixed since the baseline": [(_lead(item), item["message"]) for item in self._listed("fixed")],
-            "In the baseline, and not checked": [
-                (_lead(item), item["why"]) for item in self._listed("unchecked")
-            ],
-            "Stale waivers": [
-                (f"{item['key']}, {item['why']}", item["reason"]) for item in self._listed("stale_waivers")
-            ],
-        }
+        doubts = [(self.title(entry), doubt) for entry in self.worst_first for doubt in entry.doubts]
+        lists = {"Gaps and notes": doubts + [(c.name, note) for c in self.cells.values() for note in c.notes]}
+        if gate := self.gate:
+            lists |= {
+                "Fixed since the baseline": [(_lead(item), item.message) for item in gate.fixed],
+                "In the baseline, and not checked": [(_lead(item), item.why) for item in gate.unchecked],
+                "Stale waivers": [(f"{item.key}, {item.why}", item.reason) for item in gate.stale_waivers],
+            }
         return ((heading, items) for heading, items in lists.items() if items)
 
-    def _listed(self, key: str) -> list[Json]:
-        return self.document.get(key) or []
+    def _cell(self, name: str | None) -> CellView:
+        if name not in self.cells:
+            setup = self.document.setup
+            setup = setup and recast(SetupDoc, setup, model=name or setup.model)
+            self.cells[name] = CellView(
+                (setup.model or setup.backend) if setup else name or "specparity", setup
+            )
+        return self.cells[name]
 
-    def _cell_of(self, item: Json) -> Cell:
-        key = item.get("cell") or item.get("model")
-        if key not in self._cells:
-            setup = {**(self.document.get("setup") or {}), **({"model": key} if key else {})}
-            self._cells[key] = Cell(key or setup.get("model") or setup.get("backend") or "specparity", setup)
-        return self._cells[key]
+    def _place(self, item: ResultDoc | FindingDoc) -> tuple[SpecView, str | None]:
+        """With its source in a gate, where a case and a search can have one id."""
+        name, source = (item.cell, item.source) if isinstance(item, _OF_A_GATE) else (item.model, None)
+        cell = self._cell(name)
+        if (cell, item.spec) not in self._entries:
+            self._add(SpecView(cell, item.spec or "outputs", None), item.spec)
+        return self._entries[cell, item.spec], source
 
-    def _entry_of(self, item: Json) -> Entry:
-        cell = self._cell_of(item)
-        return self._entries.get((cell, item["spec"])) or self._add(cell, {"spec": item["spec"]})
-
-    def _add(self, cell: Cell, spec: Json) -> Entry:
-        self.entries.append(Entry(cell, spec))
-        return self._entries.setdefault((cell, spec.get("spec")), self.entries[-1])
-
-
-def rate_of(counts: Json) -> float | None:
-    known = counts.get("drafted") and counts.get("accepted") is not None
-    return counts["accepted"] / counts["drafted"] if known else None
+    def _add(self, entry: SpecView, label: str | None) -> None:
+        self.entries.append(entry)
+        self._entries.setdefault((entry.cell, label), entry)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+_OF_A_GATE = (GateResult, GateFinding)
 
 
-def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}..."
+def _status(finding: FindingDoc) -> str | None:
+    return finding.status if isinstance(finding, GateFinding) else None
 
 
-def verdict_counts(results: list[Json]) -> str:
-    counts = Counter(result["verdict"] for result in results)
-    return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
-
-
-def _describe(setup: Json) -> str:
-    parts = (Cell("", setup).engine, setup.get("model"), setup.get("dtype"), setup.get("device"))
-    return ", ".join(filter(None, parts))
-
-
-def _lead(item: Json) -> str:
-    where = " / ".join(filter(None, (item.get("cell"), item.get("spec"))))
-    return f"{item['kind']} in {where}"
+def _lead(item: EarlierFinding) -> str:
+    return f"{item.kind} in {item.cell} / {item.spec}"

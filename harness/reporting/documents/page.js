@@ -21,7 +21,7 @@ function drawRow(result) {
     element("td", "", result.name),
     element("td", "dim", report.entries[result.entry]),
     element("td", "", result.symptoms),
-    element("td", "number", result.parts),
+    element("td", "number", result.divergence),
     element("td", "number", result.regret != null && figure(result.regret)),
     element("td", "number", result.drafted != null && `${result.accepted} of ${result.drafted}`));
   let detail = null;

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib.resources import files
 from itertools import accumulate
 from typing import Any
@@ -16,22 +17,27 @@ from specparity.cases.case import Case
 from specparity.judging.families import describe_family
 from specparity.reporting.comparison import prompt_ending
 from specparity.reporting.documents.chart import acceptance_chart
-from specparity.reporting.documents.overview import WORST_FIRST, Entry, Json, Overview, counted
+from specparity.reporting.documents.overview import WORST_FIRST, Overview, SpecView
 from specparity.reporting.documents.page_data import PageData
+from specparity.reporting.encoding import as_dict
 from specparity.reporting.escaping import many_lines
+from specparity.reporting.schema import Figures, ResultDoc
+from specparity.reporting.wording import counted
 
 # More would not fit side by side, so each row then lists its own specs.
 _MOST_COLUMNS = 6
 _LONGEST_PROMPT = 400
 
 
-def page_parts(overview: Overview) -> Iterator[str]:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, finalize=_inert
     )
     environment.filters |= {
         "family": describe_family,
         "as_json": lambda value: json.dumps(value, ensure_ascii=False),
+        "as_dict": as_dict,
         "chart": acceptance_chart,
         "counted": counted,
         "fact": _fact,
@@ -39,13 +45,17 @@ def page_parts(overview: Overview) -> Iterator[str]:
         "prompt": _prompt,
         "shares": _shares,
     }
+    return environment.from_string(_asset("page.html.jinja"))
+
+
+def page_parts(overview: Overview) -> Iterator[str]:
     style, script = _asset("page.css"), _asset("outputs.js") + _asset("page.js")
     data = PageData(overview)
     columns = list(dict.fromkeys(entry.name for entry in overview.entries))
-    rows: dict[object, list[tuple[int, Entry]]] = {cell: [] for cell in overview.cells}
+    rows: dict[object, list[tuple[int, SpecView]]] = {cell: [] for cell in overview.cells.values()}
     for number, entry in enumerate(overview.entries):
         rows[entry.cell].append((number, entry))
-    return environment.from_string(_asset("page.html.jinja")).generate(
+    return _template().generate(
         overview=overview,
         document=overview.document,
         columns=columns if len(columns) <= _MOST_COLUMNS and len(rows) > 1 else [],
@@ -60,11 +70,11 @@ def page_parts(overview: Overview) -> Iterator[str]:
     )
 
 
-def _measured(entries: list[Entry]) -> list[Entry]:
+def _measured(entries: list[SpecView]) -> list[SpecView]:
     """Those with figures of acceptance to show: first the ones that can be held against a baseline."""
     compared = [entry for entry in entries if entry.baseline_rate is not None]
     alone = (entry for entry in entries if entry.baseline_rate is None and entry.rate is not None)
-    return compared + [entry for entry in alone if entry.spec.get("acceptance")]
+    return compared + [entry for entry in alone if entry.spec and entry.spec.acceptance]
 
 
 def _asset(name: str) -> str:
@@ -90,17 +100,17 @@ def _fact(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _prompt(case: Json) -> str:
-    if "prompt_ids" in case:
-        return prompt_ending(Case.from_dict(case))
-    messages = (f"{message['role']}: {message.get('content')}" for message in case.get("messages", ()))
-    text = case.get("prompt") or "\n".join(messages)
-    return "..." * (len(text) > _LONGEST_PROMPT) + text[-_LONGEST_PROMPT:]
+def _prompt(line: Figures) -> str:
+    case = Case.from_dict(line)
+    if case.prompt_ids is not None:
+        return prompt_ending(case)
+    text = case.prompt or "\n".join(f"{turn['role']}: {turn.get('content')}" for turn in case.messages or ())
+    return f"...{text[-_LONGEST_PROMPT:]}" if len(text) > _LONGEST_PROMPT else text
 
 
-def _shares(results: list[Json]) -> list[tuple[str, float]]:
+def _shares(results: list[ResultDoc]) -> list[tuple[str, float]]:
     """Each outcome with the percentage at which it ends on a bar. One failure in a thousand still shows."""
-    counts = Counter(result["outcome"] for result in results)
+    counts = Counter(result.outcome for result in results)
     widths = {name: max(counts[name] / len(results), 0.03) for name in WORST_FIRST if counts[name]}
     ends = zip(widths, accumulate(widths.values()), strict=True)
     return [(name, round(100 * end / sum(widths.values()), 1)) for name, end in ends]

@@ -1,33 +1,28 @@
 """Saves a report in every format."""
 
 import contextlib
-import json
-import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from specparity.backends import UsageError
-from specparity.reporting.documents.junit import render_junit
+from specparity.files import write_atomically
+from specparity.reporting.documents.junit import junit_parts
 from specparity.reporting.documents.markdown import render_markdown
-from specparity.reporting.documents.overview import TEXT_ONLY_VERDICTS, Json, Overview
+from specparity.reporting.documents.overview import Overview
 from specparity.reporting.documents.page import page_parts
-from specparity.reporting.streaming import json_parts
+from specparity.reporting.encoding import json_parts
+from specparity.reporting.schema import ReportDoc
 
 _RENDERERS: dict[str, Callable[[Overview], Iterable[str]]] = {
-    "junit.xml": lambda overview: [render_junit(overview)],
-    "report.md": lambda overview: [render_markdown(overview)],
+    "junit.xml": junit_parts,
+    "report.md": render_markdown,
     "report.html": page_parts,
 }
-_STRICT = json.JSONEncoder(default=str, allow_nan=False)
 
 
-def write_documents(document: dict[str, Any], folder: Path) -> None:
-    """`document` is what `--json` prints. Its results are read once. A file appears whole or not at all."""
-    results, shown = document["results"], list[Json]()
-    document = {key: _as_read(None if key == "results" else value) for key, value in document.items()}
-    _save(folder / "report.json", json_parts(document | {"results": _noting(results, shown)}, _encode))
-    document["results"] = shown
+def write_documents(document: ReportDoc, folder: Path) -> None:
+    """A file appears whole or not at all."""
+    _save(folder / "report.json", json_parts(document))
     unwritten = dict(_RENDERERS)
     try:
         overview = Overview(document)
@@ -41,38 +36,9 @@ def write_documents(document: dict[str, Any], folder: Path) -> None:
                 (folder / name).unlink()
 
 
-def _as_read(value: object) -> Any:
-    # An engine's settings may hold an infinity, which no strict reader of JSON takes.
-    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
-
-
-def _encode(value: object) -> str:
+def _save(path: Path, text: Iterable[str]) -> None:
     try:
-        return _STRICT.encode(value)
-    except ValueError:
-        return _STRICT.encode(_as_read(value))
-
-
-def _noting(results: Iterable[Json], shown: list[Json]) -> Iterator[Json]:
-    """Passes the results on, and keeps what the other formats show of them."""
-    for result in results:
-        yield result
-        if result["verdict"] in TEXT_ONLY_VERDICTS:
-            result = {**result, "plain": None, "speculative": {**result["speculative"], "token_ids": None}}
-        shown.append(result)
-
-
-def _save(path: Path, parts: Iterable[str]) -> None:
-    # Not a temporary file, which only its owner could read: CI publishes reports as another user.
-    staged = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with staged.open("wb") as file:
-                file.writelines(map(str.encode, parts))
-            staged.replace(path)
-        finally:
-            staged.unlink(missing_ok=True)
+        write_atomically(path, text)
     except OSError as error:
         raise UsageError(
             f"Cannot write {path}: {error.strerror or error}. Free some space, or give another --out."
