@@ -28,7 +28,6 @@ from support.documents import (
     large_document,
     run_document,
     scored,
-    typed,
     validate,
     write,
 )

@@ -112,7 +112,9 @@ def test_top_p_that_both_sides_ignore_is_no_fault(top_p, alone):
     deaf = {"top_p": None}
     for seed in range(3):
         cases = [{"temperature": 1.0, "top_p": top_p, "seed": seed}]
-        check, judgements = check_samples(MarkovEngine(always=deaf), cases, MarkovEngine(k=0, always=deaf), alone=alone)
+        check, judgements = check_samples(
+            MarkovEngine(always=deaf), cases, MarkovEngine(k=0, always=deaf), alone=alone
+        )
         assert "fail" not in {check.outcome, *(judgement.outcome for judgement in judgements)}
 
 
