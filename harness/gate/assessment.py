@@ -46,9 +46,9 @@ def assess(
         for cell in gate.cells
         if not gate.is_reference(cell)
     }
-    unused = _unused_specs(gate, baseline, pasts)
+    why_absent = _why_absent(gate, baseline, pasts)
     cells = [
-        _cell_status(gate, cell, records, out, pasts.get(cell.id) if baseline else None, unused)
+        _cell_status(gate, cell, records, out, pasts.get(cell.id) if baseline else None, why_absent)
         for cell in scope.cells
     ]
     doubts = [*doubts, *_mixed_builds(scope, records), *(() if scope.part else _idle_engines(cells))]
@@ -78,15 +78,20 @@ def _setup(cell: Cell, records: _Records) -> SetupDoc | None:
     return next((setup for setup in setups if setup.dtype), setups[0] if setups else None)
 
 
-def _unused_specs(
+def _why_absent(
     gate: Gate, baseline: Sequence[PastCell], pasts: Mapping[str, Sequence[PastCell]]
 ) -> dict[str, str]:
-    """By backend: a spec of the baseline with accepted drafts, which nothing in the gate is compared with."""
+    """By backend: why a spec that the baseline has no results for may not be a new one."""
     used = {
         past.spec_for(step) for cell in gate.cells for past in pasts.get(cell.id, ()) for step in cell.steps
     }
-    return {
-        past.setup.backend: f"{past.id} with {label}"
+    reasons = {}
+    if any(not past.is_whole for past in baseline):
+        why = "the baseline is of a gate that ran only in part. Give the report of a whole one"
+        reasons = {cell.coordinates.backend: why for cell in gate.cells}
+    return reasons | {
+        past.setup.backend: f"the baseline has no such cell or spec, and its {past.id} with {label} is not "
+        "in the gate. If that was renamed, keep the old name or make a new baseline"
         for past in baseline
         if past.setup and not (past.coordinates and past.coordinates.bundle)
         for label, spec in past.specs.items()
@@ -100,7 +105,7 @@ def _cell_status(
     records: _Records,
     out: Path,
     pasts: Sequence[PastCell] | None,
-    unused: Mapping[str, str],
+    why_absent: Mapping[str, str],
 ) -> _CellStatus:
     """`pasts` is None if there is no baseline for it."""
     by_spec: dict[str, list[Step]] = defaultdict(list)
@@ -109,9 +114,9 @@ def _cell_status(
     specs = []
     for steps in by_spec.values():
         past = past_spec(steps[0], pasts or ())
-        old_name = None if pasts is None or (past and past.results) else unused.get(cell.coordinates.backend)
+        why = None if pasts is None or (past and past.results) else why_absent.get(cell.coordinates.backend)
         gated = GatedSpec(
-            gate=gate, cell=cell, steps=steps, records=records, past=past, renamed_from=old_name, out=out
+            gate=gate, cell=cell, steps=steps, records=records, past=past, why_no_past=why, out=out
         )
         specs.append(gate_status(gated))
     lacking = [status.spec.name for status in specs if not status.spec.baseline]

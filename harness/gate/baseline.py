@@ -64,6 +64,8 @@ class PastCell:
     coordinates: Coordinates | None
     setup: SetupDoc | None
     searched: bool = False
+    #: False for one of a shard, or of a gate in which a step did not run.
+    is_whole: bool = True
     specs: Mapping[str, PastSpec]
 
     def spec_for(self, step: Step) -> PastSpec | None:
@@ -126,7 +128,11 @@ def read_cells(document: ReportDoc) -> Iterator[PastCell]:
             found: list[FindingDoc | EarlierFinding] = [f for f in document.findings if f.cell == cell.id]
             found += [finding for finding in document.unchecked if finding.cell == cell.id]
             specs = _specs(cell.setup, cell.specs, results[cell.id], found)
-            yield PastCell(id=cell.id, coordinates=cell.coordinates, setup=cell.setup, specs=specs)
+            gaps = {gap.what for spec in cell.specs for gap in spec.gaps}
+            is_whole = not (document.gate.part or gaps & {"error", "unfinished"})
+            yield PastCell(
+                id=cell.id, coordinates=cell.coordinates, setup=cell.setup, is_whole=is_whole, specs=specs
+            )
         return
     if document.setup is None:
         raise UsageError("it has no setup")

@@ -1,7 +1,7 @@
 """The work of a gate. A cell is one setup, and its steps are what the journal records."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from specparity.bundles.loading import Bundle
 from specparity.cases.selection import Selection
 from specparity.config import RunConfig
+from specparity.gate.engine_table import EngineKeys
 from specparity.gate.selector import Place
 from specparity.reporting.gate_schema import Coordinates, StepKind
 
@@ -41,11 +42,8 @@ class Cell:
     bundle: Bundle | None = None
     #: Its model is one of `tiny:all`, which no engine loads every one of.
     swept: bool = False
-    #: None for one, if there are any.
-    gpus: int | None = None
-    #: What else it asks of a Ray cluster.
-    cpus: float = 1
-    resources: Mapping[str, float] = field(default_factory=dict)
+    #: Its engine's, for the `gpus`, `cpus` and `resources` that it takes.
+    keys: EngineKeys = field(default_factory=EngineKeys)
 
     @property
     def id(self) -> str:

@@ -24,9 +24,9 @@ class Devices:
 
     def check(self, cells: Sequence[Cell]) -> None:
         for cell in cells if self._all else ():
-            if self._wanted(cell) > len(self._all):
+            if gpus_of(cell, available=True) > len(self._all):
                 raise UsageError(
-                    f"The cell {cell.id} takes {cell.gpus} GPUs, and there are {len(self._all)}: "
+                    f"The cell {cell.id} takes {cell.keys.gpus} GPUs, and there are {len(self._all)}: "
                     f"{','.join(self._all)}. Give more with --devices, or leave it out with --cell."
                 )
             if cell.config and (
@@ -43,7 +43,7 @@ class Devices:
         if not self._all:
             yield {}
             return
-        count = self._wanted(cell)
+        count = gpus_of(cell, available=True)
         with self._changed:
             self._changed.wait_for(lambda: len(self._free) >= count)
             lent, self._free = self._free[:count], self._free[count:]
@@ -54,14 +54,11 @@ class Devices:
                 self._free = sorted([*self._free, *lent], key=self._all.index)
                 self._changed.notify_all()
 
-    def _wanted(self, cell: Cell) -> int:
-        return gpus_of(cell, available=True)
-
 
 def gpus_of(cell: Cell, *, available: bool) -> int:
     """A running server has its own."""
-    if cell.gpus is not None:
-        return cell.gpus
+    if cell.keys.gpus is not None:
+        return cell.keys.gpus
     return int(available and cell.config is not None and cell.config.setup.spec_url is None)
 
 

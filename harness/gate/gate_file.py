@@ -6,34 +6,55 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from specparity.backends.errors import UsageError, did_you_mean
 from specparity.cases.limits import MOST_GATE_STEPS
 from specparity.gate.cells import Cell, working_in
-from specparity.gate.engine_table import ENGINE_KEYS, MATRIX_KEYS, EngineTable, read_engine, read_fraction
+from specparity.gate.engine_table import EngineKeys, EngineTable, MatrixKeys, read_engine
 from specparity.gate.matrix import Floor, Matrix
 from specparity.gate.paths import user_path
 from specparity.gate.policy import Allowance, Waiver, read_allowances, read_waivers
 from specparity.gate.regressions import bundle_cells
-from specparity.gate.selector import CELL_AXES, Selector
-from specparity.gate.table import Table, read_table
+from specparity.gate.selector import CellAxes, Selector
+from specparity.gate.table import Subtable, Subtables, Switch, Table, Text, Texts, Whole, read_table
 from specparity.judging.acceptance import DEFAULT_MARGIN
 
 VERSION = 1
-_SETTINGS = (
-    "version",
-    "baseline",
-    "baseline_engine",
-    "acceptance_margin",
-    "bundles",
-    "trust_bundles",
-    "allow",
-)
-_TABLES = ("engines", "matrix", "exclude", "floor", "waive")
+
+
+class _TopKeys(msgspec.Struct, frozen=True):
+    version: Whole = VERSION
+    baseline: Texts = ()
+    baseline_engine: Text | None = None
+    acceptance_margin: Any = None
+    bundles: Text | None = None
+    trust_bundles: Switch = False
+    allow: Any = None
+    engines: Subtable = {}
+    matrix: Subtable = {}
+    exclude: Subtables = ()
+    floor: Subtables = ()
+    waive: Subtables = ()
+
+
+class _ExcludeKeys(CellAxes, frozen=True):
+    suite: Texts = ()
+    bundle: Texts = ()
+    reason: Text | None = None
+
+
+class _FloorKeys(CellAxes, frozen=True):
+    min_acceptance: Any = None
+
+
+_SETTINGS = _TopKeys.__struct_fields__[: _TopKeys.__struct_fields__.index("engines")]
 _ELSEWHERE = {
     **dict.fromkeys(_SETTINGS, "at the top of the file, before any [table]"),
-    **dict.fromkeys(MATRIX_KEYS, "in [matrix], or in an engine's table"),
-    **dict.fromkeys(ENGINE_KEYS, "in an engine's table, such as [engines.vllm]"),
+    **dict.fromkeys(EngineKeys.__struct_fields__, "in an engine's table, such as [engines.vllm]"),
+    **dict.fromkeys(MatrixKeys.__struct_fields__, "in [matrix], or in an engine's table"),
 }
 # In a selector, `models` is a slip for `model`, and not a key that has strayed.
 _ABOVE = {key: _ELSEWHERE[key] for key in _SETTINGS}
@@ -44,7 +65,8 @@ class Gate:
     top: Table
     engines: Mapping[str, EngineTable]
     cells: tuple[Cell, ...]
-    baselines: tuple[Path, ...]
+    #: By their names in the file.
+    baselines: Mapping[str, Path]
     baseline_engine: str | None
     acceptance_margin: float
     bundles: Path | None
@@ -65,29 +87,30 @@ def baselines_in(file: str) -> list[Path]:
     """Known before the rest is checked, so that --out can be claimed first."""
     with contextlib.suppress(UsageError):
         top = read_table(str(user_path(file)))
-        return [Path(top.file).absolute().parent / user_path(name) for name in top.texts("baseline")]
+        names = top.get("baseline", Texts) if "baseline" in top else ()
+        return [Path(top.file).absolute().parent / user_path(name) for name in names]
     return []
 
 
 def load_gate(file: str) -> Gate:
     top = read_table(str(user_path(file)))
     _check_version(top)
-    top.only((*_SETTINGS, *_TABLES), _ELSEWHERE)
+    keys = top.read(_TopKeys, _ELSEWHERE)
     folder = Path(top.file).absolute().parent
     allowances, waivers = tuple(read_allowances(top, _ABOVE)), tuple(read_waivers(top, _ABOVE))
     with working_in(folder):
         engines = {engine.name: engine for engine in _engines(top)}
-        cells = _cells(top, folder, list(engines.values()), allowances)
-    margin, bundles = read_fraction(top, "acceptance_margin"), top.text("bundles")
+        cells = _cells(top, keys.bundles, folder, list(engines.values()), allowances)
+    margin = top.fraction("acceptance_margin")
     return Gate(
         top=top,
         engines=engines,
         cells=cells,
-        baselines=tuple(folder / user_path(name) for name in top.texts("baseline")),
-        baseline_engine=_baseline_engine(top, list(engines)),
+        baselines={name: folder / user_path(name) for name in keys.baseline},
+        baseline_engine=_baseline_engine(top, keys.baseline_engine, list(engines)),
         acceptance_margin=DEFAULT_MARGIN if margin is None else margin,
-        bundles=folder / user_path(bundles) if bundles else None,
-        trust_bundles=top.switch("trust_bundles"),
+        bundles=folder / user_path(keys.bundles) if keys.bundles else None,
+        trust_bundles=keys.trust_bundles,
         allowances=allowances,
         waivers=waivers,
     )
@@ -99,13 +122,13 @@ def _check_version(top: Table) -> None:
             "version",
             f"Begin the file with `version = {VERSION}`. `specparity gate --init` writes an example.",
         )
-    if (found := top.integer("version")) != VERSION:
+    if (found := top.get("version", Whole)) != VERSION:
         raise top.error("version", f"It is {found}, and this release reads {VERSION}. Upgrade specparity.")
 
 
 def _engines(top: Table) -> Iterator[EngineTable]:
     matrix, engines = top.table("matrix"), top.table("engines")
-    matrix.only(MATRIX_KEYS, _ELSEWHERE)
+    matrix.read(MatrixKeys, _ELSEWHERE)
     if not engines.values:
         raise top.error("engines", "The gate has no engine. Add a table such as [engines.transformers].")
     for name in engines.values:
@@ -113,21 +136,27 @@ def _engines(top: Table) -> Iterator[EngineTable]:
         for key, value in own.values.items():
             if isinstance(value, dict) and key[:1].isdigit():
                 raise own.error(key, f'A name with a dot goes in quotes: [engines."{name}.{key}"].')
-        own.only((*ENGINE_KEYS, *MATRIX_KEYS), _ELSEWHERE)
-        yield read_engine(name, own, matrix)
+        yield read_engine(name, own, matrix, _ELSEWHERE)
 
 
 def _cells(
-    top: Table, folder: Path, engines: Sequence[EngineTable], allowances: Sequence[Allowance]
+    top: Table,
+    bundles: str | None,
+    folder: Path,
+    engines: Sequence[EngineTable],
+    allowances: Sequence[Allowance],
 ) -> tuple[Cell, ...]:
     _check_size(top, engines)
-    exclusions, floors = list(_exclusions(top)), list(_floors(top))
+    exclusions = [
+        Selector.read(t, t.read(_ExcludeKeys, _ABOVE), "suite", "bundle") for t in top.tables("exclude")
+    ]
+    floors = [_floor(table) for table in top.tables("floor")]
     matrix = Matrix(folder, exclusions, floors)
     cells = [cell for engine in engines for cell in matrix.cells(engine)]
     places = matrix.places
     for floor in floors:
         floor.selector.require_use(places)
-    if (bundles := top.text("bundles")) is not None:
+    if bundles is not None:
         with top.blaming("bundles"):
             replays = [(cell, cell.place(cell.steps[0])) for cell in bundle_cells(bundles, folder, engines)]
         cells += [cell for cell, place in replays if not any(rule.matches(place) for rule in exclusions)]
@@ -149,25 +178,15 @@ def _check_size(top: Table, engines: Sequence[EngineTable]) -> None:
         )
 
 
-def _exclusions(top: Table) -> Iterator[Selector]:
-    axes = (*CELL_AXES, "spec", "suite", "bundle")
-    for table in top.tables("exclude"):
-        table.only((*axes, "reason"), _ABOVE)
-        table.text("reason")
-        yield Selector.read(table, axes)
+def _floor(table: Table) -> Floor:
+    selector = Selector.read(table, table.read(_FloorKeys, _ABOVE))
+    if (rate := table.fraction("min_acceptance")) is None:
+        raise table.error("min_acceptance", "A floor needs a rate, such as 0.25.")
+    return Floor(selector, rate)
 
 
-def _floors(top: Table) -> Iterator[Floor]:
-    axes = (*CELL_AXES, "spec")
-    for table in top.tables("floor"):
-        table.only(("min_acceptance", *axes), _ABOVE)
-        if (rate := read_fraction(table, "min_acceptance")) is None:
-            raise table.error("min_acceptance", "A floor needs a rate, such as 0.25.")
-        yield Floor(Selector.read(table, axes), rate)
-
-
-def _baseline_engine(top: Table, engines: Sequence[str]) -> str | None:
-    if (name := top.text("baseline_engine")) is None:
+def _baseline_engine(top: Table, name: str | None, engines: Sequence[str]) -> str | None:
+    if name is None:
         return None
     if "baseline" in top:
         raise top.error("baseline_engine", "The gate has a `baseline` too. Keep one of them.")

@@ -50,7 +50,7 @@ class Matrix:
         self.places: list[Place] = []
 
     def cells(self, engine: EngineTable) -> Iterator[Cell]:
-        if not (engine.suites or engine.files or engine.fuzz_budget):
+        if not (engine.suites or engine.files or engine.keys.fuzz_budget):
             raise engine.table.error(
                 "", "It has no suites, no cases and no fuzz_budget. Give it one of them."
             )
@@ -75,14 +75,14 @@ class Matrix:
             rate = floors[-1].min_acceptance if floors else engine.min_acceptance
             if kept := tuple(suite for suite in (*engine.suites, *engine.files) if self._keeps(place, suite)):
                 yield replace(step, suites=kept, min_acceptance=rate)
-            if engine.fuzz_budget and self._keeps(place, FUZZ):
+            if engine.keys.fuzz_budget and self._keeps(place, FUZZ):
                 if rate and not kept:
                     raise (floors[-1].selector.table if floors else engine.table).error(
                         "",
                         f"{name} in {where} has a min_acceptance but only a search, which checks no floor. "
                         "Give it a suite or cases, or exempt it with a later [[floor]] of 0.",
                     )
-                yield replace(step, source="fuzz", budget=engine.fuzz_budget, seed=engine.fuzz_seed)
+                yield replace(step, source="fuzz", budget=engine.keys.fuzz_budget, seed=engine.keys.fuzz_seed)
 
     def _keeps(self, place: Place, suite: str) -> bool:
         place = {**place, "suite": (suite,)}
@@ -106,9 +106,7 @@ class Matrix:
             config=make_config(**arguments, specs=labels),
             selection=selection,
             swept=where.model in engine.swept,
-            gpus=engine.gpus,
-            cpus=engine.cpus,
-            resources=engine.resources,
+            keys=engine.keys,
         )
 
     def _selection(self, engine: EngineTable, used: set[str]) -> tuple[Selection, str]:

@@ -52,9 +52,9 @@ class RayRunner:
         cell = job.cell
         task = self._remote.options(
             name=cell.id,
-            num_cpus=cell.cpus,
+            num_cpus=cell.keys.cpus,
             num_gpus=gpus_of(cell, available=self._has_gpus),
-            resources=dict(cell.resources),
+            resources=dict(cell.keys.resources),
         )
         with self._changed:
             if self._closed:
@@ -83,7 +83,11 @@ class RayRunner:
         """No error, since an autoscaler may bring such a node."""
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         for cell in cells:
-            needs = {"CPU": cell.cpus, "GPU": gpus_of(cell, available=self._has_gpus), **cell.resources}
+            needs = {
+                "CPU": cell.keys.cpus,
+                "GPU": gpus_of(cell, available=self._has_gpus),
+                **cell.keys.resources,
+            }
             if not any(all(node.get(name, 0) >= needs[name] for name in needs) for node in nodes):
                 asked = ", ".join(f"{amount:g} {name}" for name, amount in needs.items() if amount)
                 warnings.warn(f"No node has {asked}, so {cell.id} waits until one joins.", stacklevel=1)

@@ -3,17 +3,34 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from specparity.backends.errors import did_you_mean
-from specparity.gate.selector import CELL_AXES, Place, Selector, fits
-from specparity.gate.table import Table
+from specparity.gate.selector import CellAxes, Place, Selector, fits
+from specparity.gate.table import Table, Text, Texts
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.gate_schema import WaiverDoc
 
 ALLOWABLE = ("refused", "skipped", "inconclusive", "acceptance")
-_AXES = (*CELL_AXES, "bundle", "spec")
 _ACCEPTANCE_KINDS = ("acceptance", "acceptance_drop")
-_FINDING_KEYS = ("identity", "kind", "cause")
+_Day = Annotated[date, Meta(description="a date, such as 2030-01-31")]
+
+
+class _AllowKeys(CellAxes, frozen=True):
+    bundle: Texts = ()
+    what: Texts = ()
+    reason: Text | None = None
+
+
+class _WaiveKeys(CellAxes, frozen=True):
+    bundle: Texts = ()
+    identity: Texts = ()
+    kind: Texts = ()
+    cause: Texts = ()
+    reason: Text | None = None
+    expires: Any = None
 
 
 @dataclass(frozen=True)
@@ -45,46 +62,38 @@ class Waiver:
 
 def read_allowances(top: Table, elsewhere: dict[str, str]) -> Iterator[Allowance]:
     """`allow` is a list of words for the whole gate, or of tables for parts of it."""
-    if all(isinstance(item, str) for item in top.items("allow")):
+    given = top.values.get("allow", [])
+    if isinstance(given, str) or (isinstance(given, list) and all(isinstance(item, str) for item in given)):
         yield Allowance(_gaps(top, "allow"), Selector(top, {}))
         return
     for table in top.tables("allow"):
-        table.only(("what", "reason", *_AXES), elsewhere)
-        table.text("reason")
-        if not table.items("what"):
+        if not (keys := table.read(_AllowKeys, elsewhere)).what:
             raise table.error("what", f"Say what is allowed: {', '.join(ALLOWABLE)}.")
-        yield Allowance(_gaps(table, "what"), Selector.read(table, _AXES))
+        yield Allowance(_gaps(table, "what"), Selector.read(table, keys, "bundle"))
 
 
 def read_waivers(top: Table, elsewhere: dict[str, str]) -> Iterator[Waiver]:
     for table in top.tables("waive"):
-        table.only(("reason", "expires", *_FINDING_KEYS, *_AXES), elsewhere)
-        if (reason := table.text("reason")) is None:
+        if (keys := table.read(_WaiveKeys, elsewhere)).reason is None:
             raise table.error("reason", "A waiver needs a reason, such as a link to the bug.")
         if "identity" not in table and "kind" not in table:
             raise table.error("", "Give the finding's `identity`, or its `kind`, as a report shows them.")
         kinds = [*map(str, Verdict), *_ACCEPTANCE_KINDS, "sampling", "small_regrets"]
-        for kind in table.texts("kind"):
+        for kind in keys.kind:
             # A check of another name may come from a later release, so only a near miss is a mistake.
             if not any(fits(known, kind) for known in kinds) and (advice := did_you_mean(kind, kinds)):
                 raise table.error("kind", f"No finding is of the kind {kind!r}.{advice}")
-        yield Waiver(Selector.read(table, (*_FINDING_KEYS, *_AXES)), reason, _expiry(table))
+        expires = keys.expires.date() if isinstance(keys.expires, datetime) else None
+        if expires is None and "expires" in table:
+            expires = table.get("expires", _Day)
+        yield Waiver(Selector.read(table, keys, "identity", "kind", "cause", "bundle"), keys.reason, expires)
 
 
 def _gaps(table: Table, key: str) -> tuple[str, ...]:
-    for word in table.texts(key):
+    words = table.get(key, Texts) if key in table else ()
+    for word in words:
         if word not in ALLOWABLE:
             raise table.error(
                 key, f"{word!r} cannot be allowed.{did_you_mean(word, ALLOWABLE)} Use {', '.join(ALLOWABLE)}."
             )
-    return tuple(table.texts(key))
-
-
-def _expiry(table: Table) -> date | None:
-    value = table.values.get("expires")
-    if value is None or isinstance(value, date):
-        return value.date() if isinstance(value, datetime) else value
-    try:
-        return date.fromisoformat(str(value))
-    except ValueError:
-        raise table.mistyped("expires", "a date, such as 2030-01-31") from None
+    return tuple(words)

@@ -34,9 +34,7 @@ def bundle_cells(name: str, folder: Path, engines: Sequence[EngineTable]) -> Ite
                 steps=(_step(bundle, label, engine),),
                 config=config,
                 bundle=_on_engine(bundle, config),
-                gpus=engine.gpus,
-                cpus=engine.cpus,
-                resources=engine.resources,
+                keys=engine.keys,
             )
             for engine, config in zip(engines, configs, strict=True)
             if config.setup.backend == bundle._setup.backend

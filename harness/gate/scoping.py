@@ -41,16 +41,16 @@ def make_scope(
         parts.append(f"shard {index}/{count}")
     if baselines and gate.baseline_engine:
         raise UsageError("The gate has a `baseline_engine`. Leave that out, or --baseline.")
-    paths = [user_path(name) for name in baselines] or gate.baselines
+    paths = {name: user_path(name) for name in baselines} or gate.baselines
     if gate.bundles and (out.resolve() / BUNDLES).is_relative_to(gate.bundles.resolve()):
         raise gate.top.error("bundles", "The gate writes its own bundles there. Give another --out.")
     try:
-        baseline = [past for path in paths for past in load_baseline(path)]
+        baseline = [past for path in paths.values() for past in load_baseline(path)]
     except UsageError as error:
         raise (
             UsageError(f"--baseline {error}") if baselines else gate.top.error("baseline", str(error))
         ) from None
-    name = ", ".join(baselines or gate.top.texts("baseline")) or None
+    name = ", ".join(paths) or None
     return Scope(gate=gate, cells=cells, part=", ".join(parts) or None, baseline=baseline, baseline_name=name)
 
 

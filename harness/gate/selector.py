@@ -1,16 +1,27 @@
 """Picks out parts of the matrix."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from specparity.backends.errors import did_you_mean
-from specparity.gate.table import Table
+import msgspec
 
-CELL_AXES = ("engine", "backend", "model", "dtype", "options")
+from specparity.backends.errors import did_you_mean
+from specparity.gate.table import Table, Texts
 
 #: For each axis, the names that something goes by on it.
 Place = Mapping[str, Collection[str | None]]
+
+
+class CellAxes(msgspec.Struct, frozen=True):
+    """The keys by which a table picks cells. Each has names or patterns."""
+
+    engine: Texts = ()
+    backend: Texts = ()
+    model: Texts = ()
+    dtype: Texts = ()
+    options: Texts = ()
+    spec: Texts = ()
 
 
 def fits(name: str | None, pattern: str) -> bool:
@@ -24,8 +35,9 @@ class Selector:
     patterns: Mapping[str, Sequence[str]]
 
     @staticmethod
-    def read(table: Table, axes: Iterable[str]) -> "Selector":
-        patterns = {axis: table.texts(axis) for axis in axes if axis in table}
+    def read(table: Table, keys: CellAxes, *further: str) -> "Selector":
+        axes = (*CellAxes.__struct_fields__, *further)
+        patterns = {axis: getattr(keys, axis) for axis in axes if axis in table}
         for axis, given in patterns.items():
             if not given:
                 raise table.error(axis, "An empty list matches nothing. Leave it out to match everything.")

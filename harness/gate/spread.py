@@ -24,7 +24,7 @@ class Watched(NamedTuple):
 
 
 class Spread(NamedTuple):
-    #: Those that passed in the baseline.
+    #: Those that passed in the baseline, the largest regret first.
     cases: Sequence[str] = ()
     #: FAIL if that makes the finding new, and INCONCLUSIVE if it cannot be told.
     outcome: Outcome = Outcome.PASS
@@ -47,6 +47,7 @@ def judge_spread(finding: FindingDoc, record: Record, past: PastSpec) -> Spread:
     spread = [(old, new) for old, new in pairs if old.outcome is Outcome.PASS and new.case in cases]
     if not spread:
         return Spread()
+    spread.sort(key=lambda pair: -(pair[1].regret or 0))
     failing = [new for old, new in spread if not _has_other_length(old, new)]
     passing = sum(old.case in failed_before and new.outcome is Outcome.PASS for old, new in pairs)
     clear = [new for new in failing if new.case not in record.by_chance and not _is_borderline(new)]

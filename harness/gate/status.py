@@ -47,8 +47,8 @@ class GatedSpec:
     steps: Sequence[Step]
     records: Mapping[str, Record]
     past: PastSpec | None
-    #: A spec of the baseline that nothing is compared with, and that may be this one under another name.
-    renamed_from: str | None
+    #: If the baseline lacks its results: why that may be a mistake, and not a spec that was added.
+    why_no_past: str | None
     #: The folder of the journal and the bundles.
     out: Path
 
@@ -167,11 +167,8 @@ def _compare_acceptance(
     if past and past.results and past.drafts.accepted:
         gate = gated.gate
         found = compare_acceptance(past, record.report, margin=gate.acceptance_margin, among=gate.comparisons)
-    elif gated.renamed_from:
-        found = (
-            f"the baseline has no such cell or spec, and its {gated.renamed_from} is not in the gate. "
-            "If that was renamed, keep the old name or make a new baseline"
-        )
+    elif gated.why_no_past:
+        found = gated.why_no_past
     else:
         return None, [], []
     if isinstance(found, str):
@@ -220,9 +217,9 @@ def _with_status(
 
 def _excerpt(finding: FindingDoc, record: Record, spread: Spread) -> str | None:
     """Where it has spread, the smallest case may be the old fault's, so the worst new one is shown."""
-    cases = spread.cases if spread.outcome is Outcome.FAIL else finding.cases[:1]
+    cases = (spread.cases if spread.outcome is Outcome.FAIL else finding.cases)[:1]
     own = (r for r in record.results if r.outcome is Outcome.FAIL and r.case in cases)
-    if (result := max(own, key=lambda result: result.regret or 0, default=None)) is None:
+    if (result := next(own, None)) is None:
         return None
     is_smallest = finding.case and finding.case.get("id") == result.case
     return render_outputs(

@@ -1,19 +1,22 @@
-"""Checked access to a TOML file, so that every mistake is named with its key."""
+"""Reads the tables of a TOML file into types, so that every mistake is named with its key."""
 
 import json
-import math
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
 
 from specparity.backends import UsageError
 from specparity.backends.errors import did_you_mean
 from specparity.backends.redaction import is_secret, shown_command
 from specparity.cases.files.text import read_text, unfenced, unseen_character, with_unix_newlines
 from specparity.cases.limits import DEEPEST_NESTING, GATE_FILE, TOO_DEEP, TOO_LARGE, beyond_limits
+from specparity.config import fraction
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,6 +25,18 @@ else:
 
 # tomllib takes quadratic time over the parts of one key, so they are counted before it starts.
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){{{DEEPEST_NESTING}}}""")
+_Shape = TypeVar("_Shape", bound=msgspec.Struct)
+
+# A description completes "It takes ...".
+Text = Annotated[str, Meta(pattern=r"\A(?=\s*\S)[^\0]*\Z", description="a string that is not empty")]
+Texts = Annotated[tuple[Text, ...], Meta(description='a list of strings, such as ["a", "b"]')]
+Switch = Annotated[bool, Meta(description="true or false")]
+Whole = Annotated[int, Meta(ge=0, description="a whole number from 0")]
+Number = Annotated[
+    Whole | Annotated[float, Meta(ge=0, le=sys.float_info.max)], Meta(description="a number from 0")
+]
+Subtable = Annotated[Mapping[str, Any], Meta(description="a table, such as [{key}]")]
+Subtables = Annotated[tuple[Mapping[str, Any], ...], Meta(description="tables, each under [[{key}]]")]
 
 
 @dataclass(frozen=True)
@@ -49,69 +64,42 @@ class Table:
         except UsageError as error:
             raise self.error(key, re.sub(r"^--[\w-]+ ", "", str(error))) from error
 
-    def only(self, known: Collection[str], elsewhere: Mapping[str, str]) -> None:
+    def read(self, shape: type[_Shape], elsewhere: Mapping[str, str]) -> _Shape:
         """`elsewhere` says where the keys of other tables belong."""
+        kinds = {field.name: field.type for field in msgspec.structs.fields(shape)}
         for key in self.values:
-            if key not in known:
-                advice = did_you_mean(key.lower(), known)
-                if key in elsewhere and f"{key}s" not in known:
+            if key not in kinds:
+                advice = did_you_mean(key.lower(), kinds)
+                if key in elsewhere and f"{key}s" not in kinds:
                     advice = f" It belongs {elsewhere[key]}."
-                raise self.error(key, f"There is no such key here.{advice} The keys are: {', '.join(known)}.")
+                raise self.error(key, f"There is no such key here.{advice} The keys are: {', '.join(kinds)}.")
+        return shape(**{key: self.get(key, kinds[key]) for key in self.values})
 
-    def text(self, key: str) -> str | None:
-        value = self.values.get(key)
-        if value is not None and not _is_text(value):
-            raise self.mistyped(key, "a string that is not empty")
-        return value
+    def get(self, key: str, kind: Any) -> Any:
+        """One value can stand for a list of one."""
+        value = self.values[key]
+        # TOML has no null, so an optional key is of its first type.
+        kind = kind if get_origin(kind) in (Annotated, None) else get_args(kind)[0]
+        is_list = kind is not Any and get_origin(get_args(kind)[0]) is tuple
+        try:
+            return msgspec.convert([value] if is_list and not isinstance(value, list) else value, kind)
+        except msgspec.ValidationError:
+            wanted = get_args(kind)[-1].description.replace("{key}", self.where(key))
+            raise self.error(key, f"It takes {wanted}, not {_shown(key, value)}.") from None
 
-    def texts(self, key: str) -> list[str]:
-        """One string stands for a list of one."""
-        values = self.items(key)
-        if not all(map(_is_text, values)):
-            raise self.mistyped(key, 'a list of strings, such as ["a", "b"]')
-        return values
-
-    def items(self, key: str) -> list[Any]:
-        value = self.values.get(key, [])
-        return value if isinstance(value, list) else [value]
-
-    def switch(self, key: str, default: bool = False) -> bool:
-        value = self.values.get(key, default)
-        if not isinstance(value, bool):
-            raise self.mistyped(key, "true or false")
-        return value
-
-    def number(self, key: str) -> float | None:
-        value = self.values.get(key)
-        if value is not None and not (type(value) in (int, float) and 0 <= value < math.inf):
-            raise self.mistyped(key, "a number from 0")
-        return value
-
-    def integer(self, key: str) -> int | None:
-        value = self.values.get(key)
-        if value is not None and not (type(value) is int and value >= 0):
-            raise self.mistyped(key, "a whole number from 0")
-        return value
+    def each(self, kind: Any) -> dict[str, Any]:
+        return {key: self.get(key, kind) for key in self.values}
 
     def table(self, key: str) -> "Table":
-        value = self.values.get(key, {})
-        if not isinstance(value, dict):
-            raise self.mistyped(key, f"a table, such as [{self.where(key)}]")
-        return Table(self.file, self.where(key), value)
+        return Table(self.file, self.where(key), self.get(key, Subtable) if key in self else {})
 
     def tables(self, key: str) -> list["Table"]:
-        values = self.items(key)
-        if not all(isinstance(value, dict) for value in values):
-            raise self.mistyped(key, f"tables, each under [[{self.where(key)}]]")
+        values = self.get(key, Subtables) if key in self else ()
         return [Table(self.file, f"{self.where(key)}[{n}]", value) for n, value in enumerate(values, start=1)]
 
-    def mistyped(self, key: str, wanted: str) -> UsageError:
-        value = self.values[key]
-        # A table may hold secrets.
-        holds_table = any(isinstance(item, dict) for item in self.items(key))
-        shown = ("a table" if isinstance(value, dict) else "a list of tables") if holds_table else repr(value)
-        shown = "what is given" if is_secret(key, value) else shown_command(shown)
-        return self.error(key, f"It takes {wanted}, not {shown}.")
+    def fraction(self, key: str) -> float | None:
+        with self.blaming(key):
+            return fraction("It", self.values.get(key))
 
 
 def read_table(file: str) -> Table:
@@ -135,5 +123,10 @@ def read_table(file: str) -> Table:
     return Table(file, "", values)
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+def _shown(key: str, value: object) -> str:
+    """A table may hold secrets."""
+    if isinstance(value, dict):
+        return "a table"
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "a list of tables"
+    return "what is given" if is_secret(key, value) else shown_command(repr(value))

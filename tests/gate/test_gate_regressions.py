@@ -126,6 +126,11 @@ class TestAcceptance:
             rule(failing((), accepted=14), text=text, baseline=rule(failing(())))["outcome"] == "inconclusive"
         )
 
+    def test_a_baseline_that_did_not_end_is_a_gap(self, rule):
+        fine, two = failing(()), ENGINE.replace("'m'", "['m', 'n']")
+        document = rule(fine, fine, text=two, baseline=rule(fine, None, text=two))
+        assert [cell["outcome"] for cell in document["cells"]] == ["pass", "inconclusive"]
+
     def test_an_added_cell_is_none(self, rule):
         fine = failing(())
         assert (

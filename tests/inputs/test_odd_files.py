@@ -42,7 +42,7 @@ def test_a_no_break_space_is_named(read, name, text):
 
 def test_a_gate_takes_a_tilde_that_is_no_users_as_it_is(tmp_path):
     gate = load_gate(saved("g.toml", f"baseline = '~last-release'\n{GATE}"))
-    assert gate.baselines == (tmp_path / "~last-release",)
+    assert gate.baselines == {"~last-release": tmp_path / "~last-release"}
     for folder in ("~regressions", "x" * 5000):
         with pytest.raises(UsageError, match="There is no folder"):
             load_gate(saved("g.toml", f"bundles = '{folder}'\n{GATE}"))
