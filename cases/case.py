@@ -1,33 +1,15 @@
 """One request, as a user writes it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from specparity.cases import checks
-from specparity.cases.checks import FieldError
+from specparity.cases.checks import FieldError, checked, shown
 from specparity.cases.keys import CASE_KEYS, PROMPT_KEYS, check_schema, unknown_key
 from specparity.cases.messages import chat_messages
 
-_CHECKS: Mapping[str, Callable[[str, Any], object]] = {
-    "id": checks.name,
-    "prompt": checks.text,
-    "messages": chat_messages,
-    "prompt_ids": checks.token_ids,
-    "max_tokens": checks.positive_integer,
-    "min_tokens": checks.integer,
-    "stop": checks.stop_strings,
-    "stop_token_ids": checks.token_ids,
-    "ignore_eos": checks.flag,
-    "temperature": checks.number,
-    "top_p": checks.fraction,
-    "top_k": checks.integer,
-    "seed": checks.integer,
-    "stream": checks.flag,
-    "wave": checks.integer,
-    "options": checks.json_object,
-}
+_FIELDS = tuple(key for key in CASE_KEYS if key != "schema")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +44,11 @@ class Case:
     origin: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
-        for key, check in _CHECKS.items():
-            value = getattr(self, key)
-            object.__setattr__(self, key, _default(key) if value is None else check(key, value))
+        for key in _FIELDS:
+            value, default = getattr(self, key), _default(key)
+            if value is not default:
+                check = chat_messages if key == "messages" else checked
+                object.__setattr__(self, key, default if value is None else check(key, value))
 
         given = [key for key in PROMPT_KEYS if getattr(self, key) is not None]
         if not given:
@@ -84,7 +68,7 @@ class Case:
     def from_dict(cls, mapping: Mapping[str, Any]) -> "Case":
         """The case for one line of a case file. A null is an absent key, and an unknown key is an error."""
         if not isinstance(mapping, Mapping):
-            raise FieldError(f'A case is an object like {{"prompt": "Hello"}}, not {checks.shown(mapping)}.')
+            raise FieldError(f'A case is an object like {{"prompt": "Hello"}}, not {shown(mapping)}.')
         check_schema(mapping.get("schema"))
         for key in mapping:
             if key not in CASE_KEYS:
@@ -93,7 +77,7 @@ class Case:
 
     def to_dict(self) -> dict[str, Any]:
         """One line of a case file, with the defaults left out."""
-        values = {key: getattr(self, key) for key in _CHECKS}
+        values = {key: getattr(self, key) for key in _FIELDS}
         return {
             key: deepcopy(list(value) if isinstance(value, tuple) else value)
             for key, value in values.items()

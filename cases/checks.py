@@ -1,12 +1,15 @@
-"""Checks on single values. Each returns the value in its normal form, or raises FieldError."""
+"""Checks a case's values, and says what is wrong with one in a FieldError."""
 
 import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from numbers import Integral, Real
-from typing import Any
+from numbers import Real
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from specparity.backends import UsageError
 from specparity.cases.limits import DEEPEST_NESTING, LARGEST_INTEGER
@@ -14,6 +17,31 @@ from specparity.cases.limits import DEEPEST_NESTING, LARGEST_INTEGER
 _LONGEST_SHOWN = 60
 _MOST_LISTED = 8
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_DIGITS = (
+    "Write plain digits, with no quotes or thousands separator (the limit is 64 bits), "
+    "or leave it out for the default."
+)
+_TEXT = str, "text", "Put it in quotes."
+_FLAG = bool, "true or false", ""
+_COUNT = Annotated[int, Meta(ge=0)], "a whole number of 0 or more", _DIGITS
+_POSITIVE = Annotated[int, Meta(ge=1)], "a whole number of 1 or more", _DIGITS
+_IDS = tuple[Annotated[int, Meta(ge=0)], ...], "a list of token ids", "Write it like [1, 2]."
+#: Each key's type, that type in words, and what to do about a value that does not fit.
+_FIELDS: dict[str, tuple[Any, str, str]] = {
+    **dict.fromkeys(("id", "prompt"), _TEXT),
+    **dict.fromkeys(("ignore_eos", "stream"), _FLAG),
+    **dict.fromkeys(("min_tokens", "top_k", "seed", "wave"), _COUNT),
+    **dict.fromkeys(("max_tokens", "schema"), _POSITIVE),
+    **dict.fromkeys(("prompt_ids", "stop_token_ids"), _IDS),
+    "temperature": (Annotated[float, Meta(ge=0)], "a finite number of 0 or more", _DIGITS),
+    "top_p": (Annotated[float, Meta(gt=0, le=1)], "a number above 0 and at most 1", _DIGITS),
+    "stop": (
+        list[Annotated[str, Meta(min_length=1)]],
+        "text or a list of texts",
+        "Put text in quotes; an empty string would match at once. Token ids go under 'stop_token_ids'.",
+    ),
+    "options": (dict[Any, Any], "an object", 'Write it like {"name": "value"}.'),
+}
 
 
 class FieldError(UsageError):
@@ -52,112 +80,57 @@ def wrong_value(key: str, expected: str, value: object, advice: str = "") -> Fie
     return FieldError(f"{key!r} must be {expected}, not {shown(value)}. {advice}".rstrip(), key)
 
 
-def text(key: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise wrong_value(key, "text", value, "Put it in quotes.")
-    if found := _SURROGATE.search(value):
-        raise FieldError(
-            f"{key!r} holds half of a surrogate pair ({found[0]!r}), which no tokenizer takes. "
-            "Remove it, or restore the whole character.",
-            key,
-        )
-    return value
+def checked(key: str, value: Any) -> Any:
+    """A case's value in its normal form, for any key but `messages`."""
+    kind, expected, advice = _FIELDS[key]
+    if key == "id":
+        value = _name(value)
+    given = [value] if key == "stop" and not is_list(value) else value
+    try:
+        normal = msgspec.convert(list(map(_number, given)) if is_list(given) else _number(given), kind)
+    except msgspec.ValidationError as error:
+        if item := re.search(r"\$\[(\d+)\]", str(error)):
+            culprit = shown(given[int(item[1])])
+            raise FieldError(f"{key!r} holds {culprit}, but must be {expected}. {advice}", key) from None
+        raise wrong_value(key, expected, value, advice) from None
+    if _FIELDS[key] is _IDS:
+        return normal
+    copy = json_value(key, normal)
+    return tuple(copy) if key == "stop" else copy
 
 
-def name(key: str, value: object) -> str:
-    if isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 10**_LONGEST_SHOWN:
-        return str(value).removesuffix(".0")
-    return text(key, value)
+def _number(value: Any) -> object:
+    """NumPy has numbers of its own, and data frames write 16.0 in a column that has gaps."""
+    if type(value) is not int and (type(value) is bool or not issubclass(type(value), Real)):
+        # No field takes None. msgspec would take a set, which has no order, for a list.
+        return None if isinstance(value, set | frozenset) else value
+    # Its own bounds end at 63 bits, and a seed has 64.
+    if not abs(value) <= LARGEST_INTEGER:
+        return None
+    return int(value) if value % 1 == 0 else float(value)
 
 
-def flag(key: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise wrong_value(key, "true or false", value)
-    return value
+def _name(value: Any) -> Any:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 10**_LONGEST_SHOWN
+    return str(value).removesuffix(".0") if is_number else value
 
 
-def _as_integer(value: object, least: int) -> int | None:
-    # Data frames write 16.0 in a column that has gaps.
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        return int(value) if least <= int(value) <= LARGEST_INTEGER else None
-    return None
-
-
-def _number_advice(value: object) -> str:
-    if isinstance(value, int) and value > LARGEST_INTEGER:
-        return "The limit is 64 bits."
-    if isinstance(value, str):
-        return "Write it in plain digits, with no quotes and no thousands separator."
-    return "Correct it, or leave it out for the default."
-
-
-def integer(key: str, value: object, least: int = 0) -> int:
-    checked = _as_integer(value, least)
-    if checked is None:
-        raise wrong_value(key, f"a whole number of {least} or more", value, _number_advice(value))
-    return checked
-
-
-def positive_integer(key: str, value: object) -> int:
-    return integer(key, value, least=1)
-
-
-def number(key: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= LARGEST_INTEGER:
-        raise wrong_value(key, "a finite number of 0 or more", value, _number_advice(value))
-    return float(value)
-
-
-def fraction(key: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or value <= 0 or not value <= 1:
-        raise wrong_value(key, "a number above 0 and at most 1", value, _number_advice(value))
-    return float(value)
-
-
-def token_ids(key: str, value: Any) -> tuple[int, ...]:
-    if not is_list(value):
-        raise wrong_value(key, "a list of token ids", value, "Write it like [1, 2].")
-    ids = []
-    for item in value:
-        token_id = _as_integer(item, 0)
-        if token_id is None:
-            raise FieldError(
-                f"{key!r} holds {shown(item)}. Use token ids, which are whole numbers of 0 or more.", key
-            )
-        ids.append(token_id)
-    return tuple(ids)
-
-
-def stop_strings(key: str, value: Any) -> tuple[str, ...]:
-    strings = value if is_list(value) else [value]
-    for item in strings:
-        if not isinstance(item, str):
-            advice = "Put text in quotes. Token ids go under 'stop_token_ids'."
-            raise wrong_value(key, "text or a list of texts", item, advice)
-        if not item:
-            raise FieldError(f"{key!r} holds an empty string, which would match at once. Remove it.", key)
-    return tuple(text(key, item) for item in strings)
-
-
-def json_object(key: str, value: object) -> dict[str, Any]:
+def json_value(key: str, value: Any, depth: int = 0) -> Any:
     """A deep copy made of plain JSON values, so that it survives a case file and a worker's pipe."""
-    if not isinstance(value, Mapping):
-        raise wrong_value(key, "an object", value, 'Write it like {"name": "value"}.')
-    copy: dict[str, Any] = _json_value(key, value, 0)
-    return copy
-
-
-def _json_value(key: str, value: Any, depth: int) -> Any:
     if depth > DEEPEST_NESTING:
         raise FieldError(f"{key!r} is nested more than {DEEPEST_NESTING} levels deep. Flatten it.", key)
     if isinstance(value, str):
-        return text(key, value)
-    if isinstance(value, Mapping):
-        return {name(key, member): _json_value(key, item, depth + 1) for member, item in value.items()}
+        if found := _SURROGATE.search(value):
+            raise FieldError(
+                f"{key!r} holds half of a surrogate pair ({found[0]!r}), which no tokenizer takes. "
+                "Remove it, or restore the whole character.",
+                key,
+            )
+        return value
+    if isinstance(value, Mapping) and all(isinstance(_name(member), str) for member in value):
+        return {json_value(key, _name(k)): json_value(key, item, depth + 1) for k, item in value.items()}
     if is_list(value):
-        return [_json_value(key, item, depth + 1) for item in value]
+        return [json_value(key, item, depth + 1) for item in value]
     if value is None or (isinstance(value, int) and abs(value) <= LARGEST_INTEGER):
         return value
     if isinstance(value, float) and math.isfinite(value):

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from specparity.backends.errors import did_you_mean
-from specparity.cases.checks import FieldError, positive_integer, shown
+from specparity.cases.checks import FieldError, checked, shown
 
 SCHEMA = 1
 PROMPT_KEYS = ("prompt", "messages", "prompt_ids")
@@ -69,7 +69,7 @@ _ENGINE_OPTION = re.compile(
 
 
 def check_schema(value: object) -> None:
-    if value is not None and positive_integer("schema", value) > SCHEMA:
+    if value is not None and checked("schema", value) > SCHEMA:
         raise FieldError(
             f"This is schema {shown(value)}, and this specparity reads schema {SCHEMA}. "
             "Upgrade it with `pip install --upgrade specparity`.",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from specparity.cases.checks import FieldError, is_list, json_object, shown, wrong_value
+from specparity.cases.checks import FieldError, is_list, json_value, shown, wrong_value
 from specparity.cases.keys import misspelt_key, near_miss
 
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
@@ -22,7 +22,7 @@ def chat_messages(key: str, value: Any) -> tuple[dict[str, Any], ...]:
 def _message(key: str, number: int, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise FieldError(f"Message {number} is {shown(value)}. Write it like {_EXAMPLE}.", key)
-    message = json_object(key, value)
+    message: dict[str, Any] = json_value(key, value)
     if problem := _naming_problem(message) or _content_problem(message):
         raise FieldError(f"Message {number} {problem}", key)
     if isinstance(message.get("content"), list):

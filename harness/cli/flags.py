@@ -1,6 +1,8 @@
 """Options that several commands take."""
 
+import sys
 from collections.abc import Callable, Iterable
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -15,12 +17,25 @@ json_option = click.option(
 out_option = click.option("--out", metavar="DIR", help="Write report.json and the bundles there.")
 
 
+def answering(command: Callable[..., int]) -> _Command:
+    """Adds --json. The command gets an Output first, and returns its exit status."""
+
+    @json_option
+    @wraps(command)
+    def answer(as_json: bool, **values: Any) -> None:
+        from specparity.cli.output import deliver
+
+        sys.exit(deliver(partial(command, **values), as_json=as_json))
+
+    return answer
+
+
 def with_options(options: Iterable[Option]) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
         for option in reversed(list(options)):
             value: dict[str, Any] = {"metavar": option.metavar, "multiple": option.repeatable}
             kind = value if option.metavar else {"is_flag": True}
-            text = option.help + " Repeatable." * option.repeatable
+            text = f"{option.help} Repeatable." if option.repeatable else option.help
             command = click.option(option.flag, help=text, **kind)(command)
         return command
 

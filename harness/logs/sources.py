@@ -1,7 +1,6 @@
 """A file, standard input or a URL as a stream of UTF-8 bytes."""
 
 import codecs
-import gzip
 import io
 import itertools
 import os
@@ -9,12 +8,11 @@ import re
 import sys
 import time
 import warnings
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from specparity.backends import UsageError
-from specparity.cases.files.text import encoding_of
+from specparity.cases.files.text import encoding_of, opened
 from specparity.cases.limits import SCRAPE
 
 STDIN = "-"
@@ -33,18 +31,14 @@ def source_name(source: str) -> str:
 
 def read_chunks(source: str) -> Iterator[bytes]:
     name = source_name(source)
-    try:
-        with _open(source) as stream:
-            yield from _as_utf8(_unzipped(stream, name))
-    except FileNotFoundError:
-        raise UsageError(f"{name}: No such file. Check the path; a URL starts with http://.") from None
-    except IsADirectoryError:
-        raise UsageError(f"{name}: This is a folder. Name the logs in it.") from None
-    except (gzip.BadGzipFile, zlib.error):
-        raise UsageError(f"{name}: The gzip data is damaged. Copy the file again.") from None
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UsageError(f"{name}: Cannot read it ({reason}). Name a file that you may read.") from None
+    with opened(name, lambda: _open(source)) as stream:
+        chunks = _chunks(stream, name)
+        head = next(chunks)
+        encoding, whole = encoding_of(head), itertools.chain([head], chunks)
+        if encoding.startswith("utf-8"):
+            yield from whole
+        else:
+            yield from map(str.encode, codecs.iterdecode(whole, encoding, errors="replace"))
 
 
 def _open(source: str) -> io.BufferedReader:
@@ -57,13 +51,11 @@ def _open(source: str) -> io.BufferedReader:
     return io.BufferedReader(sys.stdin.buffer)  # type: ignore[arg-type]
 
 
-def _unzipped(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
-    zipped = stream.peek(2).startswith(b"\x1f\x8b")
-    # read1 hands over what came before a cut, which read would lose.
-    read = gzip.GzipFile(fileobj=stream).read1 if zipped else stream.read
+def _chunks(stream: io.BufferedIOBase, name: str) -> Iterator[bytes]:
     chunk = bytearray()
     try:
-        while piece := read(_CHUNK):
+        # read1 hands over what came before a cut, which read would lose.
+        while piece := stream.read1(_CHUNK):
             chunk += piece
             if len(chunk) >= _CHUNK:
                 yield bytes(chunk)
@@ -71,14 +63,6 @@ def _unzipped(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
     except EOFError:
         warnings.warn(f"{name}: The gzip data is cut off. Only what came before counts.", stacklevel=1)
     yield bytes(chunk)
-
-
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head = next(chunks)
-    encoding, whole = encoding_of(head), itertools.chain([head], chunks)
-    if encoding == "utf-8":
-        return whole
-    return (text.encode() for text in codecs.iterdecode(whole, encoding, errors="replace"))
 
 
 def _scrape(source: str) -> bytes:

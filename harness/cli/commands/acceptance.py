@@ -1,9 +1,8 @@
-import sys
 from typing import TYPE_CHECKING
 
 import click
 
-from specparity.cli.flags import json_option
+from specparity.cli.flags import answering
 
 if TYPE_CHECKING:
     from specparity.cli.output import Output
@@ -18,35 +17,29 @@ if TYPE_CHECKING:
 @click.option(
     "--margin", metavar="SHARE", help="The drop to tolerate, as a share of the baseline's rate (10%)."
 )
-@json_option
+@answering
 def acceptance(
+    output: "Output",
     files: tuple[str, ...],
     baseline: str | None,
     min_acceptance: str | None,
     margin: str | None,
-    as_json: bool,
-) -> None:
+) -> int:
     """Read acceptance from logs, metrics and benchmarks, with no engine.
 
     A FILE is a log, a benchmark's result or Prometheus text of vLLM, SGLang, llama.cpp or TensorRT-LLM, or
     a report of ours. It may also be a server's /metrics URL, or - for standard input.
     """
     from specparity.backends import UsageError
-    from specparity.cli.output import deliver
     from specparity.config import fraction
     from specparity.judging.acceptance import DEFAULT_MARGIN
     from specparity.logs.assessment import assess
     from specparity.logs.terminal import render_assessment
     from specparity.reporting.report import EXIT_CODES
 
-    def command(output: "Output") -> int:
-        floor, share = fraction("--min-acceptance", min_acceptance), fraction("--margin", margin)
-        if share is not None and baseline is None:
-            raise UsageError(
-                "--margin is how far a rate may drop from the baseline's. Give a --baseline too."
-            )
-        assessment = assess(files, baseline, floor, DEFAULT_MARGIN if share is None else share)
-        output.present(render_assessment(assessment), assessment.to_dict())
-        return EXIT_CODES[assessment.outcome]
-
-    sys.exit(deliver(command, as_json=as_json))
+    floor, share = fraction("--min-acceptance", min_acceptance), fraction("--margin", margin)
+    if share is not None and baseline is None:
+        raise UsageError("--margin is how far a rate may drop from the baseline's. Give a --baseline too.")
+    assessment = assess(files, baseline, floor, DEFAULT_MARGIN if share is None else share)
+    output.present(render_assessment(assessment), assessment.to_dict())
+    return EXIT_CODES[assessment.outcome]

@@ -1,10 +1,9 @@
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from specparity.cli.flags import json_option, with_options
+from specparity.cli.flags import answering, with_options
 from specparity.options import ENGINE_OPTIONS
 
 if TYPE_CHECKING:
@@ -17,16 +16,15 @@ _FOR_LISTING = ("backend", "python", "engine", "env")
 @click.command()
 @click.option("--check", is_flag=True, help="Run the conformance suite on the engine that the options name.")
 @with_options(ENGINE_OPTIONS)
-@json_option
-def backends(check: bool, as_json: bool, **values: Any) -> None:
+@answering
+def backends(output: "Output", check: bool, **values: Any) -> int:
     """List the engines, or check an adapter on its real engine.
 
     The list tells what is installed, here or under --python. --check exits 1 if the adapter and the engine
     do not fit, in which case their verdicts cannot be trusted.
     """
-    from specparity.cli.output import deliver
 
-    sys.exit(deliver(lambda output: (_check if check else _list)(values, output), as_json=as_json))
+    return (_check if check else _list)(values, output)
 
 
 def _list(values: dict[str, Any], output: "Output") -> int:

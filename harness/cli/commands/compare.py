@@ -1,10 +1,12 @@
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from specparity.cli.flags import json_option, with_options
+from specparity.cli.flags import answering, with_options
 from specparity.options import CASE_OPTIONS, ENGINE_OPTIONS
+
+if TYPE_CHECKING:
+    from specparity.cli.output import Output
 
 
 @click.command()
@@ -21,22 +23,18 @@ from specparity.options import CASE_OPTIONS, ENGINE_OPTIONS
 )
 @click.option("--repeats", metavar="N", help="Samples of each prompt. Default: more until it is settled.")
 @click.option("--margin", metavar="SHARE", help="The drop to allow, of the baseline's rate. Default: 10%.")
-@json_option
-def compare(as_json: bool, **values: Any) -> None:
+@answering
+def compare(output: "Output", **values: Any) -> int:
     """Compare the acceptance of two speculative setups on the same prompts.
 
     The options give the baseline, and --against turns it into the candidate. Exits 1 if the candidate's
     acceptance is lower, significantly and beyond the margin, and 3 if there is too little data to tell.
     """
-    from specparity.cli.output import Output, deliver
     from specparity.cli.progress import TerminalProgress
     from specparity.comparing.compare import compare_setups
     from specparity.reporting.report import EXIT_CODES
 
-    def command(output: Output) -> int:
-        with TerminalProgress(output.stderr) as progress:
-            report = compare_setups(values, progress)
-        output.present(report.render(), report.to_dict())
-        return EXIT_CODES[report.outcome]
-
-    sys.exit(deliver(command, as_json=as_json))
+    with TerminalProgress(output.stderr) as progress:
+        report = compare_setups(values, progress)
+    output.present(report.render(), report.to_dict())
+    return EXIT_CODES[report.outcome]

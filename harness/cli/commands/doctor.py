@@ -1,9 +1,12 @@
-import sys
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
-from specparity.cli.flags import json_option
+from specparity.cli.flags import answering
+
+if TYPE_CHECKING:
+    from specparity.cli.output import Output
 
 
 @click.command()
@@ -21,31 +24,25 @@ from specparity.cli.flags import json_option
     metavar="KEY=VALUE",
     help="An engine option that bears on the files: revision, tokenizer, max_model_len. Repeatable.",
 )
-@json_option
-def doctor(model: str, labels: tuple[str, ...], engine: tuple[str, ...], as_json: bool) -> None:
+@answering
+def doctor(output: "Output", model: str, labels: tuple[str, ...], engine: tuple[str, ...]) -> int:
     """Check a target and its drafter, with no engine.
 
     Reads configs, tokenizers and safetensors headers, and neither loads nor downloads weights.
     """
     from specparity.backends import Setup
     from specparity.cases.tiny.store import ModelStore
-    from specparity.cli.output import Output, deliver
     from specparity.doctor.report import examine
     from specparity.files import cache_root
     from specparity.options import DEFAULT_BACKEND
     from specparity.reporting.report import EXIT_CODES
     from specparity.specs import parse_spec, parse_value, spec_label, split_settings
 
-    def answer(output: Output) -> int:
-        settings = split_settings("--engine", engine)
-        options = {key.replace("-", "_"): parse_value(text) for key, text in settings.items()}
-        store = ModelStore(
-            cache_root() / "models", Setup(backend=DEFAULT_BACKEND, model=model, options=options)
-        )
-        specs = {label: parse_spec(label) for label in map(spec_label, labels)}
-        specs = {label: replace(s, model=s.model and store.resolve(s.model)) for label, s in specs.items()}
-        examination = examine(store.resolve(model), specs, options)
-        output.present(examination.render(), examination.to_dict())
-        return EXIT_CODES[examination.outcome]
-
-    sys.exit(deliver(answer, as_json=as_json))
+    settings = split_settings("--engine", engine)
+    options = {key.replace("-", "_"): parse_value(text) for key, text in settings.items()}
+    store = ModelStore(cache_root() / "models", Setup(backend=DEFAULT_BACKEND, model=model, options=options))
+    specs = {label: parse_spec(label) for label in map(spec_label, labels)}
+    specs = {label: replace(s, model=s.model and store.resolve(s.model)) for label, s in specs.items()}
+    examination = examine(store.resolve(model), specs, options)
+    output.present(examination.render(), examination.to_dict())
+    return EXIT_CODES[examination.outcome]

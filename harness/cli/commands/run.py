@@ -1,19 +1,20 @@
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from specparity.cli.flags import json_option, out_option, with_options
+from specparity.cli.flags import answering, out_option, with_options
 from specparity.options import RUN_OPTIONS
+
+if TYPE_CHECKING:
+    from specparity.cli.output import Output
 
 
 @click.command()
 @with_options(RUN_OPTIONS)
 @out_option
-@json_option
-def run(as_json: bool, **values: Any) -> None:
+@answering
+def run(output: "Output", **values: Any) -> int:
     """Run cases on an engine with and without speculation, and judge the differences."""
-    from specparity.cli.output import deliver
     from specparity.cli.tasks import carry_out, run_task
 
-    sys.exit(deliver(lambda output: carry_out(run_task, values, output), as_json=as_json))
+    return carry_out(run_task, values, output)

@@ -1,10 +1,12 @@
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from specparity.cli.flags import json_option, out_option, with_options
+from specparity.cli.flags import answering, out_option, with_options
 from specparity.options import CASE_OPTIONS, DEFAULT_SHRINK_BUDGET, ENGINE_OPTIONS, STRICT, Option
+
+if TYPE_CHECKING:
+    from specparity.cli.output import Output
 
 _BUDGET = Option("--budget", "SECONDS", f"Then the best so far is given. Default: {DEFAULT_SHRINK_BUDGET:g}.")
 
@@ -12,10 +14,9 @@ _BUDGET = Option("--budget", "SECONDS", f"Then the best so far is given. Default
 @click.command()
 @with_options((*ENGINE_OPTIONS, *CASE_OPTIONS, _BUDGET, STRICT))
 @out_option
-@json_option
-def shrink(as_json: bool, **values: Any) -> None:
+@answering
+def shrink(output: "Output", **values: Any) -> int:
     """Make failing cases small, and say which settings each failure needs."""
-    from specparity.cli.output import deliver
     from specparity.cli.tasks import carry_out, shrink_task
 
-    sys.exit(deliver(lambda output: carry_out(shrink_task, values, output), as_json=as_json))
+    return carry_out(shrink_task, values, output)
