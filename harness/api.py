@@ -96,12 +96,12 @@ def shrink(
     **options: "Unpack[_Options]",
 ) -> Report:
     """Make failing cases small, as `specparity shrink` does. `cases` is as for `run`."""
-    from specparity.search.shrinking import Shrinking
+    from specparity.search.shrinking import ShrinkRun
 
     with _collecting(out) as collector:
         seconds = positive("--budget", budget, float) or DEFAULT_SHRINK_BUDGET
         config = _config(options, max_tokens=max_tokens)
-        return collector.run(Shrinking(config, _selection((), cases), seconds, collector)).answer()
+        return collector.run(ShrinkRun(config, _selection((), cases), seconds, collector)).answer()
 
 
 def diff(

@@ -113,7 +113,7 @@ def _run_cases(bundle: Bundle, session: Session) -> Report:
     run = session.prepare(
         {label: [Selected(case) for case in bundle.cases]}, checks=ALL_CHECKS if pooled else NO_CHECKS
     )
-    jobs = [job for scenario in run.tracing.scenarios for job in jobs_of(scenario)]
+    jobs = [job for scenario in run.origin.scenarios for job in jobs_of(scenario)]
     if not failed or not (changed := _with_recorded_ids(bundle, jobs)):
         return run.finish()
     selected = [Selected(changed.get(case.id, case)) for case in bundle.cases]

@@ -45,11 +45,11 @@ def fuzz_task(values: _Values, progress: Progress) -> Task:
 
 
 def shrink_task(values: _Values, progress: Progress) -> Task:
-    from specparity.search.shrinking import Shrinking
+    from specparity.search.shrinking import ShrinkRun
 
     config = config_from_options(values)
     if not (values["cases"] or values["suite"]):
         raise UsageError("Give the failing cases with --cases FILE, or with --suite NAME --only ID.")
     selection = select(values["suite"], values["cases"], values["only"])
     budget = positive("--budget", values["budget"], float) or DEFAULT_SHRINK_BUDGET
-    return Shrinking(config, selection, budget, progress)
+    return ShrinkRun(config, selection, budget, progress)

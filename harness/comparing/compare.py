@@ -8,12 +8,12 @@ from typing import Any
 from specparity.backends import UsageError
 from specparity.cases.selection import select_cases
 from specparity.cases.suites import FITTED, suite_names
-from specparity.comparing.contest import Contest
+from specparity.comparing.arm import Arm
 from specparity.comparing.findings import failure_notes, find
 from specparity.comparing.plan import Plan, default_temperatures
 from specparity.comparing.report import ComparisonReport, Row
+from specparity.comparing.rounds import AcceptanceTest
 from specparity.comparing.setups import differences, in_candidate, make_configs, settings_of
-from specparity.comparing.side import Side
 from specparity.config import RunConfig, fraction, positive
 from specparity.judging.acceptance import DEFAULT_MARGIN
 from specparity.judging.acceptance.intervals import TAIL
@@ -44,14 +44,14 @@ def compare_setups(values: Mapping[str, Any], progress: Progress) -> ComparisonR
         b.engines.close()
         a, a_jobs = _open(baseline, plan, progress, stack)
         for a_label, b_label in labels:
-            sides = (
-                Side("baseline", a, a_label, a_jobs, progress),
-                Side("candidate", b, b_label, b_jobs, progress),
+            arms = (
+                Arm("baseline", a, a_label, a_jobs, progress),
+                Arm("candidate", b, b_label, b_jobs, progress),
             )
-            own = Contest(*sides, plan).play(margin, TAIL / len(labels) / len(plan.temperatures))
+            own = AcceptanceTest(*arms, plan).play(margin, TAIL / len(labels) / len(plan.temperatures))
             rows += own
-            findings += find(own, *sides)
-            doubts += failure_notes(*sides)
+            findings += find(own, *arms)
+            doubts += failure_notes(*arms)
     outcomes = [*(row.comparison.outcome for row in rows), *(outcome for outcome, _ in doubts)]
     return ComparisonReport(
         outcome=Outcome.FAIL if findings else combine(outcomes),

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from specparity.backends.engine import last_lines
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.case import Case
-from specparity.comparing.plan import Ask
+from specparity.comparing.arm import Arm
+from specparity.comparing.plan import RequestKey
 from specparity.comparing.report import Row
-from specparity.comparing.side import Side
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
 
@@ -18,7 +18,7 @@ _ONLY_WHEN_SAMPLING = (
 )
 
 
-def find(rows: Sequence[Row], baseline: Side, candidate: Side) -> Iterator[Finding]:
+def find(rows: Sequence[Row], baseline: Arm, candidate: Arm) -> Iterator[Finding]:
     label = candidate.label
     lines = [
         f"At temperature {row.temperature:g}: {row.comparison.message}"
@@ -33,34 +33,34 @@ def find(rows: Sequence[Row], baseline: Side, candidate: Side) -> Iterator[Findi
         yield _finding(
             "acceptance_regression", label, "\n".join([*lines, *_causes(rows, baseline, candidate)]), None
         )
-    own = [ask for ask in candidate.failures if _is_candidates_fault(ask, baseline, candidate)]
+    own = [key for key in candidate.failures if _is_candidates_fault(key, baseline, candidate)]
     if own:
         failure = candidate.failures[own[0]]
         message = f"On the candidate alone, at temperature {own[0].temperature:g}: {failure.message}"
         yield _finding(failure.kind, label, message + last_lines(failure), candidate.job(own[0]).case)
 
 
-def failure_notes(baseline: Side, candidate: Side) -> Iterator[tuple[Outcome, str]]:
+def failure_notes(baseline: Arm, candidate: Arm) -> Iterator[tuple[Outcome, str]]:
     """Failed requests that are no finding. A refusal is skipped, and anything else leaves a doubt."""
-    for side in (baseline, candidate):
-        by_cause: dict[tuple[str, str], list[Ask]] = defaultdict(list)
-        for ask, failure in side.failures.items():
-            if side is baseline or not _is_candidates_fault(ask, baseline, candidate):
-                by_cause[failure.kind, failure.message].append(ask)
-        for (kind, message), asks in by_cause.items():
-            which = asks[0].case_id + f" and {len(asks) - 1} more" * (len(asks) > 1)
+    for arm in (baseline, candidate):
+        by_cause: dict[tuple[str, str], list[RequestKey]] = defaultdict(list)
+        for key, failure in arm.failures.items():
+            if arm is baseline or not _is_candidates_fault(key, baseline, candidate):
+                by_cause[failure.kind, failure.message].append(key)
+        for (kind, message), keys in by_cause.items():
+            which = keys[0].case_id + f" and {len(keys) - 1} more" * (len(keys) > 1)
             outcome = Outcome.SKIPPED if kind == "refused" else Outcome.INCONCLUSIVE
-            yield outcome, f"Left out, {kind} on the {side.name} ({which}): {message}"
+            yield outcome, f"Left out, {kind} on the {arm.name} ({which}): {message}"
 
 
-def _causes(rows: Sequence[Row], baseline: Side, candidate: Side) -> list[str]:
+def _causes(rows: Sequence[Row], baseline: Arm, candidate: Arm) -> list[str]:
     if any(not row.temperature and row.comparison.outcome is Outcome.PASS for row in rows):
         return [_ONLY_WHEN_SAMPLING]
     return [line for line in candidate.health.advice or () if line not in (baseline.health.advice or ())]
 
 
-def _is_candidates_fault(ask: Ask, baseline: Side, candidate: Side) -> bool:
-    return is_crash_or_hang(candidate.failures[ask]) and ask in baseline.answered
+def _is_candidates_fault(key: RequestKey, baseline: Arm, candidate: Arm) -> bool:
+    return is_crash_or_hang(candidate.failures[key]) and key in baseline.answered
 
 
 def _finding(kind: str, label: str, message: str, case: Case | None) -> Finding:

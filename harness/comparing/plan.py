@@ -18,8 +18,8 @@ _ROUND_SIZES = (8, 48, 192, 768)
 LONGER_MAX_TOKENS = 256
 
 
-class Ask(NamedTuple):
-    """One request, the same for both sides."""
+class RequestKey(NamedTuple):
+    """One request, the same for both arms."""
 
     case_id: str
     temperature: float
@@ -36,22 +36,22 @@ class Plan:
     repeats: int | None
     may_lengthen: bool
 
-    def rounds(self, temperature: float) -> list[tuple[Ask, ...]]:
+    def rounds(self, temperature: float) -> list[tuple[RequestKey, ...]]:
         """Each is all that is judged in its round, so it may hold an earlier one's requests."""
         if not temperature:
-            rounds = [_asks(self.first, 0.0), _asks(self.all, 0.0)]
-            rounds += [_asks(self.all, 0.0, longer=True)] * self.may_lengthen
+            rounds = [_keys(self.first, 0.0), _keys(self.all, 0.0)]
+            rounds += [_keys(self.all, 0.0, longer=True)] * self.may_lengthen
         elif self.repeats:
-            rounds = [_asks(self.all, temperature, self.repeats)]
+            rounds = [_keys(self.all, temperature, self.repeats)]
         else:
             sizes = zip([self.first, *[self.all] * (len(_ROUND_SIZES) - 1)], _ROUND_SIZES, strict=True)
-            rounds = [_asks(cases, temperature, math.ceil(size / len(cases))) for cases, size in sizes]
+            rounds = [_keys(cases, temperature, math.ceil(size / len(cases))) for cases, size in sizes]
         return list(dict.fromkeys(rounds))
 
-    def how_to_get(self, factor: float, asks: Sequence[Ask]) -> str:
-        """The flags that give `factor` times the data of `asks`."""
-        wanted = math.ceil(factor * len(asks))
-        if asks[0].temperature:
+    def how_to_get(self, factor: float, keys: Sequence[RequestKey]) -> str:
+        """The flags that give `factor` times the data of `keys`."""
+        wanted = math.ceil(factor * len(keys))
+        if keys[0].temperature:
             return f"Run it with --repeats {math.ceil(wanted / len(self.all))}."
         return f"Give about {wanted:,} prompts with --cases, or longer outputs with --max-tokens."
 
@@ -62,9 +62,9 @@ def default_temperatures(selected: Sequence[Selected]) -> list[float]:
     return [0.0, own.most_common(1)[0][0] if own else 1.0]
 
 
-def _asks(
+def _keys(
     cases: Sequence[Selected], temperature: float, repeats: int = 1, *, longer: bool = False
-) -> tuple[Ask, ...]:
+) -> tuple[RequestKey, ...]:
     return tuple(
-        Ask(item.case.id, temperature, repeat, longer) for repeat in range(repeats) for item in cases
+        RequestKey(item.case.id, temperature, repeat, longer) for repeat in range(repeats) for item in cases
     )

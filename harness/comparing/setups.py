@@ -8,7 +8,7 @@ from specparity.backends.errors import did_you_mean
 from specparity.backends.redaction import shown_options
 from specparity.config import RunConfig, config_from_options
 from specparity.options import ENGINE_OPTIONS, overridden
-from specparity.runner.engines import Engines
+from specparity.runner.pool import EnginePool
 from specparity.specs import split_settings
 
 _GROUPS = ("engine", "env")
@@ -46,7 +46,7 @@ def in_candidate(error: UsageError) -> UsageError:
     return UsageError(f"With --against: {error}")
 
 
-def settings_of(config: RunConfig, engines: Engines) -> dict[str, Any]:
+def settings_of(config: RunConfig, engines: EnginePool) -> dict[str, Any]:
     """What was asked for, under the keys of --against, and what the engine then chose by itself."""
     setup, info = config.setup, engines.info
     asked = {

@@ -6,9 +6,9 @@ from dataclasses import replace
 from specparity.backends import Generation, UsageError, Vocabulary
 from specparity.diffing.saved_output import read_output
 from specparity.judging.divergence import first_divergence
+from specparity.judging.pairs import Judgement
 from specparity.judging.responses import judge_same_tokens
 from specparity.judging.symptoms import find_symptoms
-from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.report import Report

@@ -5,10 +5,10 @@ from dataclasses import replace
 from specparity.backends import Generation, ModelInfo, Request
 from specparity.judging import oracle
 from specparity.judging.noise import Noise, decodes_from_raw_logits
+from specparity.judging.pairs import Evidence, Judgement, no_baseline
 from specparity.judging.responses import response_fault
 from specparity.judging.rules import find_breach, find_text_breach
 from specparity.judging.symptoms import find_symptoms
-from specparity.judging.trial import Evidence, Judgement, no_baseline
 from specparity.judging.verdicts import NEVER_TEXT, Outcome, Symptom, Verdict
 
 _GIVE_PLAIN = "Give --plain-url to compare."

@@ -13,7 +13,7 @@ from specparity.judging.families import Family
 from specparity.judging.noise import decodes_from_raw_logits
 
 
-class Company(Enum):
+class BatchContext(Enum):
     """What a wrong token needed in order to come again on a new engine."""
 
     NONE = "It also fails alone, on a new engine."
@@ -29,7 +29,7 @@ _OF_KIND = {
     "sampling": Family.SAMPLING,
     "acceptance": Family.DRAFTER,
 }
-_OF_COMPANY = {Company.BATCH: Family.BATCH, Company.HISTORY: Family.HISTORY}
+_OF_COMPANY = {BatchContext.BATCH: Family.BATCH, BatchContext.HISTORY: Family.HISTORY}
 # A dozen traits are tried, so each must be this unlikely, and true of this share of the wrong tokens.
 _CHANCE, _SHARE = 0.005, 0.75
 _PERIODIC = ("block", "prefill chunk")
@@ -38,7 +38,7 @@ _MOST_WITNESSES = 200
 
 
 @dataclass(frozen=True)
-class Witness:
+class ObservedOutput:
     request: Request
     output: Generation
     #: None for an output that passed.
@@ -86,10 +86,10 @@ class _Trait(NamedTuple):
 
 def find_cause(
     kind: str,
-    witnesses: Sequence[Witness],
+    witnesses: Sequence[ObservedOutput],
     model: ModelInfo,
     boundaries: Mapping[str, int],
-    company: Company | None = None,
+    company: BatchContext | None = None,
 ) -> Cause:
     """`witnesses` are the finding's cases, the one that it shows first, and then any that passed."""
     spots = [(witness, list(_spots(witness))) for witness in witnesses[:_MOST_WITNESSES]]
@@ -109,7 +109,7 @@ def find_cause(
     return Cause((*clues, *common.clues), common.family)
 
 
-def _spots(witness: Witness) -> Iterator[_Spot]:
+def _spots(witness: ObservedOutput) -> Iterator[_Spot]:
     """Up to the first wrong token, with it."""
     request, token_ids = witness.request, witness.output.token_ids or ()
     steps = witness.output.steps or ()

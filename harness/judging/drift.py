@@ -10,7 +10,7 @@ from specparity.backends import Distribution, Generation, TokenScore
 from specparity.judging.chance import binomial_tail
 from specparity.judging.noise import Noise
 from specparity.judging.oracle import usable
-from specparity.judging.trial import Judgement, Scores
+from specparity.judging.pairs import Judgement, Scores
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 # Times the plain side's largest drift: for one case, and for each of several. Rounding every logit once more

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from specparity.backends import Distribution, ModelInfo, Request, TokenScore
-from specparity.judging.trial import Scores
+from specparity.judging.pairs import Scores
 
 # Floor and cap in nats. Two ways of computing SmolLM2-135M's float32 logits agree to 8e-5, and real
 # faults have been seen at 0.06. In bfloat16 its harmless regret reaches 0.25; float16 has three more bits.

@@ -6,30 +6,30 @@ from dataclasses import replace
 from specparity.backends import Generation, TokenScore
 from specparity.judging.divergence import first_divergence
 from specparity.judging.noise import Noise, decodes_from_raw_logits
-from specparity.judging.trial import Evidence, Judgement, Scores, Trial, no_baseline
+from specparity.judging.pairs import Evidence, Judgement, OutputPair, Scores, no_baseline
 from specparity.judging.verdicts import Outcome, Verdict
 
 #: Marks a near-tie of which only the start could be scored.
 UNSCORED_TAIL = "unscored tail"
 
 
-def teacher_acquits(trial: Trial, evidence: Evidence, noise: Noise) -> bool:
+def teacher_acquits(pair: OutputPair, evidence: Evidence, noise: Noise) -> bool:
     """If not, the slower scores of the decoding loop are worth having: no alarm rests on a teacher alone."""
-    scores = _trusted_teacher(trial, evidence, noise)
+    scores = _trusted_teacher(pair, evidence, noise)
     return bool(scores) and all(map(noise.explains, scores))
 
 
-def teacher_doubt(trial: Trial, evidence: Evidence, noise: Noise) -> int | None:
+def teacher_doubt(pair: OutputPair, evidence: Evidence, noise: Noise) -> int | None:
     """The first token after the sides part that a valid teacher rejects."""
-    assert isinstance(trial.plain, Generation)
-    assert isinstance(trial.speculative, Generation)
-    start = first_divergence(trial.plain.token_ids or (), trial.speculative.token_ids or ()) or 0
-    scores = _trusted_teacher(trial, evidence, noise)
+    assert isinstance(pair.plain, Generation)
+    assert isinstance(pair.speculative, Generation)
+    start = first_divergence(pair.plain.token_ids or (), pair.speculative.token_ids or ()) or 0
+    scores = _trusted_teacher(pair, evidence, noise)
     return next((at for at in range(start, len(scores)) if not noise.explains(scores[at])), None)
 
 
 def judge_tokens(
-    trial: Trial,
+    pair: OutputPair,
     plain_ids: tuple[int, ...],
     speculative_ids: tuple[int, ...],
     divergence: int,
@@ -37,7 +37,7 @@ def judge_tokens(
     noise: Noise,
 ) -> Judgement:
     own = usable(evidence.own)
-    teacher = _trusted_teacher(trial, evidence, noise)
+    teacher = _trusted_teacher(pair, evidence, noise)
     scores = own + teacher[len(own) :]
     if own and not own[-1].exact and len(own) <= len(teacher):
         scores = own[:-1] + teacher[len(own) - 1 :]
@@ -107,10 +107,10 @@ def known_regrets(scores: Scores) -> tuple[float | None, ...]:
     return tuple(score.regret if score.exact and math.isfinite(score.regret) else None for score in scores)
 
 
-def _trusted_teacher(trial: Trial, evidence: Evidence, noise: Noise) -> Scores:
+def _trusted_teacher(pair: OutputPair, evidence: Evidence, noise: Noise) -> Scores:
     on_plain = usable(evidence.teacher_on_plain)
     valid = (
-        decodes_from_raw_logits(trial.request, trial.model)
+        decodes_from_raw_logits(pair.request, pair.model)
         and bool(on_plain)
         and noise.trusts_teacher(on_plain)
     )

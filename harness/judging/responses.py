@@ -5,8 +5,8 @@ from dataclasses import replace
 from specparity.backends import Generation
 from specparity.backends.completions import has_parsed_parts
 from specparity.judging.divergence import first_divergence
+from specparity.judging.pairs import Judgement, no_baseline
 from specparity.judging.symptoms import find_symptoms
-from specparity.judging.trial import Judgement, no_baseline
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 BROKEN_ENDINGS = ("abort", "error")

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from specparity.backends import Generation, ModelInfo, Request, Vocabulary
 from specparity.backends.values import stop_ids
+from specparity.judging.pairs import Judgement
 from specparity.judging.responses import BROKEN_ENDINGS
-from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 #: What a broken rule always looks like.

@@ -4,9 +4,9 @@ from specparity.backends import Generation, ModelInfo, Request
 from specparity.backends.values import stop_ids
 from specparity.judging.noise import Noise, is_teachable
 from specparity.judging.oracle import usable
+from specparity.judging.pairs import Judgement, Scores
 from specparity.judging.responses import response_fault
 from specparity.judging.rules import find_breach
-from specparity.judging.trial import Judgement, Scores
 from specparity.judging.verdicts import Outcome, Verdict
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from specparity.backends import Request
 from specparity.judging.noise import Noise
-from specparity.judging.trial import Scores
+from specparity.judging.pairs import Scores
 
 FALSE_ALARM_RATE = 0.001
 # The blur that rounding is allowed, in times the plain side's. It is at least the tolerance over the second

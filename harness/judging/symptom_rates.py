@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from specparity.backends import Generation
+from specparity.judging.pairs import Judgement, OutputPair
 from specparity.judging.rules import vocabulary_for_symptoms
 from specparity.judging.symptoms import find_symptoms
-from specparity.judging.trial import Judgement, Trial
 from specparity.judging.verdicts import Outcome, Symptom
 
 # For one spec, shared among the symptoms. Ten cases against none are the fewest that can reach it.
@@ -15,11 +15,11 @@ _TESTED = [symptom for symptom in Symptom if symptom is not Symptom.OTHER]
 
 
 def fail_one_sided_symptoms(
-    unscored: Sequence[tuple[Trial, Judgement]], rate: float = FALSE_ALARM_RATE
+    unscored: Sequence[tuple[OutputPair, Judgement]], rate: float = FALSE_ALARM_RATE
 ) -> list[Judgement]:
     """If the sides differ by chance alone, each is as likely as the other to show a symptom."""
     judgements = [judgement for _, judgement in unscored]
-    on_plain = [_plain_symptoms(trial) for trial, _ in unscored]
+    on_plain = [_plain_symptoms(pair) for pair, _ in unscored]
     for symptom in _TESTED:
         count = sum(symptom in judgement.symptoms for judgement in judgements)
         plain_count = sum(symptom in symptoms for symptoms in on_plain)
@@ -37,10 +37,10 @@ def fail_one_sided_symptoms(
     return judgements
 
 
-def _plain_symptoms(trial: Trial) -> tuple[Symptom, ...]:
-    assert isinstance(trial.plain, Generation)
-    assert isinstance(trial.speculative, Generation)
-    return find_symptoms(trial.speculative, trial.plain, vocabulary_for_symptoms(trial.request, trial.model))
+def _plain_symptoms(pair: OutputPair) -> tuple[Symptom, ...]:
+    assert isinstance(pair.plain, Generation)
+    assert isinstance(pair.speculative, Generation)
+    return find_symptoms(pair.speculative, pair.plain, vocabulary_for_symptoms(pair.request, pair.model))
 
 
 def _p_value(count: int, plain_count: int) -> float:

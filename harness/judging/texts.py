@@ -5,10 +5,10 @@ from dataclasses import replace
 from specparity.backends import Generation, Request
 from specparity.judging.divergence import first_divergence
 from specparity.judging.oracle import unscored
+from specparity.judging.pairs import Judgement
 from specparity.judging.responses import judge_same_tokens
 from specparity.judging.rules import find_text_breach
 from specparity.judging.symptoms import find_symptoms
-from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import NEVER_TEXT, Outcome, Symptom
 
 # Characters: enough to hold the longest spelling of a special token.

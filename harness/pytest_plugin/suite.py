@@ -134,7 +134,7 @@ class ParityTest(_Test):
 
     def _describe(self, result: Result, run: SuiteRun) -> str:
         kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
-        command = run.run.tracing.command(self.spec, [self.case_id], result.verdict)
+        command = run.run.origin.command(self.spec, [self.case_id], result.verdict)
         return f"{kind}: {render_result(result, command).plain.lstrip()}"
 
 

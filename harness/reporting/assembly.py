@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from specparity.backends import Counters, EngineInfo, Failure, Generation, ModelInfo, Setup
 from specparity.backends.redaction import shown_options, shown_variables
 from specparity.cases.case import Case
 from specparity.judging.noise import Noise
 from specparity.judging.outcomes import Volume, combine, rollback_warning, why_unproven
-from specparity.judging.trial import Judgement
+from specparity.judging.pairs import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
@@ -19,18 +19,10 @@ ALL_REFUSED = "The engine refused everything, so nothing was tested."
 _WRONG_TOKEN = (Verdict.WRONG_TOKEN.value, "")
 
 
-class Judged(NamedTuple):
-    result: Result
-    #: Prompt tokens, then the budget: the order in which one case is smaller than another.
-    size: tuple[int, int]
-
-    @property
-    def order(self) -> tuple[int, int, str]:
-        return *self.size, self.result.case.id if self.result.case else ""
-
-
-#: Completes a finding with the way back to it. It is given the spec, and the ids of the cases that show it.
-Tracer = Callable[[Finding, str, Sequence[str]], Finding]
+#: Of a result's case: prompt tokens, then the budget. It is the order in which one is smaller than another.
+Size = Callable[[Result], tuple[int, int]]
+#: Completes a finding with the way back to it. It is given the ids of the cases that show it.
+Tracer = Callable[[Finding, Sequence[str]], Finding]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,10 +60,15 @@ def make_result(
     )
 
 
-def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) -> Report:
-    results = tuple(item.result for item in judged)
+def assemble_report(results: Sequence[Result], facts: RunFacts, size: Size, trace: Tracer) -> Report:
+    """It reads `results` once, since a large run's are on disk."""
+    counts, failed = {label: SpecCounts() for label in facts.counters}, []
+    for result in results:
+        counts[result.spec or ""].add(result)
+        if result.outcome is Outcome.FAIL:
+            failed.append(result)
     specs = tuple(
-        _summarise(label, results, counters, facts.checks.get(label, ()))
+        summarise_spec(label, counts[label], counters, facts.checks.get(label, ()))
         for label, counters in facts.counters.items()
     )
     outcome, notes = conclude(specs, facts.cut_short, specs_named=facts.specs_named)
@@ -86,7 +83,7 @@ def assemble_report(judged: Sequence[Judged], facts: RunFacts, trace: Tracer) ->
     return Report(
         outcome=outcome,
         results=results,
-        findings=(*_findings(judged, trace), *_failed_checks(specs, trace)),
+        findings=(*_findings(failed, size, trace), *_failed_checks(specs, trace)),
         specs=specs,
         setup=describe_setup(facts),
         noise=None if facts.noise is None else describe_noise(facts.noise),
@@ -112,25 +109,43 @@ def conclude(
     return combine([*outcomes, Outcome.INCONCLUSIVE] if doubts else outcomes), doubts
 
 
-def volume_of(results: Iterable[Result]) -> Volume:
-    cases = answered = tokens = 0
-    for result in results:
-        output = result.speculative
+@dataclass
+class SpecCounts:
+    """What a spec's outcome needs to know of its results."""
+
+    outcomes: set[Outcome] = field(default_factory=set)
+    volume: Volume = field(default_factory=Volume)
+    generated: bool = False
+
+    def add(self, result: Result) -> None:
+        output, (cases, answered, tokens) = result.speculative, self.volume
         length = len(output.token_ids or ()) or (output.completion_tokens or 1 if output.text else 0)
-        cases += 1
-        answered += bool(length) or result.outcome is Outcome.FAIL
-        tokens += length
-    return Volume(cases, answered, tokens)
+        self.outcomes.add(result.outcome)
+        self.volume = Volume(
+            cases + 1, answered + (length > 0 or result.outcome is Outcome.FAIL), tokens + length
+        )
+        self.generated |= length > 0 or result.outcome is Outcome.PASS
 
 
-def _summarise(
-    label: str, results: Sequence[Result], counters: Counters | None, checks: Sequence[Check]
+def volume_of(results: Iterable[Result]) -> Volume:
+    counts = SpecCounts()
+    for result in results:
+        counts.add(result)
+    return counts.volume
+
+
+def summarise_spec(
+    label: str, counts: SpecCounts, counters: Counters | None, checks: Sequence[Check]
 ) -> SpecSummary:
-    own = [result for result in results if result.spec == label]
-    outcomes = {result.outcome for result in own} | {check.outcome for check in checks}
-    outcome = combine(outcomes) if own else Outcome.INCONCLUSIVE
-    generated = any(result.speculative != Generation() for result in own) or outcome is Outcome.PASS
-    unproven = why_unproven(counters, volume_of(own)) if generated and outcome is not Outcome.FAIL else None
+    """The one rule for a spec's outcome."""
+    outcome = (
+        combine(counts.outcomes | {check.outcome for check in checks})
+        if counts.outcomes
+        else Outcome.INCONCLUSIVE
+    )
+    unproven = (
+        why_unproven(counters, counts.volume) if counts.generated and outcome is not Outcome.FAIL else None
+    )
     doubts = [check.message for check in checks if check.outcome is not Outcome.FAIL]
     return SpecSummary(
         spec=label,
@@ -142,27 +157,28 @@ def _summarise(
     )
 
 
-def group_failures(judged: Iterable[Judged]) -> list[list[Judged]]:
+def group_failures(failed: Sequence[Result], size: Size) -> list[list[Result]]:
     """One group for each finding, with the case that it shows first."""
-    by_cause: dict[tuple[str, str, str], list[Judged]] = defaultdict(list)
-    failed = [item for item in judged if item.result.outcome is Outcome.FAIL]
-    with_wrong_token = {item.result.spec for item in failed if _cause_of(item.result)[1:] == _WRONG_TOKEN}
-    for item in failed:
-        spec, verdict, cause = _cause_of(item.result)
+    by_cause: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    with_wrong_token = {result.spec for result in failed if _cause_of(result)[1:] == _WRONG_TOKEN}
+    for result in failed:
+        spec, verdict, cause = _cause_of(result)
         # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
         same_fault = verdict == Verdict.LOGPROB_DRIFT and spec in with_wrong_token
-        by_cause[(spec, *_WRONG_TOKEN) if same_fault else (spec, verdict, cause)].append(item)
+        by_cause[(spec, *_WRONG_TOKEN) if same_fault else (spec, verdict, cause)].append(result)
     return [
-        sorted(group, key=lambda item: (item.result.verdict != verdict, item.order))
+        sorted(
+            group,
+            key=lambda result: (result.verdict != verdict, size(result), result.case and result.case.id),
+        )
         for (_, verdict, _), group in by_cause.items()
     ]
 
 
-def _findings(judged: Sequence[Judged], trace: Tracer) -> Iterator[Finding]:
-    for group in group_failures(judged):
-        finding = make_finding([item.result for item in group], None)
-        shown_by = finding.results if finding.results[0]._pooled else finding.results[:1]
-        yield trace(finding, finding.spec or "", [result.case.id for result in shown_by if result.case])
+def _findings(failed: Sequence[Result], size: Size, trace: Tracer) -> Iterator[Finding]:
+    for group in group_failures(failed, size):
+        shown_by = group if group[0]._pooled else group[:1]
+        yield trace(make_finding(group, None), [result.case.id for result in shown_by if result.case])
 
 
 def _cause_of(result: Result) -> tuple[str, str, str]:
@@ -182,7 +198,7 @@ def _failed_checks(specs: Sequence[SpecSummary], trace: Tracer) -> Iterator[Find
                     case=None,
                     command=None,
                 )
-                yield trace(finding, summary.spec, check.cases)
+                yield trace(finding, check.cases)
 
 
 def make_finding(results: Sequence[Result], command: str | None) -> Finding:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -205,7 +205,8 @@ class Report:
     """`str(report)` is what the terminal shows."""
 
     outcome: Outcome
-    results: tuple[Result, ...]
+    #: A tuple, or in a very large run a sequence that reads them from disk.
+    results: Sequence[Result]
     findings: tuple[Finding, ...]
     specs: tuple[SpecSummary, ...] = ()
     #: What ran: the model, the engine, and the settings that it really used.

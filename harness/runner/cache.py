@@ -5,9 +5,8 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from specparity.backends.engine import adapter_location
 from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import find_python
 from specparity.files import cache_folder, cache_root, write_atomically
-from specparity.runner.engines import Engines
+from specparity.runner.pool import EnginePool
 
 # What a shell, a terminal, a test runner or a CI job changes from one run to the next. Any other variable may
 # be read by the engine.
@@ -71,25 +70,9 @@ class PlainCache:
         with contextlib.suppress(OSError):
             self._path("index").unlink()
 
-    def get_waves(self, name: str, waves: Sequence[Sequence[Request]]) -> list[Any] | None:
-        """The outputs of all the waves, or none: what an engine gives may depend on what it ran before."""
-        outputs: list[Any] = []
-        for key in self._wave_keys(name, waves):
-            if (kept := self.get(*key)) is None:
-                return None
-            outputs += kept
-        return outputs or None
-
-    def put_waves(self, outputs: Iterable[object], name: str, waves: Sequence[Sequence[Request]]) -> None:
+    def wave_keys(self, name: str, waves: Sequence[Sequence[Request]]) -> list[tuple[object, ...]]:
         """A file for each wave, since a long run as one text would double its memory."""
-        rest = iter(outputs)
-        for key, wave in zip(self._wave_keys(name, waves), waves, strict=False):
-            self.put(list(islice(rest, len(wave))), *key)
-
-    def _wave_keys(self, name: str, waves: Sequence[Sequence[Request]]) -> list[tuple[object, ...]]:
-        if self._setup_key is None:
-            return []
-        whole = _sha256("".join(_sha256(wire.dumps(wave)) for wave in waves))
+        whole = self._setup_key and _sha256("".join(_sha256(wire.dumps(wave)) for wave in waves))
         return [(name, whole, place) for place in range(len(waves))]
 
     def _note_loaded_files(self) -> bool:
@@ -134,7 +117,7 @@ class PlainCache:
         return self._folder / name[:2] / name[2:]
 
 
-def setup_key(engines: Engines) -> str | None:
+def setup_key(engines: EnginePool) -> str | None:
     """Changes with all that is known to shape an engine's outputs before it starts. None for a server."""
     if not engines.model.fingerprint:
         return None

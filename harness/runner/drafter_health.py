@@ -10,7 +10,7 @@ from specparity.cases.tiny.store import MTP_PREFIX, is_tiny
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Ruling, is_poor, is_trained, judge_drafter, measure
 from specparity.judging.verdicts import Outcome
-from specparity.runner.engines import Engines
+from specparity.runner.pool import EnginePool
 from specparity.runner.scenario import Job
 
 # Test suites' random models take a few megabytes, and SmolLM2-135M at 4 bits takes 100.
@@ -25,7 +25,7 @@ Cluster = tuple[Sequence[Job], Counters]
 
 
 class DrafterHealth:
-    def __init__(self, config: RunConfig, engines: Engines, label: str, spec: Spec) -> None:
+    def __init__(self, config: RunConfig, engines: EnginePool, label: str, spec: Spec) -> None:
         self._model = config.setup.model
         self._engines = engines
         self._given = config.specs.get(label, spec)

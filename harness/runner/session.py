@@ -15,25 +15,32 @@ from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
 from specparity.files import cache_root
 from specparity.judging.noise import Noise
-from specparity.runner.baseline import Baseline
+from specparity.runner.acceptance_stats import AcceptanceStats
 from specparity.runner.cache import PlainCache, setup_key
 from specparity.runner.checks import ALL_CHECKS, Checks
+from specparity.runner.context import RunContext
 from specparity.runner.drafters import resolve_drafter
-from specparity.runner.engines import Engines
+from specparity.runner.model_probe import ModelProbe
+from specparity.runner.phases.fp32 import Wanted
+from specparity.runner.plain_scorer import Output, PlainScorer
+from specparity.runner.pool import EnginePool, EngineUsage
+from specparity.runner.prefill_scorer import PrefillScorer
 from specparity.runner.progress import Progress, Uncounted
-from specparity.runner.run import Run, Wanted
+from specparity.runner.result_set import ResultSet
+from specparity.runner.run import Run
 from specparity.runner.scenario import Job, Scenario, make_job, make_scenarios
-from specparity.runner.survey import Survey
-from specparity.specs import parse_spec
+from specparity.runner.spool import Spool
 
 
 class Session:
-    def __init__(self, config: RunConfig, progress: Progress | None = None) -> None:
+    def __init__(
+        self, config: RunConfig, progress: Progress | None = None, usage: EngineUsage | None = None
+    ) -> None:
         if config.setup.model == ALL:
             raise UsageError(
                 f"{ALL} is for the commands run, fuzz and gate. Name one toy, such as tiny:llama."
             )
-        self.config = config
+        self.config, self._closed = config, False
         self._progress = progress or Progress()
         self._store = ModelStore(cache_root() / "models", config.setup)
         launches = config.setup.serve_arguments is not None
@@ -42,7 +49,9 @@ class Session:
         with ExitStack() as stack:
             stack.enter_context(shared_imports())
             setup = replace(config.setup, model=self._store.resolve(config.setup.model))
-            self.engines = stack.enter_context(closing(Engines(setup, self._progress)))
+            self.engines = stack.enter_context(
+                closing(EnginePool(setup, self._progress, usage or EngineUsage()))
+            )
             #: By label, with their drafters built.
             self.specs = {label: self._resolve(label) for label in config.specs}
             self.engines.pin(list(self.specs.values()))
@@ -50,14 +59,14 @@ class Session:
             self._cache = PlainCache(key, self.engines.loaded_by_plain)
             self._resources = stack.pop_all()
         self.independent = find_backend(setup.backend).independent_requests
-        self.survey = Survey(self.engines, self._cache, self.specs, tiny=is_tiny(config.setup.model))
+        self.probe = ModelProbe(self.engines, self._cache, self.specs, tiny=is_tiny(config.setup.model))
 
     def cases(self, selection: Selection) -> list[Selected]:
         """The selection's cases. A fitted suite starts the plain engine, unless its answers are cached."""
         fitted: list[Selected] = []
         for name in selection.fitted:
             self._progress.doing(f"Fitting the suite {name}")
-            cases, notes = suites.fit_suite(name, self.survey.ground(), self.survey)
+            cases, notes = suites.fit_suite(name, self.probe.ground(), self.probe)
             fitted += [Selected(case, suite=name) for case in cases]
             self.config = replace(self.config, notes=(*self.config.notes, *notes))
         return selection.complete(fitted)
@@ -79,30 +88,51 @@ class Session:
         *,
         checks: Checks,
         noise: Noise | None = None,
+        recorded: dict[Job, Output] | None = None,
+        by_prefill: bool = False,
     ) -> Run:
-        return Run(
-            config=self.config,
-            specs={label: self.specs[label] for label in wanted},
-            wanted=wanted,
-            scenarios=scenarios,
-            engines=self.engines,
-            cache=self._cache,
-            progress=self._progress,
-            in_float32=self._in_float32,
+        """A search may know the `noise`. To save starts, it may also go `by_prefill`, with no plain side, and
+        have the speculative outputs `recorded`, for a later run of the same spec to judge.
+        """
+        config, engines, progress, spool = self.config, self.engines, self._progress, Spool()
+        stats = AcceptanceStats(config, engines)
+        scorer: PlainScorer | PrefillScorer = PrefillScorer(engines)
+        if not (by_prefill or (config.setup.spec_url and not config.setup.plain_url)):
+            scorer = PlainScorer(scenarios, engines, self._cache, progress, stats, screen=config.screen)
+        scorer.noise = noise
+        context = RunContext(
+            config=config,
             checks=checks,
-            noise=noise,
+            scenarios=scenarios,
+            specs=[
+                ResultSet(label, self.specs[label], ids, spool, progress) for label, ids in wanted.items()
+            ],
+            engines=engines,
+            scorer=scorer,
+            stats=stats,
+            progress=progress,
+            independent=self.independent,
         )
+        return Run(context, self._in_float32, recorded)
 
-    def switch_spec(self, label: str) -> bool:
-        """Keep the plain engine for another spec. False if they differ in more; then close the session."""
-        if self.engines.setup.options != self.config.setup.options:
-            return False
-        self.config = replace(self.config, specs={label: parse_spec(label)})
-        self.specs.clear()
-        self.specs[label] = self._resolve(label)
-        return self.engines.any().pin([self.specs[label]]) is None
+    def switch(self, config: RunConfig) -> "Session":
+        """Itself, with its plain engine, if only the specs differ. Otherwise it closes, and opens another."""
+        if config.setup == self.config.setup and config.specs == self.config.specs and not self._closed:
+            self.config = replace(config, notes=self.config.notes)
+            return self
+        unpinned = self.engines.setup.options == self.config.setup.options
+        if config.setup == self.config.setup and unpinned and not self._closed:
+            self.config, self._closed = config, True
+            self.specs.clear()
+            self.specs.update({label: self._resolve(label) for label in config.specs})
+            if self.engines.any().pin(list(self.specs.values())) is None:
+                self._closed = False
+                return self
+        self.close()
+        return Session(config, self._progress, self.engines.usage)
 
     def close(self) -> None:
+        self._closed = True
         self._resources.close()
 
     def __enter__(self) -> "Session":
@@ -123,10 +153,10 @@ class Session:
             screen=False,
             drift=False,
         )
-        with Session(config, Uncounted(self._progress)) as session:
+        with Session(config, Uncounted(self._progress), self.engines.usage) as session:
             run = session.run(wanted, scenarios, checks=ALL_CHECKS)
-            assert isinstance(run.baseline, Baseline)
-            if run.finish().findings and not all(run.baseline.teacher_agrees()):
+            assert run.context.plain is not None
+            if run.finish().findings and not all(run.context.plain.teacher_agrees()):
                 raise UsageError("the plain engine is not exact there either.")
         return run
 

@@ -10,7 +10,7 @@ from specparity.cases.ground import Ground
 from specparity.cases.samples import Sample
 from specparity.reporting.searches import in_order
 from specparity.search import traits
-from specparity.search.bench import Seen
+from specparity.search.variant_runner import CaseOutcome
 
 #: A topic and a value.
 Feature = tuple[str, str]
@@ -26,14 +26,14 @@ class Coverage:
         """`planned` counts the features of the cases that are chosen but have not run."""
         return sum(1 / (1 + self._counts[feature] + planned[feature]) for feature in features)
 
-    def record(self, seen: Seen, ground: Ground) -> bool:
+    def record(self, seen: CaseOutcome, ground: Ground) -> bool:
         """Whether the case showed something new."""
         output = seen.result.speculative
         length = len(output.token_ids or ()) or output.completion_tokens
         features = [
             *_of_request(seen.case, len(seen.job.request.prompt_ids), ground),
             *_of_ending(seen.case, length, output.counters, ground.k),
-            *(("company", name) for name in traits.of_company(seen)),
+            *(("other requests", name) for name in traits.of_batch(seen)),
         ]
         new = any(feature not in self._counts for feature in features)
         self._counts.update(features)

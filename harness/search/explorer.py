@@ -15,11 +15,10 @@ from specparity.cases import strategies
 from specparity.cases.case import Case
 from specparity.cases.ground import Ground
 from specparity.cases.samples import Sample
-from specparity.judging.verdicts import Verdict
 from specparity.search import traits
-from specparity.search.bench import Seen
 from specparity.search.coverage import Coverage, Feature, foreseen
 from specparity.search.drawing import draw
+from specparity.search.variant_runner import CaseOutcome
 
 _Drawn = st.SearchStrategy[Case] | st.SearchStrategy[list[Case]]
 #: It gives cases, or lists of them that run as one scenario.
@@ -93,17 +92,14 @@ class Explorer:
             chosen.append(cases)
         return chosen
 
-    def observe(self, seen: Seen) -> None:
+    def observe(self, seen: CaseOutcome) -> None:
         """Later stops and options are aimed at the outputs in which drafts went far, or went a new way."""
         self._overall.record(seen, self.ground)
         new = self._coverage.record(seen, self.ground)
         case, output, prompt_ids = seen.case, seen.result.speculative, seen.job.request.prompt_ids
         if traits.of_settings(case) or len(prompt_ids) > _LONGEST_SAMPLE_PROMPT:
             return
-        screened = seen.result.verdict is Verdict.CONSISTENT
-        sample = Sample.of(
-            replace(case, id="", wave=0), prompt_ids, output if screened else seen.result.plain
-        )
+        sample = Sample.of(replace(case, id="", wave=0), prompt_ids, seen.usual_output)
         drafted_well = output.counters.accepted if output.counters else len(sample.copied)
         if len(sample.pieces) > 1 and (new or drafted_well):
             self._learnt = [*self._learnt, sample][-_MOST_SAMPLES:]

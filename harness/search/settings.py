@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from specparity.backends.redaction import is_secret
-from specparity.search.bench import Variant
+from specparity.backends.redaction import is_secret, shown_variables
 from specparity.search.traits import spec_settings
+from specparity.search.variant_runner import Variant
 from specparity.specs import NATIVE_K, draft_length, format_spec, parse_spec
 
 _Value = TypeVar("_Value")
@@ -35,7 +35,7 @@ def removals(variant: Variant, kept: Variant) -> dict[str, tuple[Variant, str]]:
     for key, value in _removable(variant.options, kept.options).items():
         simpler = replace(variant, options=_without(variant.options, key))
         found[f"--engine {key}"] = simpler, f"--engine {key}={value}"
-    for key, value in _removable(variant.env, kept.env).items():
+    for key, value in shown_variables(_removable(variant.env, kept.env)).items():
         found[f"--env {key}"] = replace(variant, env=_without(variant.env, key)), f"--env {key}={value}"
     return found
 

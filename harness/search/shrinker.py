@@ -9,12 +9,11 @@ from typing import TypeVar
 
 from specparity.cases.case import Case
 from specparity.cases.samples import ENDINGS, Sample, with_prompt
-from specparity.judging.judge import MARKED_TOKEN
-from specparity.judging.verdicts import Verdict
+from specparity.judging.verdicts import Outcome
 from specparity.reductions import FirstThatHolds, shortest_end, without_chunks
 from specparity.search import settings, traits
-from specparity.search.bench import Bench, Seen, Variant
-from specparity.search.trials import Candidate, OutOfTimeError, Trials
+from specparity.search.candidates import Allowance, Candidate, CandidateTester, OutOfTimeError
+from specparity.search.variant_runner import CaseOutcome, Variant, VariantRunner
 from specparity.specs import draft_length, parse_spec
 
 _Part = TypeVar("_Part")
@@ -28,7 +27,7 @@ _TRIES_BELOW_A_BOUNDARY = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Shrunk:
-    best: Seen
+    best: CaseOutcome
     #: By trait, in words. Each was taken away, and the failure went with it.
     needs: Mapping[str, str]
     notes: tuple[str, ...]
@@ -37,12 +36,18 @@ class Shrunk:
 
 class Shrinker:
     def __init__(
-        self, bench: Bench, failure: Seen, *, deadline: float, boundaries: Mapping[str, int], kept: Variant
+        self,
+        runner: VariantRunner,
+        failure: CaseOutcome,
+        allowance: Allowance,
+        *,
+        boundaries: Mapping[str, int],
+        kept: Variant,
     ) -> None:
         """The engine options and variables of `kept` are not taken away."""
-        self._bench = bench
+        self._runner = runner
         self._first = self.best = failure
-        self._trials = Trials(bench, failure, deadline)
+        self._tester = CandidateTester(runner, failure, allowance)
         self._boundaries = boundaries
         self._kept = kept
         self._needs: dict[str, str] = {}
@@ -53,19 +58,31 @@ class Shrinker:
     def shrink(self) -> None:
         with contextlib.suppress(OutOfTimeError):
             self._recurred = self._shrink()
+        if self.best.unconfirmed:
+            (confirmed,) = self._runner.confirm([self.best])
+            if confirmed.result.outcome is Outcome.FAIL:
+                self.best = confirmed
 
     def so_far(self) -> Shrunk:
-        unfinished = ["Shrinking was cut short, so a smaller case may fail too."] * (self._recurred is None)
-        notes = (*self._notes, *unfinished)
-        return Shrunk(best=self.best, needs=self._needs, notes=notes, finished=bool(self._recurred))
+        if self.best.unconfirmed:
+            note = "It was not shrunk: no smaller case was confirmed against the plain side."
+            return Shrunk(best=self._first, needs={}, notes=(note,), finished=False)
+        notes = [*self._notes]
+        if self._recurred is None:
+            notes.append("Shrinking was cut short, so a smaller case may fail too.")
+        return Shrunk(best=self.best, needs=self._needs, notes=tuple(notes), finished=bool(self._recurred))
 
     def _shrink(self) -> bool:
-        if self.best.result.verdict is Verdict.DIFFERS and self.best.result._cause != MARKED_TOKEN:
+        if self.best.result._pooled:
             self._notes.append("It rests on how many cases show a symptom, so no single case can be shrunk.")
             return False
-        stateful = not self._bench.use(self.best.variant).independent
+        stateful = not self._runner.use(self.best.variant).independent
+        if self._runner.must_swap:
+            self._tester.by_prefill = True
+            self._tester.check_time(starts=2)
+            self._tester.by_prefill = self._tester.play([Candidate.of(self.best)]) is not None
         if not self._recurs():
-            self._trials.isolated = stateful
+            self._tester.isolated = stateful
             if not (stateful and self._recurs()):
                 self._notes.append(
                     f"It did not recur in {_MOST_REPEATS} tries, so it was not shrunk. It is rare, or it "
@@ -73,7 +90,7 @@ class Shrinker:
                 )
                 return False
         self._shrink_requests()
-        if stateful and not self._trials.isolated and not self._stands_alone():
+        if stateful and not self._tester.isolated and not self._stands_alone():
             # Our own tries had left something behind in the engine, such as a cached prefix.
             self._start_over_in_isolation()
         self._shrink_setup()
@@ -83,29 +100,29 @@ class Shrinker:
         """Also sets how often a candidate is tried, so that a flaky failure is seldom taken for gone."""
         failures = 0
         for tries in range(1, _MOST_REPEATS + 1):
-            failures += self._trials.play([Candidate.of(self.best)]) is not None
-            if failures == tries == 2 or (self._trials.isolated and failures):
+            failures += self._tester.play([Candidate.of(self.best)]) is not None
+            if failures == tries == 2 or (self._tester.isolated and failures):
                 return True
-            if self._trials.isolated and tries == 2:
+            if self._tester.isolated and tries == 2:
                 return False
         if failures:
-            self._trials.attempts = min(3 * _MOST_REPEATS // failures, _MOST_REPEATS)
+            self._tester.attempts = min(3 * _MOST_REPEATS // failures, _MOST_REPEATS)
             self._notes.append(f"It is flaky: it failed in {failures} of {_MOST_REPEATS} tries.")
         return failures > 0
 
     def _stands_alone(self) -> bool:
         try:
-            self._trials.check_time(starts=2)
+            self._tester.check_time(starts=2)
         except OutOfTimeError:
             self._notes.append("There was no time to try it on new engines. Its repro.py does that.")
             return True
-        self._bench.restart()
+        self._runner.restart()
         return self._take([Candidate.of(self.best)], again=True)
 
     def _start_over_in_isolation(self) -> None:
         small, self.best, self._needs = self.best, self._first, {}
-        self._trials.isolated = True
-        self._trials.forget()
+        self._tester.isolated = True
+        self._tester.forget()
         earlier = replace(small.case, id=f"{small.case.id}-before", wave=0)
         twice = Candidate(small.variant, (earlier, replace(small.case, wave=1)))
         if self._take([twice]):
@@ -141,7 +158,7 @@ class Shrinker:
         alone = replace(whole, cases=(replace(case, wave=0),))
         self._take([alone, beside(own_wave)])
         without_chunks(self.best.others, self._among(beside))
-        self._needs |= {name: name for name in traits.of_company(self.best)}
+        self._needs |= {name: name for name in traits.of_batch(self.best)}
 
     def _cap_output(self) -> None:
         """Long enough for the fault to show after another prompt, and no longer."""
@@ -200,8 +217,8 @@ class Shrinker:
             return False
         bare = replace(case, stop=(), stop_token_ids=(), min_tokens=0, max_tokens=_AIMED_OUTPUT)
         for prompt in _short_prompts(ids):
-            if seen := self._trials.look(Candidate.of(self.best).with_case(with_prompt(bare, prompt))):
-                sample = Sample.of(seen.case, prompt, seen.result.plain)
+            if seen := self._tester.outcome_of(Candidate.of(self.best).with_case(with_prompt(bare, prompt))):
+                sample = Sample.of(seen.case, prompt, seen.usual_output)
                 aimed = (ENDINGS[kind](sample, position) for position in sample.copied for kind in kinds)
                 if self._take_case(list(filter(None, aimed))[:_AIMS]):
                     return True
@@ -216,7 +233,7 @@ class Shrinker:
         if not near:
             return
         name = max(near, key=near.__getitem__)
-        said = list(dict.fromkeys(self._first.result.plain.token_ids or ()))
+        said = list(dict.fromkeys(self._first.usual_output.token_ids or ()))
         prompts = [(token, other, token) for token, other in pairwise(said)][:_TRIES_BELOW_A_BOUNDARY]
         room = min(near[name] - k - 2 - 3, _AIMED_OUTPUT)
         if room > 0 and self._take_case(with_prompt(self._with_budget(room), prompt) for prompt in prompts):
@@ -225,7 +242,7 @@ class Shrinker:
             self._needs[name] = f"a length near or past the {name} ({near[name]:,} tokens)"
 
     def _shrink_setup(self) -> None:
-        setup = self._bench.config.setup
+        setup = self._runner.config.setup
         if setup.spec_url or setup.serve_arguments is not None:
             return
         smaller = settings.smaller_ks(self.best.variant)
@@ -241,12 +258,12 @@ class Shrinker:
             if self._take_variant(variant):
                 self._needs.pop(name, None)
                 return True
-            if name not in self._needs and self._trials.ran(variant):
+            if name not in self._needs and self._tester.ran(variant):
                 self._needs[name] = words
         return False
 
     def _take_variant(self, variant: Variant) -> bool:
-        self._trials.check_time(starts=2)
+        self._tester.check_time(starts=2)
         return self._take([replace(Candidate.of(self.best), variant=variant)])
 
     def _among(self, make: Callable[[list[_Part]], Candidate]) -> FirstThatHolds[_Part]:
@@ -261,8 +278,8 @@ class Shrinker:
 
     def _take(self, candidates: Sequence[Candidate], *, again: bool = False) -> bool:
         if again:
-            self._trials.forget()
-        seen = self._trials.first_failing(candidates)
+            self._tester.forget()
+        seen = self._tester.first_failing(candidates)
         self.best = seen or self.best
         return seen is not None
 

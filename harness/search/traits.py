@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from specparity.cases.case import Case
-from specparity.search.bench import Seen, Variant
+from specparity.search.variant_runner import CaseOutcome, Variant
 from specparity.specs import NATIVE_K, draft_length, parse_spec
 
 NEIGHBOURS = "other requests beside it"
@@ -51,11 +51,11 @@ def of_variant(variant: Variant, base: Variant) -> frozenset[str]:
     return frozenset(switches | {f"spec.{key}" for key in spec_settings(variant.label)})
 
 
-def of_company(seen: Seen) -> frozenset[str]:
+def of_batch(seen: CaseOutcome) -> frozenset[str]:
     return frozenset(NEIGHBOURS if other.wave == seen.case.wave else HISTORY for other in seen.others)
 
 
-def of_failure(seen: Seen, base: Variant, boundaries: Mapping[str, int]) -> frozenset[str]:
+def of_failure(seen: CaseOutcome, base: Variant, boundaries: Mapping[str, int]) -> frozenset[str]:
     k = draft_length(parse_spec(seen.variant.label))
     request = of_request(seen.case, len(seen.job.request.prompt_ids), k, boundaries)
-    return request | of_variant(seen.variant, base) | of_company(seen)
+    return request | of_variant(seen.variant, base) | of_batch(seen)

@@ -8,10 +8,10 @@ from specparity.backends.values import DEFAULT_K
 from specparity.cases.strategies import configs
 from specparity.config import RunConfig
 from specparity.runner.drafters import DEFAULT_ERROR_RATE
-from specparity.search.bench import Variant
 from specparity.search.drawing import draw
 from specparity.search.examples import Example
 from specparity.search.traits import of_variant
+from specparity.search.variant_runner import Variant
 from specparity.specs import format_spec, parse_spec, spec_label
 
 _DRAWN = 120

@@ -11,8 +11,8 @@ from specparity.reporting.report import Report, Result
 from specparity.runner.progress import Progress, Uncounted
 from specparity.runner.task import RunTask
 from specparity.selftest.planting import kinds_found, lower_acceptance
-from specparity.selftest.rig import EVERY_LOOK, Looks, Rig
 from specparity.selftest.rivals import rivals_alarmed
+from specparity.selftest.workload_runner import ALL_EXTRAS, Extras, WorkloadRunner
 from specparity.selftest.workloads import EVERY_WORKLOAD, HELD_OUT, NATURAL_PROMPTS, workloads_for
 
 
@@ -31,19 +31,19 @@ class Clean:
     also_alarmed: list[str]
 
 
-def on_reference(rig: Rig, labels: Sequence[str], progress: Progress) -> Iterator[Clean]:
+def on_reference(runner: WorkloadRunner, labels: Sequence[str], progress: Progress) -> Iterator[Clean]:
     for workload in EVERY_WORKLOAD:
         progress.doing(f"Running {workload.name} with no fault")
-        report = rig.healthy(workload, labels[0], EVERY_LOOK).report
+        report = runner.healthy(workload, labels[0], ALL_EXTRAS).report
         messages = [f"{finding.kind}: {finding.message}" for finding in report.findings]
         yield _clean(report, report.results, labels[0], workload.name, messages)
 
 
-def with_control(rig: Rig, control: Fault, labels: Sequence[str]) -> Iterator[Clean]:
+def with_control(runner: WorkloadRunner, control: Fault, labels: Sequence[str]) -> Iterator[Clean]:
     for workload in workloads_for(control):
         for label in labels:
-            played = rig.faulty(workload, label, control.name, EVERY_LOOK)
-            kinds = kinds_found(played) or lower_acceptance(played, rig.healthy(workload, label, Looks()))
+            played = runner.faulty(workload, label, control.name, ALL_EXTRAS)
+            kinds = kinds_found(played) or lower_acceptance(played, runner.healthy(workload, label, Extras()))
             yield _clean(
                 played.report, played.report.results, f"{label}, {control.name}", workload.name, kinds
             )

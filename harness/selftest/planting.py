@@ -9,8 +9,8 @@ from specparity.judging.divergence import first_divergence
 from specparity.judging.families import Family
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report
-from specparity.selftest.rig import Looks, Played, Rig
 from specparity.selftest.rivals import rivals_alarmed
+from specparity.selftest.workload_runner import Extras, WorkloadRun, WorkloadRunner
 from specparity.selftest.workloads import Workload, workloads_for
 from specparity.specs import parse_spec
 
@@ -42,28 +42,28 @@ class Planted:
     right_family: bool | None = None
 
 
-def plant(rig: Rig, fault: Fault, labels: Sequence[str], *, low_precision: bool) -> Planted:
+def plant(runner: WorkloadRunner, fault: Fault, labels: Sequence[str], *, low_precision: bool) -> Planted:
     assert fault.family is not None
     planted = Planted(fault=fault.name, family=list(Family)[fault.family - 1].value, held_out=fault.held_out)
     promising: list[tuple[Workload, str]] = []
     for label in (label for label in labels if fault.method in (None, parse_spec(label).method)):
         # Another drafter is for a fault that has not fired. If it has, one short workload will do.
         for workload in workloads_for(fault)[: 1 if planted.fired else None]:
-            played = _try(rig, planted, workload, label)
+            played = _try(runner, planted, workload, label)
             if planted.caught_as:
                 return planted
             promising += [(workload, label)] * bool(played.fired_at and low_precision)
     for workload, label in promising:
-        if _look_further(rig, planted, workload, label, FLOAT32):
+        if _try_extras(runner, planted, workload, label, FLOAT32):
             break
     return planted
 
 
-def kinds_found(played: Played) -> list[str]:
+def kinds_found(played: WorkloadRun) -> list[str]:
     return sorted({finding.kind for finding in played.report.findings})
 
 
-def lower_acceptance(played: Played, healthy: Played) -> list[str]:
+def lower_acceptance(played: WorkloadRun, healthy: WorkloadRun) -> list[str]:
     pairs = [
         (before.speculative.counters, after.speculative.counters)
         for before, after in zip(healthy.report.results, played.report.results, strict=True)
@@ -72,10 +72,10 @@ def lower_acceptance(played: Played, healthy: Played) -> list[str]:
     return ["lower acceptance"] * (bool(pairs) and compare_paired(pairs).outcome is Outcome.FAIL)
 
 
-def _try(rig: Rig, planted: Planted, workload: Workload, label: str) -> Played:
+def _try(runner: WorkloadRunner, planted: Planted, workload: Workload, label: str) -> WorkloadRun:
     healthy, played = (
-        rig.healthy(workload, label, Looks()),
-        rig.faulty(workload, label, planted.fault, Looks()),
+        runner.healthy(workload, label, Extras()),
+        runner.faulty(workload, label, planted.fault, Extras()),
     )
     planted.tokens += _tokens(played.report)
     # An alarm where the fault never fired is luck.
@@ -90,19 +90,19 @@ def _try(rig: Rig, planted: Planted, workload: Workload, label: str) -> Played:
         planted.caught_as, planted.needed, planted.workload = kinds, COMPARE, workload.name
         planted.fired = True
     elif played.fired_at and not any("logprob_drift" in spec.to_dict() for spec in played.report.specs):
-        _look_further(rig, planted, workload, label, DRIFT)
+        _try_extras(runner, planted, workload, label, DRIFT)
     return played
 
 
-def _look_further(rig: Rig, planted: Planted, workload: Workload, label: str, need: str) -> bool:
-    looks = Looks(drift=need == DRIFT, float32=need == FLOAT32)
-    played = rig.faulty(workload, label, planted.fault, looks)
-    if played.report.findings and _record(planted, workload, played, rig.healthy(workload, label, looks)):
+def _try_extras(runner: WorkloadRunner, planted: Planted, workload: Workload, label: str, need: str) -> bool:
+    extras = Extras(drift=need == DRIFT, float32=need == FLOAT32)
+    played = runner.faulty(workload, label, planted.fault, extras)
+    if played.report.findings and _record(planted, workload, played, runner.healthy(workload, label, extras)):
         planted.needed = need
     return planted.needed is not None
 
 
-def _record(planted: Planted, workload: Workload, played: Played, healthy: Played) -> bool:
+def _record(planted: Planted, workload: Workload, played: WorkloadRun, healthy: WorkloadRun) -> bool:
     """A workload that fails without the fault too proves nothing."""
     if healthy.report.findings or not played.report.findings:
         return False
@@ -112,7 +112,7 @@ def _record(planted: Planted, workload: Workload, played: Played, healthy: Playe
     return True
 
 
-def _count_tokens(planted: Planted, played: Played, healthy: Played) -> None:
+def _count_tokens(planted: Planted, played: WorkloadRun, healthy: WorkloadRun) -> None:
     planted.changed = planted.failing = planted.located = 0
     for position, first_wrong, fails in _changed_tokens(played, healthy):
         planted.changed += 1
@@ -120,7 +120,7 @@ def _count_tokens(planted: Planted, played: Played, healthy: Played) -> None:
         planted.located += fails and first_wrong == position
 
 
-def _changed_tokens(played: Played, healthy: Played) -> Iterator[tuple[int, int | None, bool]]:
+def _changed_tokens(played: WorkloadRun, healthy: WorkloadRun) -> Iterator[tuple[int, int | None, bool]]:
     """The truth is where an output leaves its healthy twin, once the fault has touched it."""
     for twin, result in zip(healthy.report.results, played.report.results, strict=True):
         right, own = twin.speculative.token_ids or (), result.speculative.token_ids or ()

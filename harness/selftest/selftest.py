@@ -12,8 +12,8 @@ from specparity.judging.noise import is_precise
 from specparity.runner.progress import Progress
 from specparity.selftest import clean
 from specparity.selftest.planting import plant
-from specparity.selftest.rig import Rig
 from specparity.selftest.summary import Summary
+from specparity.selftest.workload_runner import WorkloadRunner
 from specparity.specs import parse_spec
 
 REFERENCE = "reference"
@@ -46,23 +46,23 @@ class SelfTest:
             self.summary.clean += clean.on_engine(self._config, self._progress)
         if self._faults or self._on_reference:
             config = self._reference_config()
-            with Rig(config, self._progress) as rig:
-                self._use(rig, list(config.specs), self._faults)
+            with WorkloadRunner(config, self._progress) as runner:
+                self._use(runner, list(config.specs), self._faults)
         self.summary.finished = True
         return self.summary
 
-    def _use(self, rig: Rig, labels: Sequence[str], faults: Sequence[Fault]) -> None:
-        self.summary.dtype = rig.dtype
+    def _use(self, runner: WorkloadRunner, labels: Sequence[str], faults: Sequence[Fault]) -> None:
+        self.summary.dtype = runner.dtype
         if self._runs_clean and self._on_reference:
-            self.summary.clean += clean.on_reference(rig, labels, self._progress)
+            self.summary.clean += clean.on_reference(runner, labels, self._progress)
         for number, fault in enumerate(faults, start=1):
             missed = sum(not planted.caught_as for planted in self.summary.planted)
             self._progress.doing(f"[{number}/{len(faults)}, {missed} missed] Planting {fault.name}")
             if fault.family is None:
-                self.summary.clean += clean.with_control(rig, fault, labels[:1])
+                self.summary.clean += clean.with_control(runner, fault, labels[:1])
             else:
                 self.summary.planted.append(
-                    plant(rig, fault, labels, low_precision=not is_precise(rig.dtype))
+                    plant(runner, fault, labels, low_precision=not is_precise(runner.dtype))
                 )
 
     def _reference_config(self) -> RunConfig:

@@ -9,10 +9,10 @@ from click.testing import CliRunner
 from specparity.backends import Failure, Generation, Request, Spec
 from specparity.cases.selection import select_cases
 from specparity.cli import main
-from specparity.comparing import contest
+from specparity.comparing import rounds
+from specparity.comparing.arm import Arm
 from specparity.comparing.findings import failure_notes, find
 from specparity.comparing.plan import Plan
-from specparity.comparing.side import Side
 from specparity.config import make_config
 from specparity.judging.acceptance.intervals import TAIL
 from specparity.runner.progress import Progress
@@ -65,7 +65,7 @@ def play(baseline, candidate, temperatures=(0.0, 1.0), repeats=None):
         for item in CASES
     }
     sides = [
-        Side(
+        Arm(
             name,
             SimpleNamespace(
                 config=config, engines=engines, specs={"s": Spec(method="ngram")}, independent=False
@@ -77,7 +77,7 @@ def play(baseline, candidate, temperatures=(0.0, 1.0), repeats=None):
         for name, engines in (("baseline", baseline), ("candidate", candidate))
     ]
     plan = Plan(first=CASES[::3], all=CASES, temperatures=temperatures, repeats=repeats, may_lengthen=False)
-    rows = contest.Contest(*sides, plan).play(0.1, TAIL / len(temperatures))
+    rows = rounds.AcceptanceTest(*sides, plan).play(0.1, TAIL / len(temperatures))
     return rows, list(find(rows, *sides)), list(failure_notes(*sides))
 
 
@@ -98,7 +98,7 @@ def test_data_grows_until_it_is_settled_with_one_engine_loaded_at_a_time():
 
 
 def test_a_round_that_would_take_too_long_is_left_to_a_flag_that_settles_it(monkeypatch):
-    monkeypatch.setattr(contest, "AFFORDABLE_SECONDS", -1)
+    monkeypatch.setattr(rounds, "AFFORDABLE_SECONDS", -1)
     (greedy, sampled), _, _ = play(Scripted(0), Scripted(1, factor=0.9))
     assert (greedy.comparison.outcome, sampled.comparison.outcome) == ("inconclusive", "inconclusive")
     assert "--cases" in greedy.comparison.message

@@ -10,7 +10,7 @@ from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.config import make_config
 from specparity.judging.acceptance.speed import Timing, measure_speedup
-from specparity.runner.meter import Meter
+from specparity.runner.acceptance_stats import AcceptanceStats
 from specparity.runner.scenario import Job
 from specparity.runner.waves import Played
 from support.values import MODEL
@@ -32,7 +32,7 @@ def doctor(monkeypatch):
 def checker(counters, spec="mtp", model="org/model", built=None, suite="smoke", case=None, **options):
     """`built` is the folder of a drafter that specparity made for the spec."""
     config = make_config(backend="vllm", model=model, specs=[spec], **options)
-    meter = Meter(config, SimpleNamespace(setup=config.setup, model=MODEL, info=None))
+    meter = AcceptanceStats(config, SimpleNamespace(setup=config.setup, model=MODEL, info=None))
     case = Case(id="a", **(case or {"prompt": "a"}))
     request = Request(prompt_ids=(4,), max_tokens=1, temperature=case.temperature, options=case.options)
     meter.record(spec, [Job(Selected(case, suite), case, request)], Played([Generation()], counters))

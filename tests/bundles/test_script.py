@@ -6,9 +6,9 @@ import pytest
 
 from specparity.backends import Failure
 from specparity.backends.transformers.adapter import TransformersBackend
-from specparity.judging.trial import Evidence
+from specparity.judging.pairs import Evidence
 from support.bundles import bundle_of, report_of, run_script
-from support.values import EOS, output, scores, trial
+from support.values import EOS, output, pair, scores
 
 TOLD = """WAVES = [[None]]
 TOLD = json.loads(os.environ["TOLD"])
@@ -43,25 +43,25 @@ MUTE = {"ids": PLAIN, "streamed": {"ids": [], "text": ""}}
 
 def scored(regret):
     evidence = Evidence(own=scores([5, 6, 9, 9], [0, regret, 0, 0]))
-    return {"failing": trial(PLAIN, PARTED), "evidence": evidence, "dtype": "bfloat16"}
+    return {"failing": pair(PLAIN, PARTED), "evidence": evidence, "dtype": "bfloat16"}
 
 
 def failing(kind, message):
-    return {"failing": trial(PLAIN, Failure(kind=kind, message=message))}
+    return {"failing": pair(PLAIN, Failure(kind=kind, message=message))}
 
 
 FINDINGS = {
     "wrong token": scored(2.0),
     "strict tie": scored(0.1),
-    "no such id": {"failing": trial(PLAIN, [5, 77, 7, 8])},
-    "marked token": {"failing": trial(PLAIN, [5, 0, 7, 8])},
+    "no such id": {"failing": pair(PLAIN, [5, 77, 7, 8])},
+    "marked token": {"failing": pair(PLAIN, [5, 0, 7, 8])},
     "max_tokens": {},
-    "stop id": {"failing": trial([5, EOS], [5, EOS, 7])},
-    "stop string": {"failing": trial([5, 6], [5, 6, 7], stop=("c",))},
-    "truncated": {"failing": trial(PLAIN, [5, 6])},
-    "text": {"failing": trial(PLAIN, output(PLAIN, text="bc"))},
-    "usage": {"failing": trial(PLAIN, output(PLAIN, completion_tokens=9))},
-    "stream": {"failing": trial(PLAIN, output(PLAIN, streamed=output([])))},
+    "stop id": {"failing": pair([5, EOS], [5, EOS, 7])},
+    "stop string": {"failing": pair([5, 6], [5, 6, 7], stop=("c",))},
+    "truncated": {"failing": pair(PLAIN, [5, 6])},
+    "text": {"failing": pair(PLAIN, output(PLAIN, text="bc"))},
+    "usage": {"failing": pair(PLAIN, output(PLAIN, completion_tokens=9))},
+    "stream": {"failing": pair(PLAIN, output(PLAIN, streamed=output([])))},
     "raises": failing("crash", "IndexError: index 7 is bad"),
     "dies": failing("crash", "the engine's process was killed by SIGABRT"),
     "hangs": failing("hang", "no answer in 1 s") | {"timeout": 1.0},

@@ -13,10 +13,10 @@ from specparity.backends.repro import HOME_MARK, literal
 from specparity.bundles import models
 from specparity.bundles.loading import load_bundle
 from specparity.bundles.writing import write_bundles
-from specparity.judging.trial import Evidence
+from specparity.judging.pairs import Evidence
 from specparity.judging.verdicts import Verdict
 from support.bundles import bundle_of, report_of
-from support.values import output, scores, trial
+from support.values import output, pair, scores
 
 HOSTILE = "\"\"\"'''\n````\n# heading <script>\r\x1b[2J\u202e\ud800\\\nimport evil {{ 7 * 7 }}"
 
@@ -81,7 +81,7 @@ def test_no_secret_and_no_home_path_is_written(backend, tmp_path, monkeypatch):
     )
     options = {"allowed_token_ids": [4, 5], "extra": {"api_key": "SECRET-request"}}
     report = report_of(
-        trial([5], Failure(kind="crash", message=f"OSError: {log}", log=log), options=options),
+        pair([5], Failure(kind="crash", message=f"OSError: {log}", log=log), options=options),
         prompt=f"Read {home}/notes",
         backend=backend,
         model=make_model(home / "model", **{"config.json": json.dumps({"_name_or_path": f"{home}/base"})}),
@@ -110,7 +110,7 @@ def test_a_made_up_prompt_needs_no_warning(tmp_path):
 def test_text_stays_text(backend, tmp_path):
     stop = HOSTILE.replace("\ud800", "")
     report = report_of(
-        trial(output([5], text=HOSTILE), Failure(kind="crash", message=HOSTILE, log=HOSTILE), stop=(stop,)),
+        pair(output([5], text=HOSTILE), Failure(kind="crash", message=HOSTILE, log=HOSTILE), stop=(stop,)),
         prompt=stop,
         backend=backend,
         spec_url="http://127.0.0.1:1" if backend == "openai" else None,
@@ -176,5 +176,5 @@ def test_a_crash_on_another_model_of_a_sweep_takes_no_case_away(tmp_path):
 
 def test_the_script_allows_as_much_rounding_as_the_judge_did(tmp_path):
     coarse = Evidence(own=scores([5, 6], [0, 4.0], resolution=0.5))
-    report = report_of(trial([5, 6], [5, 9], max_tokens=2), evidence=coarse, dtype="bfloat16")
+    report = report_of(pair([5, 6], [5, 9], max_tokens=2), evidence=coarse, dtype="bfloat16")
     assert "if regret > 1.5:" in (bundle_of(report, tmp_path) / "repro.py").read_text()

@@ -10,7 +10,7 @@ from scipy.stats import binom
 from specparity.backends import Choice, Distribution, Request, TokenScore
 from specparity.backends.checkpoint import has_experts
 from specparity.backends.vllm.counters import per_request_steps
-from specparity.judging.causes import Witness, find_cause
+from specparity.judging.causes import ObservedOutput, find_cause
 from specparity.judging.chance import binomial_tail
 from specparity.judging.drift import measure_drift
 from specparity.judging.families import Family
@@ -87,7 +87,7 @@ STEPS = ((0, 0), (4, 4), (4, 1), (4, 0), (4, 4))
 
 def witness(first_wrong, number=0, steps=STEPS):
     request = Request(prompt_ids=(4, 5 + number), max_tokens=14)
-    return Witness(request, output([7] * 14, steps=steps), first_wrong)
+    return ObservedOutput(request, output([7] * 14, steps=steps), first_wrong)
 
 
 @pytest.mark.parametrize(

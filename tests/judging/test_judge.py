@@ -7,9 +7,9 @@ from specparity.backends import Counters, Failure, Generation, Vocabulary
 from specparity.judging.judge import judge
 from specparity.judging.noise import assume_noise, measure_noise
 from specparity.judging.outcomes import rollback_warning, why_unproven
+from specparity.judging.pairs import Evidence
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
-from specparity.judging.trial import Evidence
-from support.values import EOS, MODEL, UNK, output, scores, trial
+from support.values import EOS, MODEL, UNK, output, pair, scores
 
 FP32, BF16 = measure_noise("float32", []), measure_noise("bfloat16", [])
 PLAIN, PARTED = [4, 5, 6, 7], [4, 9, 10, 11]
@@ -28,42 +28,40 @@ def verdict(the_trial, evidence=None, noise=BF16):
 
 class TestRegret:
     def test_the_same_regret_is_a_fault_or_a_tie_by_dtype(self):
-        assert verdict(trial(PLAIN, PARTED), taught(0, 0.06, 0, 0), FP32) == ("wrong_token", "fail")
-        assert verdict(trial(PLAIN, PARTED), taught(0, 0.06, 0, 0), BF16) == ("near_tie", "pass")
+        assert verdict(pair(PLAIN, PARTED), taught(0, 0.06, 0, 0), FP32) == ("wrong_token", "fail")
+        assert verdict(pair(PLAIN, PARTED), taught(0, 0.06, 0, 0), BF16) == ("near_tie", "pass")
 
     def test_a_tie_does_not_hide_a_later_fault(self):
-        judgement = judge(trial(PLAIN, PARTED), taught(0, 0.1, 0, 3.0), BF16)
+        judgement = judge(pair(PLAIN, PARTED), taught(0, 0.1, 0, 3.0), BF16)
         assert (judgement.first_divergence, judgement.first_wrong, judgement.regret) == (1, 3, 3.0)
 
     def test_the_engines_own_scores_overrule_the_teacher_both_ways(self):
         acquitting, convicting = scores(PLAIN, [0, 0.1, 0, 0]), scores(PLAIN, [0, 2.0, 0, 0])
-        assert verdict(trial(PLAIN, PARTED), taught(0, 0.1, 0, 3.0, own=acquitting))[0] == "near_tie"
-        assert verdict(trial(PLAIN, PARTED), taught(0, 0, 0, 0, own=convicting))[0] == "wrong_token"
+        assert verdict(pair(PLAIN, PARTED), taught(0, 0.1, 0, 3.0, own=acquitting))[0] == "near_tie"
+        assert verdict(pair(PLAIN, PARTED), taught(0, 0, 0, 0, own=convicting))[0] == "wrong_token"
 
     def test_a_teacher_that_rejects_the_plain_output_decides_nothing(self):
         evidence = taught(0, 0, 0, 0, on_plain=scores(PLAIN, [0, 5.0, 0, 0]))
-        assert verdict(trial(PLAIN, PARTED), evidence) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, PARTED), evidence) == ("differs", "inconclusive")
 
     @pytest.mark.parametrize("shaping", [{"options": {"penalty": 2}}, {"min_tokens": 2}])
     def test_nor_does_one_that_cannot_know_the_processors(self, shaping):
-        assert verdict(trial(PLAIN, PARTED, **shaping), taught(0, 0, 0, 0)) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, PARTED, **shaping), taught(0, 0, 0, 0)) == ("differs", "inconclusive")
 
     def test_nan_scores_neither_pass_nor_fail(self):
-        assert verdict(trial(PLAIN, PARTED), taught(0, math.nan, 0, 0)) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, PARTED), taught(0, math.nan, 0, 0)) == ("differs", "inconclusive")
 
     def test_an_impossible_token_fails_with_no_figure(self):
-        judgement = judge(trial(PLAIN, PARTED), taught(0, math.inf, 0, 0), BF16)
+        judgement = judge(pair(PLAIN, PARTED), taught(0, math.inf, 0, 0), BF16)
         assert (judgement.verdict, judgement.regret) == ("wrong_token", None)
 
     def test_a_plain_engine_that_changes_its_mind_is_no_baseline(self):
         evidence = Evidence(own=scores([4, 12, 6, 7], [0, 4.0, 0, 0]))
-        assert verdict(trial(PLAIN, PARTED), evidence) == ("no_baseline", "inconclusive")
+        assert verdict(pair(PLAIN, PARTED), evidence) == ("no_baseline", "inconclusive")
 
     def test_coarse_logits_allow_more(self):
-        assert (
-            verdict(trial(PLAIN, PARTED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0], 0.5)))[0] == "near_tie"
-        )
-        assert verdict(trial(PLAIN, PARTED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0])))[0] == "wrong_token"
+        assert verdict(pair(PLAIN, PARTED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0], 0.5)))[0] == "near_tie"
+        assert verdict(pair(PLAIN, PARTED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0])))[0] == "wrong_token"
 
 
 class TestNoise:
@@ -101,16 +99,16 @@ class TestRulesHoldAfterATie:
     )
     def test_stops_and_budgets(self, speculative, request_fields, expected):
         evidence = Evidence(own=scores([*PLAIN, 8][: len(speculative)], [0] * len(speculative)))
-        assert verdict(trial(PLAIN, speculative, **request_fields), evidence)[0] == expected
+        assert verdict(pair(PLAIN, speculative, **request_fields), evidence)[0] == expected
 
     def test_and_under_sampling(self):
-        assert verdict(trial(PLAIN, [4, 9, EOS, 11], temperature=1)) == ("overrun", "fail")
-        assert verdict(trial(PLAIN, [4, UNK, 10, 11], temperature=1)) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, [4, 9, EOS, 11], temperature=1)) == ("overrun", "fail")
+        assert verdict(pair(PLAIN, [4, UNK, 10, 11], temperature=1)) == ("differs", "inconclusive")
 
     def test_a_rule_that_the_plain_side_breaks_too_is_not_blamed_on_speculation(self):
         evidence = Evidence(own=scores(PLAIN, [0] * 4))
-        assert verdict(trial(PLAIN, PARTED, stop=("a",)), evidence)[0] == "near_tie"
-        assert verdict(trial([*PLAIN, 8], PLAIN))[0] == "no_baseline"
+        assert verdict(pair(PLAIN, PARTED, stop=("a",)), evidence)[0] == "near_tie"
+        assert verdict(pair([*PLAIN, 8], PLAIN))[0] == "no_baseline"
 
 
 @pytest.mark.parametrize(
@@ -134,7 +132,7 @@ class TestRulesHoldAfterATie:
     ],
 )
 def test_verdicts_without_scores(plain, speculative, expected):
-    assert verdict(trial(plain, speculative)) == expected
+    assert verdict(pair(plain, speculative)) == expected
 
 
 @pytest.mark.parametrize(
@@ -142,7 +140,7 @@ def test_verdicts_without_scores(plain, speculative, expected):
 )
 def test_unscored_differences_fail_only_when_a_symptom_takes_sides(against, for_, expected):
     faulty = [4, 9, UNK, 11]
-    trials = [trial(PLAIN, faulty)] * against + [trial(faulty, PLAIN)] * for_
+    trials = [pair(PLAIN, faulty)] * against + [pair(faulty, PLAIN)] * for_
     judgements = fail_one_sided_symptoms([(each, judge(each, Evidence(), BF16)) for each in trials])
     assert {judgement.outcome.value for judgement in judgements[:against]} == {expected}
 
@@ -173,19 +171,17 @@ class TestWithNoPlainSide:
         evidence = Evidence(
             teacher_on_speculative=scores(PLAIN, [0, regret, 0, 0]), undrafted_token=undrafted
         )
-        assert verdict(trial(None, PARTED), evidence, assume_noise("bfloat16"))[0] == expected
+        assert verdict(pair(None, PARTED), evidence, assume_noise("bfloat16"))[0] == expected
 
     def test_the_rules_still_hold(self):
-        assert verdict(trial(None, [*PLAIN, 8]), Evidence(teacher_on_speculative=AGREES))[0] == "overrun"
+        assert verdict(pair(None, [*PLAIN, 8]), Evidence(teacher_on_speculative=AGREES))[0] == "overrun"
 
     @pytest.mark.parametrize(
         ("streamed", "expected"), [("abd", "bad_response"), ("<tool_call>f(", "no_baseline")]
     )
     def test_a_parsers_own_quirks_are_not_blamed_on_speculation(self, streamed, expected):
         evidence = Evidence(teacher_on_speculative=AGREES)
-        assert (
-            verdict(trial(None, output(PLAIN, streamed=Generation(text=streamed))), evidence)[0] == expected
-        )
+        assert verdict(pair(None, output(PLAIN, streamed=Generation(text=streamed))), evidence)[0] == expected
 
 
 class TestNothingHidesBehindATie:
@@ -196,21 +192,21 @@ class TestNothingHidesBehindATie:
     @pytest.mark.parametrize("token_id", [-1, 30])
     def test_an_id_outside_the_vocabulary(self, plain, token_id):
         faulty = Generation(token_ids=(4, 9, token_id, 5))
-        judgement = judge(trial(plain, faulty), replace(self.TIE, teacher_on_speculative=self.TIE.own), BF16)
+        judgement = judge(pair(plain, faulty), replace(self.TIE, teacher_on_speculative=self.TIE.own), BF16)
         assert (judgement.verdict, judgement.first_wrong) == ("wrong_token", 2)
         assert "unk_token" in judgement.symptoms
 
     def test_a_tail_with_no_scores(self):
-        assert verdict(trial(PLAIN, PARTED), self.TIE)[0] == "near_tie"
-        assert verdict(trial(PLAIN, [4, 9, UNK, UNK]), self.TIE) == ("differs", "inconclusive")
-        assert verdict(trial(PLAIN, PARTED), replace(self.TIE, gap="scoring failed"))[0] == "differs"
-        assert verdict(trial(None, PARTED), Evidence(teacher_on_speculative=self.TIE.own))[0] == "no_baseline"
+        assert verdict(pair(PLAIN, PARTED), self.TIE)[0] == "near_tie"
+        assert verdict(pair(PLAIN, [4, 9, UNK, UNK]), self.TIE) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, PARTED), replace(self.TIE, gap="scoring failed"))[0] == "differs"
+        assert verdict(pair(None, PARTED), Evidence(teacher_on_speculative=self.TIE.own))[0] == "no_baseline"
 
     @pytest.mark.parametrize(
         "fault", [{"text": "af!!"}, {"completion_tokens": 99}, {"finish_reason": "abort"}]
     )
     def test_a_response_that_contradicts_its_own_ids(self, fault):
-        assert verdict(trial(PLAIN, output(PARTED, **fault)), self.TIE)[0] == "bad_response"
+        assert verdict(pair(PLAIN, output(PARTED, **fault)), self.TIE)[0] == "bad_response"
 
     @pytest.mark.parametrize(
         ("ids", "text", "fields", "expected"),
@@ -223,7 +219,7 @@ class TestNothingHidesBehindATie:
     )
     def test_a_servers_word_for_the_ending(self, ids, text, fields, expected):
         the_trial = replace(
-            trial(PLAIN, output(ids, text=text, finish_reason="stop"), **fields), model=self.SERVER
+            pair(PLAIN, output(ids, text=text, finish_reason="stop"), **fields), model=self.SERVER
         )
         assert verdict(the_trial, Evidence(own=scores(PLAIN[: len(ids)], [0] * len(ids))))[0] == expected
 
@@ -240,4 +236,4 @@ class TestNothingHidesBehindATie:
 def test_a_stream_is_held_to_all_that_the_plain_one_keeps(plain_stream, stream, expected):
     whole = output(PLAIN, completion_tokens=4)
     sides = [replace(whole, streamed=replace(whole, **fields)) for fields in (plain_stream, stream)]
-    assert verdict(trial(*sides))[0] == expected
+    assert verdict(pair(*sides))[0] == expected

@@ -12,11 +12,11 @@ from specparity.cases.suites import fit_suite
 from specparity.config import make_config
 from specparity.reductions import shortest_end, without_chunks
 from specparity.search import settings
-from specparity.search.bench import Variant
 from specparity.search.coverage import Coverage, foreseen
 from specparity.search.drawing import draw
 from specparity.search.examples import Example, Examples
 from specparity.search.explorer import Explorer
+from specparity.search.variant_runner import Variant
 from specparity.search.variants import basic_variants, further_variants
 from specparity.specs import parse_spec
 

@@ -11,20 +11,20 @@ from specparity.bundles.writing import write_bundles
 from specparity.cases.case import Case
 from specparity.judging.judge import judge
 from specparity.judging.noise import measure_noise
-from specparity.judging.trial import Evidence
+from specparity.judging.pairs import Evidence
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.report import Report
 from specparity.reporting.reproduction import Reproduction, Sent
-from support.values import trial
+from support.values import pair
 
 # In every process, since the script starts its own.
 _NO_SPECPARITY = "raise ImportError('repro.py must do without specparity')"
 
 
 def report_of(failing=None, *, evidence=None, dtype="float32", spec=None, prompt=None, **setup):
-    """A report with the real judge's finding on a trial."""
-    failing = failing or trial([5, 6, 7, 8], [5, 6, 7, 8, 9])
+    """A report with the real judge's finding on a pair."""
+    failing = failing or pair([5, 6, 7, 8], [5, 6, 7, 8, 9])
     request = replace(failing.request, prompt=prompt)
     given = {"prompt": prompt} if prompt else {"prompt_ids": request.prompt_ids}
     case = Case(id="it", max_tokens=request.max_tokens, stop=request.stop, options=request.options, **given)

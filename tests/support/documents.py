@@ -13,13 +13,13 @@ from specparity.cases.case import Case
 from specparity.judging.acceptance import measure
 from specparity.judging.judge import judge
 from specparity.judging.noise import measure_noise
-from specparity.judging.trial import Evidence
+from specparity.judging.pairs import Evidence
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.assembly import Judged, RunFacts, assemble_report, make_result
+from specparity.reporting.assembly import RunFacts, assemble_report, make_result
 from specparity.reporting.checks import Check
 from specparity.reporting.documents import write_documents
 from specparity.reporting.gate_schema import report_type
-from support.values import MODEL, output, scores, trial
+from support.values import MODEL, output, pair, scores
 
 SCHEMA = json.loads(files("specparity.reporting.documents").joinpath("report.schema.json").read_text())
 COUNTERS = Counters(drafted=300, accepted=150, drafts=100, accepted_per_position=(70, 50, 30))
@@ -39,17 +39,17 @@ def scored(plain, speculative, regrets):
     evidence = Evidence(
         teacher_on_plain=scores(plain, [0] * len(plain)), teacher_on_speculative=on_speculative
     )
-    return trial(plain, speculative, max_tokens=max(len(plain), len(speculative))), evidence
+    return pair(plain, speculative, max_tokens=max(len(plain), len(speculative))), evidence
 
 
 TRIALS = {
-    "same": (trial(PLAIN, PLAIN), Evidence()),
+    "same": (pair(PLAIN, PLAIN), Evidence()),
     "tie": scored(PLAIN, [5, 9, 10, 11], [0, 0.0005, 0, 0]),
     "wrong": scored(PLAIN, [5, 9, 10, 11], [0, 0.0005, 2.5, 0.5]),
-    "overrun": (trial(PLAIN, [*PLAIN, 9]), Evidence()),
-    "unscored": (trial(PLAIN, [5, 9, 10, 11]), Evidence()),
-    "refused": (trial(PLAIN, Failure(kind="refused", message="Not with this model.")), Evidence()),
-    "crash": (trial(PLAIN, Failure(kind="crash", message="IndexError", log="Traceback")), Evidence()),
+    "overrun": (pair(PLAIN, [*PLAIN, 9]), Evidence()),
+    "unscored": (pair(PLAIN, [5, 9, 10, 11]), Evidence()),
+    "refused": (pair(PLAIN, Failure(kind="refused", message="Not with this model.")), Evidence()),
+    "crash": (pair(PLAIN, Failure(kind="crash", message="IndexError", log="Traceback")), Evidence()),
 }
 
 
@@ -60,7 +60,7 @@ def run_document(*names, trials=None, counters=COUNTERS, checks=(), word="ngram"
     for name, (tried, evidence) in {**{name: TRIALS[name] for name in names}, **(trials or {})}.items():
         case = Case(id=name, prompt=f"prompt {word}".encode(errors="replace").decode(), max_tokens=4)
         result = make_result(case, word, tried.plain, tried.speculative, judge(tried, evidence, noise))
-        judged.append(Judged(result, (1, 4)))
+        judged.append(result)
     figures = measure([counters] if counters else []).to_dict()
     facts = RunFacts(
         setup=Setup(backend="transformers", model=f"model {word}", options={word: word}),
@@ -74,7 +74,9 @@ def run_document(*names, trials=None, counters=COUNTERS, checks=(), word="ngram"
         cut_short=cut_short,
         notes=(),
     )
-    report = assemble_report(judged, facts, lambda finding, *_: replace(finding, command=f"rerun {word}"))
+    report = assemble_report(
+        judged, facts, lambda _: (1, 4), lambda finding, *_: replace(finding, command=f"rerun {word}")
+    )
     return report.to_dict()
 
 
@@ -119,9 +121,9 @@ def hostile_document():
     tried, evidence = scored(PLAIN, [5, 9, 10, 11], [0, 2.5, 0, 0])
     trials = {
         "tokens": (replace(tried, speculative=spelt), evidence),
-        "text": (trial(Generation(text="b"), Generation(text=HOSTILE)), Evidence()),
-        "log": (trial(PLAIN, Failure(kind="crash", message=HOSTILE, log=HOSTILE)), Evidence()),
-        "refusal": (trial(PLAIN, Failure(kind="refused", message=HOSTILE)), Evidence()),
+        "text": (pair(Generation(text="b"), Generation(text=HOSTILE)), Evidence()),
+        "log": (pair(PLAIN, Failure(kind="crash", message=HOSTILE, log=HOSTILE)), Evidence()),
+        "refusal": (pair(PLAIN, Failure(kind="refused", message=HOSTILE)), Evidence()),
     }
     run = run_document(trials=trials, word=HOSTILE, cut_short=HOSTILE)
     run["results"][1]["case"] = HOSTILE

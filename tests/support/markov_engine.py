@@ -6,18 +6,18 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from scipy.special import log_softmax, softmax
 
 from specparity.backends import Counters, Distribution, Generation, Request
 from specparity.backends.values import LISTED_TOKENS
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
-from specparity.judging.trial import Trial
+from specparity.judging.pairs import OutputPair
+from specparity.runner.phases.sampling import SamplingCheck
+from specparity.runner.prefill_scorer import PrefillScorer
 from specparity.runner.progress import Progress
-from specparity.runner.sampling import Sampling
+from specparity.runner.result_set import CaseState
 from specparity.runner.scenario import Job
-from specparity.runner.self_teacher import SelfTeacher
 from support.values import MODEL, SPECIAL
 
 # More than an engine lists, so that the check must allow for a tail that it cannot see.
@@ -61,7 +61,7 @@ def _rows(logits, request, token_ids):
 class MarkovEngine:
     """`always` overrides every request's settings, as a server's defaults do. `edit` changes an output."""
 
-    closed, device, leans_on_cache = False, "cpu", False
+    closed, device = False, "cpu"
 
     def __init__(self, *, k=K, fault=None, dtype="float32", always=None, scores=True, edit=None):
         self.k, self.fault, self.dtype, self.scores = k, fault, dtype, scores
@@ -124,24 +124,28 @@ def _draw(rng, weights):
 def check_samples(speculative, cases, plain=None, *, alone=False):
     """The check and each case's judgement, as in a run. A case is the fields of a request."""
     plain = plain or MarkovEngine(k=0, dtype=speculative.dtype)
-    engines = SimpleNamespace(model=CHAIN_MODEL, info=speculative, any=lambda: speculative)
-    sampling = Sampling(
-        baseline=SelfTeacher(engines) if alone else plain,
+    engines = SimpleNamespace(model=CHAIN_MODEL, info=speculative, last_speculative=lambda: speculative)
+    spec, states = SimpleNamespace(checks={}), []
+    context = SimpleNamespace(
+        scorer=PrefillScorer(engines) if alone else plain,
         engines=engines,
-        speculative=engines.any,
+        speculative=lambda _: engines.last_speculative,
         progress=Progress(),
-        distrust_cache=pytest.fail,
-        one_by_one=False,
-        specs_in_run=1,
+        independent=False,
+        specs=[spec],
+        control=None,
     )
     for number, given in enumerate(cases):
         fields = {"prompt_ids": (10, 11 + number), "max_tokens": 64, "seed": number} | given
         case, request = Case(id=f"case-{number}", **fields), Request(**fields)
         [[without], [drafted]] = (side.generate([request]) for side in (plain, speculative))
-        trial = Trial(
+        pair = OutputPair(
             request=request, model=CHAIN_MODEL, plain=None if alone else without, speculative=drafted
         )
-        sampling.add(Job(Selected(case, None), case, request), trial)
+        states.append(
+            CaseState(case_id=case.id, job=Job(Selected(case, None), case, request), scenario=(), pair=pair)
+        )
+    sampling = SamplingCheck(context, spec, states)
     sampling.draw()
-    judgements = sampling.settle()
-    return sampling.check, list(judgements.values())
+    sampling.judge()
+    return spec.checks["sampling"], [state.among_others for state in states]

@@ -1,7 +1,7 @@
 """Short ways to write the judge's inputs. Token n is the nth letter; 0 to 3 are special."""
 
 from specparity.backends import Choice, Generation, ModelInfo, Request, TokenScore, Vocabulary
-from specparity.judging.trial import Trial
+from specparity.judging.pairs import OutputPair
 
 EOS, UNK = 2, 3
 SPECIAL = ["<pad>", "<s>", "</s>", "<unk>"]
@@ -23,10 +23,10 @@ def output(token_ids, **fields):
     return Generation(**{"token_ids": tuple(token_ids), "pieces": pieces, "text": "".join(pieces)} | fields)
 
 
-def trial(plain, speculative, **request):
+def pair(plain, speculative, **request):
     sides = [output(side) if isinstance(side, list) else side for side in (plain, speculative)]
     request = Request(**{"prompt_ids": (4, 5), "max_tokens": 4} | request)
-    return Trial(request=request, model=MODEL, plain=sides[0], speculative=sides[1])
+    return OutputPair(request=request, model=MODEL, plain=sides[0], speculative=sides[1])
 
 
 def scores(best_ids, regrets, resolution=0.0):

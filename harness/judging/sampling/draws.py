@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from specparity.backends import Request
+from specparity.judging.pairs import OutputPair
 from specparity.judging.sampling.betting import find_skew
 from specparity.judging.sampling.events import Observation
-from specparity.judging.trial import Trial
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -15,7 +15,7 @@ class Draw:
     """One sampled request. A side that has not been asked, or could not be scored, has no observation."""
 
     case_id: str
-    trial: Trial
+    pair: OutputPair
     #: False for the case as it was given, True for the same with another seed.
     further: bool
     on_speculative: Observation | None = None
@@ -23,7 +23,7 @@ class Draw:
 
     @property
     def setting(self) -> str:
-        request = self.trial.request
+        request = self.pair.request
         parts = {"temperature": request.temperature, "top_k": request.top_k, "top_p": request.top_p}
         named = [f"{name} {value:g}" for name, value in parts.items() if value]
         return ", ".join([*named, *sorted(request.options)])
@@ -40,7 +40,7 @@ def independent(requests: Iterable[Request]) -> list[bool]:
 
 
 def counted(draws: Sequence[Draw]) -> list[Draw]:
-    flags = independent(draw.trial.request for draw in draws)
+    flags = independent(draw.pair.request for draw in draws)
     return [draw for draw, flag in zip(draws, flags, strict=True) if flag]
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from specparity.backends import Generation
 from specparity.judging.chance import binomial_tail
+from specparity.judging.pairs import Judgement
 from specparity.judging.rules import find_breach
 from specparity.judging.sampling.draws import Draw, counted, on_plain, on_speculative
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
-from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 # A logprob. All such tokens of a large vocabulary together are drawn once in a million.
@@ -34,7 +34,7 @@ def own_faults(
     pairs = [
         draw for draw in counted(list(found)) if _is_pair(draw) and found[draw].outcome is not Outcome.FAIL
     ]
-    by_symptom = fail_one_sided_symptoms([(draw.trial, found[draw]) for draw in pairs], rate)
+    by_symptom = fail_one_sided_symptoms([(draw.pair, found[draw]) for draw in pairs], rate)
     return found | dict(zip(pairs, by_symptom, strict=True))
 
 
@@ -50,7 +50,7 @@ def _no_sampler_would(draw: Draw) -> bool:
     """Whether the token is out of reach even of one that ignores the request's settings."""
     if not (draw.on_speculative and draw.on_speculative.ruled_out):
         return False
-    return draw.on_speculative.ruled_out[1].logprob / max(draw.trial.request.temperature, 1) < _OUT_OF_REACH
+    return draw.on_speculative.ruled_out[1].logprob / max(draw.pair.request.temperature, 1) < _OUT_OF_REACH
 
 
 def leaning_symptom(judged: Sequence[tuple[Draw, Judgement]]) -> bool:
@@ -64,19 +64,17 @@ def leaning_symptom(judged: Sequence[tuple[Draw, Judgement]]) -> bool:
 
 
 def _is_pair(draw: Draw) -> bool:
-    return isinstance(draw.trial.plain, Generation) and isinstance(draw.trial.speculative, Generation)
+    return isinstance(draw.pair.plain, Generation) and isinstance(draw.pair.speculative, Generation)
 
 
 def _rule_broken_plainly(draw: Draw) -> str | None:
-    plain = draw.trial.plain
-    breach = (
-        find_breach(draw.trial.request, plain, draw.trial.model) if isinstance(plain, Generation) else None
-    )
+    plain = draw.pair.plain
+    breach = find_breach(draw.pair.request, plain, draw.pair.model) if isinstance(plain, Generation) else None
     return breach.rule if breach else None
 
 
 def _by_tokens(draw: Draw, judgement: Judgement) -> Judgement:
-    output = draw.trial.speculative
+    output = draw.pair.speculative
     if not (draw.on_speculative and draw.on_speculative.ruled_out and isinstance(output, Generation)):
         return judgement
     position, row = draw.on_speculative.ruled_out

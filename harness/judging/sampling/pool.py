@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from specparity.backends import Counters, Generation
+from specparity.judging.pairs import Judgement
 from specparity.judging.sampling import betting
 from specparity.judging.sampling.draws import (
     Draw,
@@ -18,7 +19,6 @@ from specparity.judging.sampling.draws import (
     undescribed_settings,
 )
 from specparity.judging.sampling.faults import leaning_symptom, own_faults, ruled_out_p_value
-from specparity.judging.trial import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 #: For a whole run. Its specs share it equally, and in each the bets, the symptoms and the impossible tokens.
@@ -76,7 +76,7 @@ class Pool:
     @property
     def needs_control(self) -> bool:
         """Whether the plain side must give the further samples too: before any alarm, and for symptoms."""
-        unscored = any(draw.trial.speculative and not draw.on_speculative for draw in self._draws)
+        unscored = any(draw.pair.speculative and not draw.on_speculative for draw in self._draws)
         return self._skewed or bool(self._failed or self._suspects) or unscored
 
     @property
@@ -99,7 +99,7 @@ class Pool:
             return Outcome.SKIPPED, ""
         if self._failed:
             draw, found = self._failed[0], self._judgements[self._failed[0]]
-            which = f"{draw.case_id} with seed {draw.trial.request.seed}"
+            which = f"{draw.case_id} with seed {draw.pair.request.seed}"
             return Outcome.FAIL, f"A further sample, of {which}, fails ({found.verdict}). {found.message}"
         if doubt := self._doubt():
             return Outcome.INCONCLUSIVE, f"Sampling is unproven: {doubt}."
@@ -119,7 +119,7 @@ class Pool:
         return {draw.case_id: self._judge(draw) for draw in self._draws if not draw.further}
 
     def _judge(self, draw: Draw) -> Judgement:
-        judgement, output = self._judgements[draw], draw.trial.speculative
+        judgement, output = self._judgements[draw], draw.pair.speculative
         if judgement.outcome is Outcome.FAIL:
             return judgement
         assert isinstance(output, Generation)
@@ -156,7 +156,7 @@ class Pool:
         chosen = [scored[group][index] for group, index in self._skew.outputs]
         # With no plain side, the control is further draws of the same cases.
         ids = {draw.case_id for draw in chosen}
-        controls = (draw for group in groups for draw in group if not draw.trial.speculative)
+        controls = (draw for group in groups for draw in group if not draw.pair.speculative)
         return [*chosen, *(draw for draw in controls if draw.case_id in ids)]
 
     @cached_property

@@ -9,7 +9,7 @@ Scores = tuple[TokenScore, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class OutputPair:
     """One request as both sides answered it."""
 
     request: Request

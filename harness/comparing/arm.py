@@ -7,8 +7,7 @@ from functools import cache
 
 from specparity.backends import Counters, Failure, Generation
 from specparity.backends.engine import Engine
-from specparity.backends.errors import EngineError
-from specparity.comparing.plan import LONGER_MAX_TOKENS, Ask
+from specparity.comparing.plan import LONGER_MAX_TOKENS, RequestKey
 from specparity.judging.acceptance import Ruling
 from specparity.runner.drafter_health import DrafterHealth
 from specparity.runner.progress import Progress
@@ -17,7 +16,7 @@ from specparity.runner.session import Session
 from specparity.runner.waves import play, wave_slices
 
 #: The requests whose counts are paired as one, where an engine counts only totals.
-Unit = tuple[Ask, ...]
+Unit = tuple[RequestKey, ...]
 # Enough pairs for Student's t to be near its limit, and few enough to leave an engine some batching.
 _UNITS = 16
 _WAVE = 64
@@ -25,11 +24,11 @@ _WAVE = 64
 _MOST_BROKEN_WAVES = 2
 
 
-def split_into_units(asks: Sequence[Ask]) -> list[Unit]:
-    return [tuple(asks[start::_UNITS]) for start in range(min(len(asks), _UNITS))]
+def split_into_units(keys: Sequence[RequestKey]) -> list[Unit]:
+    return [tuple(keys[start::_UNITS]) for start in range(min(len(keys), _UNITS))]
 
 
-class Side:
+class Arm:
     def __init__(
         self, name: str, session: Session, label: str, jobs: Mapping[str, Job], progress: Progress
     ) -> None:
@@ -37,8 +36,8 @@ class Side:
         self.label = label
         self.session = session
         self.health = DrafterHealth(session.config, session.engines, label, session.specs[label])
-        self.answered: set[Ask] = set()
-        self.failures: dict[Ask, Failure] = {}
+        self.answered: set[RequestKey] = set()
+        self.failures: dict[RequestKey, Failure] = {}
         #: By wave, and also by request where the engine counts each.
         self.counted: dict[Unit, Counters] = {}
         #: Of decoding, for each token that the requests allowed.
@@ -46,7 +45,6 @@ class Side:
         self._jobs = jobs
         self.job = cache(self._job)
         self._progress = progress
-        self._failed_start: EngineError | None = None
         self._counts_each = False
         self._broken_waves = 0
 
@@ -60,9 +58,9 @@ class Side:
             self.failures |= failed
             self.answered |= set(wave) - failed.keys()
             self._broken_waves += any(failure.kind != "refused" for failure in failed.values())
-            for ask, output in zip(wave, played.outputs, strict=True):
+            for key, output in zip(wave, played.outputs, strict=True):
                 if isinstance(output, Generation) and output.counters:
-                    self.counted[ask,], self._counts_each = output.counters, True
+                    self.counted[key,], self._counts_each = output.counters, True
             if played.counters and not failed and not self._counts_each:
                 self.counted[wave] = played.counters
             if played.seconds and not played.cold:
@@ -71,24 +69,24 @@ class Side:
 
     def total(self, unit: Unit) -> Counters | None:
         """None unless all of its requests were counted."""
-        each = [self.counted.get((ask,)) for ask in unit]
+        each = [self.counted.get((key,)) for key in unit]
         return Counters.total(each) if all(each) else self.counted.get(unit)
 
-    def budget(self, asks: Sequence[Ask]) -> int:
-        return sum(self.job(ask).request.max_tokens for ask in asks)
+    def budget(self, keys: Sequence[RequestKey]) -> int:
+        return sum(self.job(key).request.max_tokens for key in keys)
 
     def judge_drafter(self) -> Ruling:
         return self.health.judge([([*map(self.job, unit)], found) for unit, found in self.counted.items()])
 
-    def _job(self, ask: Ask) -> Job:
-        job = self._jobs[ask.case_id]
-        request = replace(job.request, temperature=ask.temperature, stream=False)
-        if ask.temperature:
+    def _job(self, key: RequestKey) -> Job:
+        job = self._jobs[key.case_id]
+        request = replace(job.request, temperature=key.temperature, stream=False)
+        if key.temperature:
             # Each request draws numbers of its own, and both sides draw the same ones.
-            request = replace(request, seed=zlib.crc32(repr((*ask, request.seed)).encode()) >> 1)
+            request = replace(request, seed=zlib.crc32(repr((*key, request.seed)).encode()) >> 1)
         else:
             request = replace(request, top_p=None, top_k=None)
-        if ask.longer and job.source.case.max_tokens is None:
+        if key.longer and job.source.case.max_tokens is None:
             context = self.session.engines.model.context_length
             room = context - len(request.prompt_ids) if context else LONGER_MAX_TOKENS
             request = replace(request, max_tokens=max(min(LONGER_MAX_TOKENS, room), request.max_tokens))
@@ -101,20 +99,15 @@ class Side:
         alone = self.session.independent
         for index, unit in enumerate(units):
             if alone or self._counts_each:
-                rest, size = tuple(ask for later in units[index:] for ask in later), 1 if alone else _WAVE
+                rest, size = tuple(key for later in units[index:] for key in later), 1 if alone else _WAVE
                 for part in wave_slices([*map(self.job, rest)], size, self.session.engines.info):
                     yield rest[part]
                 return
             yield unit
 
     def _engine(self) -> Engine:
-        """A start that failed once is not tried again."""
-        if self._failed_start is None:
-            try:
-                spec = self.session.specs[self.label]
-                engine = self.session.engines.speculative(spec, f"{self.label} (the {self.name})")
-                self._progress.doing(f"Decoding on the {self.name}")
-                return engine
-            except EngineError as error:
-                self._failed_start = error
-        raise self._failed_start
+        engine = self.session.engines.speculative(
+            self.session.specs[self.label], f"{self.label} (the {self.name})"
+        )
+        self._progress.doing(f"Decoding on the {self.name}")
+        return engine

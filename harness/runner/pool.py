@@ -1,8 +1,9 @@
-"""Keeps a setup's engines: both sides loaded when they fit, one at a time when they do not."""
+"""The only owner of engines: both sides loaded when they fit, one at a time when they do not."""
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from specparity.backends import EngineInfo, Setup, Spec, UsageError
 from specparity.backends.engine import Engine, last_lines
@@ -10,38 +11,58 @@ from specparity.backends.errors import EngineError
 from specparity.backends.fingerprint import Signature
 from specparity.runner.progress import Progress
 
+#: Gives a side's engine, started anew if it has failed.
+GetEngine = Callable[[], Engine]
 
-class Engines:
-    def __init__(self, setup: Setup, progress: Progress) -> None:
-        self.setup = setup
+
+@dataclass
+class EngineUsage:
+    """What a command's engines have cost, over all its setups."""
+
+    started: list[Engine] = field(default_factory=list)
+    seconds_starting: float = 0.0
+
+    @property
+    def starts(self) -> int:
+        return len(self.started)
+
+    @property
+    def seconds_per_start(self) -> float:
+        return self.seconds_starting / max(self.starts, 1)
+
+    @property
+    def requests(self) -> int:
+        return sum(engine.requests for engine in self.started)
+
+    @property
+    def retries(self) -> int:
+        return sum(engine.retries for engine in self.started)
+
+
+class EnginePool:
+    def __init__(self, setup: Setup, progress: Progress, usage: EngineUsage) -> None:
+        self.setup, self.usage = setup, usage
         self._progress = progress
         self._one_at_a_time = os.environ.get("SPECPARITY_ONE_ENGINE", "0") not in ("", "0")
         self._plain: Engine | None = None
         self._speculative: Engine | None = None
         self._spec: Spec | None = None
+        self._label = ""
         # Describing the model costs an import of the engine, so that worker goes on to be a side.
         self._unstarted: Engine | None = Engine(setup)
         self.model = self._unstarted.model
         #: What the engines really use, once one has started.
         self.info: EngineInfo | None = None
-        self._started: list[Engine] = []
         self._latest: dict[str, Engine] = {}
-        #: Spent in starts, all together.
-        self.start_seconds = 0.0
+        #: By spec. A start that failed once is not tried again.
+        self.failed_starts: dict[str, EngineError] = {}
         #: In place of the setup's, for the speculative engines that start from now on.
         self.speculative_timeout: float | None = None
 
     @property
-    def starts(self) -> int:
-        return len(self._started)
-
-    @property
-    def requests(self) -> int:
-        return sum(engine.requests for engine in self._started)
-
-    @property
-    def retries(self) -> int:
-        return sum(engine.retries for engine in self._started)
+    def holds_both(self) -> bool:
+        """Whether both sides fit at once, as far as is known."""
+        return not self._one_at_a_time and (self.info is None or self.info.room_for_another)
 
     def pin(self, specs: Sequence[Spec]) -> None:
         """Before any start: make the setup one that differs between the sides in speculation alone."""
@@ -70,14 +91,20 @@ class Engines:
 
     def speculative(self, spec: Spec, label: str) -> Engine:
         """Raises EngineError if it crashes, hangs or refuses at the start."""
+        if label in self.failed_starts:
+            raise self.failed_starts[label]
         if self._speculative is None or self._speculative.closed or self._spec != spec:
             if self._speculative:
                 self._speculative.close()
             self._close_unless_room(self._plain)
             self._speculative, self._spec = self._start_speculative(spec, label), spec
             self._speculative.timeout = self.speculative_timeout or self._speculative.timeout
-            self._latest[label] = self._speculative
+            self._label, self._latest[label] = label, self._speculative
         return self._speculative
+
+    def last_speculative(self) -> Engine:
+        assert self._spec is not None
+        return self.speculative(self._spec, self._label)
 
     def forget_speculative(self) -> None:
         """The next one will have seen no request."""
@@ -106,6 +133,7 @@ class Engines:
             return self._start(spec, f"the engine with {label}")
         except EngineError as error:
             if not _is_out_of_memory(error):
+                self.failed_starts[label] = error
                 raise
             if self._plain is None or self._plain.closed:
                 raise UsageError(
@@ -121,7 +149,7 @@ class Engines:
         if self._unstarted is None or self._unstarted.closed:
             self._unstarted = Engine(self.setup, self.model)
         engine = self._unstarted
-        self._started.append(engine)
+        self.usage.started.append(engine)
         began = time.monotonic()
         try:
             info = engine.start(spec)
@@ -129,7 +157,7 @@ class Engines:
             engine.close()
             raise
         finally:
-            self.start_seconds += time.monotonic() - began
+            self.usage.seconds_starting += time.monotonic() - began
         self._unstarted = None
         self.info = self.info or info
         return engine

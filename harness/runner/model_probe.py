@@ -14,7 +14,7 @@ from specparity.cases.samples import Sample, with_prompt
 from specparity.cases.selection import Selected
 from specparity.runner.cache import PlainCache
 from specparity.runner.drafters import drafter_context
-from specparity.runner.engines import Engines
+from specparity.runner.pool import EnginePool
 from specparity.runner.scenario import Job, make_job, make_scenarios
 from specparity.runner.waves import play
 from specparity.specs import draft_length
@@ -29,8 +29,10 @@ _CHARACTERS_IN_A_TOKEN = 2
 _LARGEST_K = 12
 
 
-class Survey:
-    def __init__(self, engines: Engines, cache: PlainCache, specs: Mapping[str, Spec], *, tiny: bool) -> None:
+class ModelProbe:
+    def __init__(
+        self, engines: EnginePool, cache: PlainCache, specs: Mapping[str, Spec], *, tiny: bool
+    ) -> None:
         self._engines = engines
         self._cache = cache
         self._specs = specs

@@ -3,28 +3,26 @@
 import contextlib
 import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
 from specparity.backends import Counters, Distribution, Failure, Generation, Request
-from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.backends.values import is_crash_or_hang
+from specparity.judging.evidence import may_share_breach, shared_breach
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.noise import measure_noise
+from specparity.judging.pairs import OutputPair
 from specparity.judging.sampling.draws import Draw, independent
 from specparity.judging.sampling.events import Observation, observe
 from specparity.judging.sampling.pool import FALSE_ALARM_RATE, Pool
-from specparity.judging.trial import Judgement, Trial
-from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
-from specparity.runner.baseline import Baseline
-from specparity.runner.engines import Engines
-from specparity.runner.progress import Progress
-from specparity.runner.rule_control import RuleControl
+from specparity.runner.context import RunContext
+from specparity.runner.phases.stop_rules import plain_breaks
+from specparity.runner.prefill_scorer import PrefillScorer
+from specparity.runner.result_set import CaseState, ResultSet
 from specparity.runner.scenario import Job, shuffled
-from specparity.runner.self_teacher import SelfTeacher
 from specparity.runner.waves import play, wave_slices
 
 # Tokens and samples to reach: first always, then if that leaves a doubt. The subtlest planted fault takes
@@ -43,41 +41,20 @@ class _Sample:
     further: bool = True
 
 
-class Sampling:
-    def __init__(
-        self,
-        *,
-        baseline: Baseline | SelfTeacher,
-        engines: Engines,
-        speculative: Callable[[], Engine],
-        progress: Progress,
-        distrust_cache: Callable[[], None],
-        rule_control: RuleControl | None = None,
-        one_by_one: bool,
-        specs_in_run: int,
-    ) -> None:
-        self._baseline = baseline
-        self._engines = engines
-        self._speculative = speculative
-        self._progress = progress
-        self._distrust_cache = distrust_cache
-        self._rule_control = rule_control
+class SamplingCheck:
+    def __init__(self, context: RunContext, spec: ResultSet, cases: Sequence[CaseState]) -> None:
+        self._context, self._spec, self._cases = context, spec, cases
+        self._scorer, self._engines, self._progress = context.scorer, context.engines, context.progress
+        self._speculative = context.speculative(spec)
+        self._wave = 1 if context.independent else _WAVE
+        self._samples = [_Sample(case.job, case.pair.plain, case.output, further=False) for case in cases]
+        self._counters: list[Counters | None] = [case.output.counters for case in cases]
+        given = sorted((case.job for case in cases), key=shuffled)
+        self._jobs = (_reseeded(job, number) for number in count() for job in given)
         self._reseeded = 0
-        self._wave = 1 if one_by_one else _WAVE
-        self._specs_in_run = specs_in_run
-        self._samples: list[_Sample] = []
-        self._jobs = self._further_jobs()
-        self._counters: list[Counters | None] = []
         self._drafter: dict[tuple[Job, tuple[int, ...]], Sequence[Distribution]] = {}
         self._drafter_answers = True
         self._observed: dict[tuple[Job, tuple[int, ...]], Observation | None] = {}
-        #: Once settled.
-        self.check: Check | None = None
-
-    def add(self, job: Job, trial: Trial) -> None:
-        assert isinstance(trial.speculative, Generation)
-        self._samples.append(_Sample(job, trial.plain, trial.speculative, further=False))
-        self._counters.append(trial.speculative.counters)
 
     def draw(self, goal: tuple[int, int] = FIRST_ROUND) -> None:
         """All that needs the speculative engine, so that it can then make way for the plain one."""
@@ -95,20 +72,19 @@ class Sampling:
             self._draw(tuple(islice(self._jobs, size)))
         self._ask_drafter([(sample.job, sample.speculative) for sample in self._samples])
 
-    def settle(self) -> Mapping[str, Judgement]:
-        """The verdict of each case, by its id."""
+    def judge(self) -> None:
+        """It keeps nothing of the plain side's from an earlier call, which may have come from the cache."""
+        self._observed.clear()
+        plain = {case.job: case.pair.plain for case in self._cases}
+        for sample in self._samples:
+            sample.plain = plain.get(sample.job)
         pool = self._pool_with_control()
         if pool.wants_more:
             self.draw(SECOND_ROUND)
             pool = self._pool_with_control()
-        if self._baseline.leans_on_cache and _finds_fault(pool):
-            self._distrust_cache()
-            self._observed.clear()
-            for sample in self._samples:
-                sample.plain = None
-            pool = self._pool_with_control()
-        self.check = _as_check(pool)
-        return pool.judgements()
+        self._spec.checks["sampling"], judgements = _as_check(pool), pool.judgements()
+        for case in self._cases:
+            case.among_others = judgements[case.case_id]
 
     def _draw(self, jobs: tuple[Job, ...]) -> None:
         for wave in (jobs[part] for part in wave_slices(jobs, self._wave, self._engines.info)):
@@ -118,10 +94,6 @@ class Sampling:
             # Each further crash would cost a start, and the first decides.
             if any(map(is_crash_or_hang, played.outputs)):
                 return
-
-    def _further_jobs(self) -> Iterator[Job]:
-        given = sorted((sample.job for sample in self._samples if not sample.further), key=shuffled)
-        yield from (_reseeded(job, number) for number in count() for job in given)
 
     def _missing(self, tokens: int, samples: int) -> int:
         flags = independent(sample.job.request for sample in self._samples)
@@ -142,14 +114,14 @@ class Sampling:
         if not (pool.needs_control and lacking):
             return pool
         self._progress.doing("Drawing samples without drafts, as a control")
-        if isinstance(self._baseline, SelfTeacher):
+        if isinstance(self._scorer, PrefillScorer):
             ids = [(sample.job, _token_ids(sample.job.request, sample.speculative)) for sample in lacking]
-            probes = self._baseline.undrafted([known for known in ids if self._observed.get(known)])
+            probes = self._scorer.undrafted([known for known in ids if self._observed.get(known)])
             self._samples += [_Sample(job, output, None) for job, output in probes]
         else:
             for part in wave_slices([sample.job for sample in lacking], self._wave, self._engines.info):
                 wave = lacking[part]
-                for sample, output in zip(wave, self._baseline.redraw([s.job for s in wave]), strict=True):
+                for sample, output in zip(wave, self._scorer.redraw([s.job for s in wave]), strict=True):
                     sample.plain = output
         self._ask_drafter([(sample.job, sample.plain) for sample in self._samples])
         return self._pool()
@@ -159,7 +131,7 @@ class Sampling:
         judgements = {}
         for sample in self._samples:
             job = sample.job
-            trial = Trial(
+            pair = OutputPair(
                 request=job.request,
                 model=self._engines.model,
                 plain=sample.plain,
@@ -167,15 +139,20 @@ class Sampling:
             )
             draw = Draw(
                 case_id=job.case.id,
-                trial=trial,
+                pair=pair,
                 further=sample.further,
                 on_speculative=self._observe(job, sample.speculative),
                 on_plain=self._observe(job, sample.plain),
             )
-            judgements[draw] = judge_by_rules(trial)
-            if self._rule_control:
-                judgements[draw] = self._rule_control.confirm(job, trial, judgements[draw])
-        return Pool(judgements, Counters.total(self._counters), self._specs_in_run)
+            judgement, control = judge_by_rules(pair), self._context.control
+            if (
+                control
+                and may_share_breach(pair, judgement)
+                and plain_breaks(control, judgement.cause, job, pair.model)
+            ):
+                judgement = shared_breach(judgement)
+            judgements[draw] = judgement
+        return Pool(judgements, Counters.total(self._counters), len(self._context.specs))
 
     def _ask_drafter(self, outputs: Sequence[tuple[Job, Generation | Failure | None]]) -> None:
         for job, output in outputs:
@@ -190,7 +167,7 @@ class Sampling:
     def _observe(self, job: Job, output: Generation | Failure | None) -> Observation | None:
         token_ids = _token_ids(job.request, output)
         if token_ids and (job, token_ids) not in self._observed:
-            rows = self._baseline.distributions(job.request, token_ids)
+            rows = self._scorer.distributions(job.request, token_ids)
             assert self._engines.info is not None
             noise = measure_noise(self._engines.info.dtype, [])
             drafter = self._drafter.get((job, token_ids), ())
@@ -213,13 +190,6 @@ def _token_ids(request: Request, output: Generation | Failure | None) -> tuple[i
 def _length(request: Request, output: Generation | Failure | None) -> int:
     assert isinstance(output, Generation)
     return len(output.token_ids or ()) or output.completion_tokens or request.max_tokens
-
-
-def _finds_fault(pool: Pool) -> bool:
-    return Outcome.FAIL in (
-        pool.conclusion[0],
-        *(judgement.outcome for judgement in pool.judgements().values()),
-    )
 
 
 def _as_check(pool: Pool) -> Check:

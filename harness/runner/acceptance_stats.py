@@ -12,7 +12,7 @@ from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
 from specparity.runner.drafter_health import Cluster, DrafterHealth
-from specparity.runner.engines import Engines
+from specparity.runner.pool import EnginePool
 from specparity.runner.scenario import Job
 from specparity.runner.waves import Played
 
@@ -22,8 +22,8 @@ _POSITIONS_SHOWN = 8
 _FEWEST_SHOWN = 20
 
 
-class Meter:
-    def __init__(self, config: RunConfig, engines: Engines) -> None:
+class AcceptanceStats:
+    def __init__(self, config: RunConfig, engines: EnginePool) -> None:
         self._config = config
         self._engines = engines
         #: Only for sides that gave an output.

@@ -1,13 +1,13 @@
 """Sorts failures by their cause, so that one bug met fifty times is shrunk and reported once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Finding, Result
 from specparity.search import traits
-from specparity.search.bench import Seen, Variant
 from specparity.search.shrinker import Shrunk
+from specparity.search.variant_runner import CaseOutcome, Variant
 from specparity.specs import parse_spec
 
 # These say nothing of why. Such failures are told apart by what they need.
@@ -21,7 +21,7 @@ _WELCOME_AFTER_FAILURE = 0.25
 
 
 @dataclass
-class Cause:
+class Bucket:
     shrunk: Shrunk
     #: The traits that the failure was shown to need.
     signature: frozenset[str] = frozenset()
@@ -43,7 +43,8 @@ class Cause:
 
     def count(self, result: Result) -> None:
         self.methods[_method(result)] = None
-        self.results += [result][: _MOST_RESULTS - len(self.results)]
+        if len(self.results) < _MOST_RESULTS:
+            self.results.append(result)
 
     def finding(self) -> Finding:
         finding, own = self.shrunk.best.finding(), _method(self.result)
@@ -61,30 +62,30 @@ class Cause:
         )
 
 
-class Ledger:
+class FailureBuckets:
     def __init__(self, base: Variant) -> None:
         self._base = base
-        self.causes: list[Cause] = []
+        self.causes: list[Bucket] = []
 
-    def enter(self, seen: Seen, boundaries: Mapping[str, int]) -> Cause | None:
+    def enter(self, seen: CaseOutcome, boundaries: Mapping[str, int]) -> Bucket | None:
         """Its cause, if this failure is worth shrinking: the first of it, or a better start than before."""
         its_traits = traits.of_failure(seen, self._base, boundaries)
         cause = next((cause for cause in self.causes if cause.covers(seen.result, its_traits)), None)
         if cause is None:
-            cause = Cause(Shrunk(best=seen, needs={}, notes=("It was not shrunk.",), finished=False))
+            cause = Bucket(Shrunk(best=seen, needs={}, notes=("It was not shrunk.",), finished=False))
             self.causes.append(cause)
         cause.count(seen.result)
         best = cause.shrunk.best
         promising = best.size[1] > _SMALL_PROMPT and seen.size[1] < best.size[1]
         return cause if cause.shrinks < _MOST_SHRINKS and (promising or not cause.shrunk.finished) else None
 
-    def settle(self, cause: Cause, shrunk: Shrunk, boundaries: Mapping[str, int]) -> None:
+    def settle(self, cause: Bucket, shrunk: Shrunk, boundaries: Mapping[str, int]) -> None:
         cause.shrinks += 1
         before = cause.shrunk
         had = traits.of_failure(before.best, self._base, boundaries)
         if cause.shrinks > 1 and cause.result._cause in _VAGUE and not traits.telling(shrunk.needs) <= had:
             # It needs what the first case never had, so it is another bug.
-            cause = Cause(shrunk, shrinks=1)
+            cause = Bucket(shrunk, shrinks=1)
             cause.count(shrunk.best.result)
             self.causes.append(cause)
         if cause.shrinks > 1 and (not shrunk.finished, shrunk.best.size) >= (
@@ -115,8 +116,13 @@ class Ledger:
         )
         return min(chances, default=1.0)
 
-    def findings(self) -> Iterator[Finding]:
-        return (cause.finding() for cause in self.causes)
+    def findings(self, pending: Sequence[CaseOutcome]) -> Iterator[Finding]:
+        """With the `pending` failures, which stay out of the buckets."""
+        copy = FailureBuckets(self._base)
+        copy.causes = [replace(c, methods=dict(c.methods), results=list(c.results)) for c in self.causes]
+        for seen in pending:
+            copy.enter(seen, {})
+        return (cause.finding() for cause in copy.causes)
 
 
 def _method(result: Result) -> str | None:

@@ -1,7 +1,7 @@
-"""Stands in for the plain side when there is only the speculative server."""
+"""Scores with the speculative engine's own prefill, where the plain side is missing or would cost a start."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -9,45 +9,43 @@ from specparity.backends import Distribution, Failure, Generation, Request
 from specparity.backends.errors import EngineError
 from specparity.judging.alone import first_doubt
 from specparity.judging.noise import Noise, assume_noise, decodes_from_raw_logits
-from specparity.judging.trial import Evidence, Trial, as_greedy
-from specparity.runner.engines import Engines
-from specparity.runner.scenario import Job, Scenario, jobs_of
+from specparity.judging.pairs import Evidence, OutputPair, as_greedy
+from specparity.runner.pool import EnginePool
+from specparity.runner.scenario import Job, Scenario
 from specparity.runner.waves import play
 
 # Each takes two requests. With these, a skew of about seven points can be told from a teacher that is off.
 UNDRAFTED_SAMPLES = 512
 
 
-class SelfTeacher:
-    cached_cases = 0
-    leans_on_cache = False
-
-    def __init__(self, engines: Engines) -> None:
+class PrefillScorer:
+    def __init__(self, engines: EnginePool) -> None:
         self._engines = engines
         # Far from those that people choose.
         self._seeds = count(1 << 30)
         self.noise: Noise | None = None
 
-    def begin(self, needed: Sequence[Scenario]) -> None:
+    def begin(self) -> None:
         return
 
-    def is_cached(self, scenario: Scenario) -> bool:
-        return False
+    def outputs(self, scenario: Scenario) -> Mapping[Job, Generation | Failure]:
+        return {}
 
-    def outputs(self, scenario: Scenario) -> Sequence[None]:
-        return [None] * len(jobs_of(scenario))
-
-    def weigh(self, trial: Trial) -> tuple[Evidence, Noise]:
-        assert isinstance(trial.speculative, Generation)
+    def weigh(self, pair: OutputPair) -> tuple[Evidence, Noise]:
+        assert isinstance(pair.speculative, Generation)
         assert self._engines.info is not None
         noise = self.noise = assume_noise(self._engines.info.dtype)
-        request, token_ids = trial.request, trial.speculative.token_ids or ()
+        request, token_ids = pair.request, pair.speculative.token_ids or ()
         try:
-            evidence = Evidence(teacher_on_speculative=self._engines.any().score(request, token_ids))
+            evidence = Evidence(
+                teacher_on_speculative=self._engines.last_speculative().score(request, token_ids)
+            )
         except EngineError as error:
             return Evidence(gap=f"Scoring failed ({error})"), noise
         if (position := first_doubt(evidence, noise)) is not None:
-            (answer,) = self._engines.any().generate([_next_token(request, token_ids[:position])])
+            (answer,) = self._engines.last_speculative().generate(
+                [_next_token(request, token_ids[:position])]
+            )
             if isinstance(answer, Generation) and answer.token_ids:
                 evidence = replace(evidence, undrafted_token=answer.token_ids[0])
         return evidence, noise
@@ -55,7 +53,7 @@ class SelfTeacher:
     def distributions(self, request: Request, token_ids: tuple[int, ...]) -> Sequence[Distribution]:
         if decodes_from_raw_logits(as_greedy(request), self._engines.model):
             with contextlib.suppress(EngineError):
-                return self._engines.any().distributions(request, token_ids) or ()
+                return self._engines.last_speculative().distributions(request, token_ids) or ()
         return ()
 
     def undrafted(
@@ -69,7 +67,11 @@ class SelfTeacher:
             replace(job, request=replace(_next_token(job.request, prefix), seed=next(self._seeds)))
             for job, prefix in chosen
         )
-        return list(zip(wave, next(play((wave,), self._engines.any)).outputs, strict=True)) if wave else []
+        return (
+            list(zip(wave, next(play((wave,), self._engines.last_speculative)).outputs, strict=True))
+            if wave
+            else []
+        )
 
 
 def _next_token(request: Request, token_ids: Sequence[int]) -> Request:

@@ -1,6 +1,6 @@
 """The plain side of a run: its outputs, its scores and its noise, each computed once and cached."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -14,12 +14,14 @@ from specparity.judging.noise import (
     measure_noise,
 )
 from specparity.judging.oracle import teacher_acquits, teacher_doubt
-from specparity.judging.trial import Evidence, Scores, Trial, as_greedy
+from specparity.judging.pairs import Evidence, OutputPair, Scores, as_greedy
+from specparity.judging.screen import can_screen
+from specparity.runner.acceptance_stats import AcceptanceStats
 from specparity.runner.cache import PlainCache
-from specparity.runner.engines import Engines
-from specparity.runner.meter import Meter
+from specparity.runner.pool import EnginePool
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of
+from specparity.runner.spool import Spool, SpooledDict
 from specparity.runner.waves import announce, outputs_of, play
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
@@ -27,31 +29,41 @@ NOISE_SAMPLE_CASES = 64
 # The scores of a token take most of a kilobyte, and the disk has them too.
 _MOST_TOKENS_REMEMBERED = 65_536
 _Method = Literal["score", "follow", "distributions"]
-_Outputs = Sequence[Generation | Failure]
+Output = Generation | Failure
+_Outputs = Sequence[Output]
 
 
-class Baseline:
+class PlainScorer:
     def __init__(
         self,
         scenarios: Sequence[Scenario],
-        engines: Engines,
+        engines: EnginePool,
         cache: PlainCache,
         progress: Progress,
-        meter: Meter,
+        stats: AcceptanceStats,
+        *,
+        screen: bool,
     ) -> None:
-        self._meter = meter
         self._scenarios = scenarios
         self._engines = engines
         self._cache = cache
         self._progress = progress
-        self._outputs: dict[Scenario, _Outputs] = {}
+        self._stats = stats
+        #: Of each scenario, what must be decoded plainly in any event.
+        self._parts = {id(whole): self._unscreened(whole) if screen else whole for whole in scenarios}
+        self._spool = Spool()
+        self._outputs: dict[Scenario, Mapping[Job, Output]] = {}
+        self._cached: set[Scenario] = set()
         self._further: dict[tuple[str, Scenario], _Outputs] = {}
         self._scores: dict[tuple[str, int, tuple[int, ...]], Scores | None] = {}
         self._tokens_remembered = 0
         self._gap = ""
-        #: Measured only once some outputs have parted.
+        #: Measured only once some outputs have diverged.
         self.noise: Noise | None = None
-        self._cached: set[Scenario] = set()
+        #: The largest regret beyond the noise that one run of a case has shown, and another not.
+        self.worst_regret = 0.0
+        #: Of the stop rules that have been put to the test.
+        self.breaks_rule: dict[str, bool] = {}
 
     @property
     def cached_cases(self) -> int:
@@ -61,36 +73,44 @@ class Baseline:
     def leans_on_cache(self) -> bool:
         return self._cache.was_read
 
-    def is_cached(self, scenario: Scenario) -> bool:
-        return self.leans_on_cache and scenario in self._cached
-
-    def distrust_cache(self) -> None:
-        """From here on, all is asked of the plain engine anew. No key can cover all that an engine reads."""
+    def drop_cache(self) -> set[Scenario]:
+        """From here on, all is asked of the plain engine anew. Returns the scenarios that came from it."""
         self._cache.discard()
-        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key not in self._cached}
-        self._cached, self._further, self._scores = set(), {}, {}
-        self._tokens_remembered, self.noise = 0, None
+        cached, self._cached = self._cached, set()
+        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key not in cached}
+        self._further, self._scores, self.breaks_rule = {}, {}, {}
+        self._tokens_remembered, self.noise, self.worst_regret = 0, None, 0.0
+        return cached
 
-    def begin(self, needed: Sequence[Scenario]) -> None:
+    def begin(self) -> None:
         """Read the cache. If the plain engine is needed and leaves no room, finish with it now."""
-        if missing := [scenario for scenario in needed if not self._recall(scenario)]:
+        if missing := [part for part in self._parts.values() if part and not self._recall(part)]:
             self._engines.plain()
-            if not self._engines.has_room():
-                for scenario in missing:
-                    self.outputs(scenario)
+            for part in () if self._engines.has_room() else missing:
+                self.all_outputs(part)
 
-    def outputs(self, scenario: Scenario) -> _Outputs:
+    def outputs(self, scenario: Scenario) -> Mapping[Job, Output]:
+        """Of one of the run's scenarios, less the cases that are to be screened."""
+        part = self._parts[id(scenario)]
+        return self.all_outputs(part) if part else {}
+
+    def all_outputs(self, scenario: Scenario) -> Mapping[Job, Output]:
         if not self._recall(scenario):
             announce(self._progress, scenario, "plainly")
-            waves = list(play(scenario, self._engines.plain))
-            for wave, played in zip(scenario, waves, strict=True):
-                self._meter.record(None, wave, played)
-            outputs = self._outputs[scenario] = [output for wave in waves for output in wave.outputs]
-            if any(isinstance(out, Generation) and out.counters and out.counters.drafted for out in outputs):
-                raise UsageError(
-                    "The plain side speculates too: it reports drafts. Turn that off, or swap the sides."
-                )
-            self._keep("outputs", scenario, outputs)
+            outputs: SpooledDict[Job, Output] = SpooledDict(self._spool)
+            keys = self._cache.wave_keys("outputs", _requests(scenario))
+            for wave, played, key in zip(scenario, play(scenario, self._engines.plain), keys, strict=True):
+                self._stats.record(None, wave, played)
+                if any(
+                    isinstance(out, Generation) and out.counters and out.counters.drafted
+                    for out in played.outputs
+                ):
+                    raise UsageError(
+                        "The plain side speculates too: it reports drafts. Turn that off, or swap the sides."
+                    )
+                self._keep(key, played.outputs)
+                _put(outputs, wave, played.outputs)
+            self._outputs[scenario] = outputs
         return self._outputs[scenario]
 
     def redraw(self, wave: Sequence[Job]) -> _Outputs:
@@ -120,21 +140,21 @@ class Baseline:
     def teach(self, request: Request, output: Generation) -> Scores | None:
         return self._score("score", request, output.token_ids)
 
-    def weigh(self, trial: Trial) -> tuple[Evidence, Noise]:
+    def weigh(self, pair: OutputPair) -> tuple[Evidence, Noise]:
         """The scores that it takes to judge outputs that have parted, the cheap ones first."""
-        assert isinstance(trial.plain, Generation)
-        assert isinstance(trial.speculative, Generation)
+        assert isinstance(pair.plain, Generation)
+        assert isinstance(pair.speculative, Generation)
         noise = self.measured_noise()
-        request, token_ids = trial.request, trial.speculative.token_ids or ()
+        request, token_ids = pair.request, pair.speculative.token_ids or ()
         evidence, self._gap = Evidence(), ""
-        if decodes_from_raw_logits(request, trial.model):
+        if decodes_from_raw_logits(request, pair.model):
             evidence = Evidence(
-                teacher_on_plain=self.teach(request, trial.plain),
-                teacher_on_speculative=self.teach(request, trial.speculative),
+                teacher_on_plain=self.teach(request, pair.plain),
+                teacher_on_speculative=self.teach(request, pair.speculative),
             )
-        if not teacher_acquits(trial, evidence, noise):
+        if not teacher_acquits(pair, evidence, noise):
             # The loop is slow, and if it confirms the teacher's first doubt the rest is not needed.
-            doubt = teacher_doubt(trial, evidence, noise)
+            doubt = teacher_doubt(pair, evidence, noise)
             own = None if doubt is None else self._score("follow", request, token_ids[: doubt + 1])
             if not own or all(map(noise.explains, own)) or not own[-1].exact:
                 own = self._score("follow", request, token_ids)
@@ -154,44 +174,62 @@ class Baseline:
         noise, model = measure_noise(self._engines.info.dtype, []), self._engines.model
         taught = (
             self.teach(job.request, output)
-            for scenario, outputs in self._outputs.items()
-            for job, output in zip(jobs_of(scenario), outputs, strict=True)
+            for outputs in list(self._outputs.values())
+            for job, output in outputs.items()
             if isinstance(output, Generation) and is_teachable(job.request, model)
         )
         return [bool(scores and all(map(noise.explains, scores))) for scores in taught]
 
     def _taught(self) -> Iterator[Scores]:
         for whole in self._scenarios:
+            jobs = jobs_of(whole)
             # A screened run must not decode all its cases for the sake of the noise.
-            cut = len(jobs_of(whole)) > NOISE_SAMPLE_CASES and not self._recall(whole)
-            scenario = in_waves(jobs_of(whole)[:NOISE_SAMPLE_CASES]) if cut else whole
-            outputs = self._decode("outputs", scenario) if cut else self.outputs(scenario)
-            for job, output in zip(jobs_of(scenario), outputs, strict=True):
+            if len(jobs) > NOISE_SAMPLE_CASES and not self._recall(whole):
+                sample = in_waves(jobs[:NOISE_SAMPLE_CASES])
+                outputs: Mapping[Job, Output] = dict(
+                    zip(jobs_of(sample), self._decode("outputs", sample), strict=True)
+                )
+            else:
+                outputs = self.all_outputs(whole)
+            for job, output in outputs.items():
                 if isinstance(output, Generation) and decodes_from_raw_logits(
                     job.request, self._engines.model
                 ):
                     self._progress.doing("Measuring the rounding noise")
                     yield self.teach(job.request, output) or ()
 
+    def _unscreened(self, scenario: Scenario) -> Scenario:
+        return in_waves(
+            [job for job in jobs_of(scenario) if not can_screen(job.request, self._engines.model)]
+        )
+
     def _recall(self, scenario: Scenario) -> bool:
-        if scenario not in self._outputs and (kept := self._cache.get_waves("outputs", _requests(scenario))):
-            self._outputs[scenario] = kept
+        """All its waves or none: what an engine gives may depend on what it ran before."""
+        if scenario not in self._outputs:
+            outputs: SpooledDict[Job, Output] = SpooledDict(self._spool)
+            for wave, key in zip(
+                scenario, self._cache.wave_keys("outputs", _requests(scenario)), strict=True
+            ):
+                if (kept := self._cache.get(key)) is None:
+                    return False
+                _put(outputs, wave, kept)
+            self._outputs[scenario] = outputs
             self._cached.add(scenario)
         return scenario in self._outputs
 
     def _decode(self, name: str, scenario: Scenario) -> _Outputs:
         if (name, scenario) not in self._further:
-            outputs: _Outputs | None = self._cache.get_waves(name, _requests(scenario))
-            if outputs is None:
+            key = (f"further {name}", _requests(scenario))
+            if (outputs := self._cache.get(key)) is None:
                 outputs = outputs_of(scenario, self._engines.plain, logprobs=name == "logprobs")
-                self._keep(name, scenario, outputs)
+                self._keep(key, outputs)
             self._further[name, scenario] = outputs
         return self._further[name, scenario]
 
-    def _keep(self, name: str, scenario: Scenario, outputs: _Outputs) -> None:
+    def _keep(self, key: object, outputs: _Outputs) -> None:
         # A failure may be the machine's passing trouble.
         if all(isinstance(output, Generation) for output in outputs):
-            self._cache.put_waves(outputs, name, _requests(scenario))
+            self._cache.put(outputs, key)
 
     def _score(self, method: _Method, request: Request, token_ids: tuple[int, ...] | None) -> Scores | None:
         # Tokens past the budget are the length rule's concern, and may not fit in the context.
@@ -216,6 +254,11 @@ class Baseline:
             if scores is not None:
                 self._cache.put(scores, method, request, token_ids)
         return scores
+
+
+def _put(outputs: SpooledDict[Job, Output], wave: Sequence[Job], given: _Outputs) -> None:
+    for job, output in zip(wave, given, strict=True):
+        outputs.put(job, output, len(output.token_ids or ()) if isinstance(output, Generation) else 0)
 
 
 def _requests(scenario: Scenario) -> list[list[Request]]:

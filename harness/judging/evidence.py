@@ -1,0 +1,127 @@
+"""All that is known of one case: what else its verdict needs, and what the verdict is."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from specparity.backends import Generation
+from specparity.judging.drift import Drifts
+from specparity.judging.judge import judge_by_rules, needs_scores
+from specparity.judging.pairs import Judgement, OutputPair, no_baseline
+from specparity.judging.verdicts import Outcome, Verdict
+
+STOP_RULES = ("max_tokens", "min_tokens", "stop_id", "stop_string")
+# A plain engine that varies excuses a token that is up to this many times as far off as its own worst.
+_MARGIN = 2.0
+
+
+class Need(Enum):
+    SCORES = auto()
+    OTHER_SAMPLES = auto()
+    FRESH_PLAIN = auto()
+    PLAIN_REPEATS = auto()
+    STOP_RULE_PROBE = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainRepeats:
+    """What the plain side gave when it ran again, as before and in other batches."""
+
+    outputs: Collection[tuple[int, ...]]
+    #: The largest regret beyond the noise that it has shown in one run of a case and not in another.
+    worst_regret: float
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class CaseEvidence:
+    """The phases fill it in. None stands for what has not been gathered."""
+
+    case_id: str
+    pair: OutputPair
+    #: Whether its plain output is put off, for prompt logprobs to be tried first.
+    screened: bool = False
+    #: Whether it is judged together with the spec's other samples.
+    is_sample: bool = False
+    #: By the two outputs and their scores. The scores themselves take too much memory to keep.
+    by_outputs: Judgement | None = None
+    repeats: PlainRepeats | None = None
+    plain_breaks_rule: bool | None = None
+    drifts: Drifts | None = None
+    #: Together with the spec's other samples, or with its other outputs that have no scores.
+    among_others: Judgement | None = None
+    in_float32: Judgement | None = None
+
+    @property
+    def output(self) -> Generation:
+        return self.pair.speculative if isinstance(self.pair.speculative, Generation) else Generation()
+
+    def has(self, verdict: Verdict) -> bool:
+        return bool(self.by_outputs or self.among_others) and decide(self).verdict is verdict
+
+
+def still_needs(evidence: CaseEvidence, *, cached: bool, repeats: bool, probes: bool) -> Need | None:
+    """The flags say whether plain results may be stale, and whether the two plain controls are made."""
+    if evidence.is_sample:
+        return None if evidence.among_others else Need.OTHER_SAMPLES
+    if (judgement := evidence.by_outputs) is None:
+        return Need.SCORES
+    if judgement.outcome is Outcome.PASS:
+        return None
+    if cached and (judgement.outcome is Outcome.FAIL or judgement.first_divergence is not None):
+        return Need.FRESH_PLAIN
+    is_wrong = judgement.verdict is Verdict.WRONG_TOKEN and needs_scores(evidence.pair)
+    if repeats and is_wrong and evidence.repeats is None:
+        return Need.PLAIN_REPEATS
+    if probes and evidence.plain_breaks_rule is None and may_share_breach(evidence.pair, judgement):
+        return Need.STOP_RULE_PROBE
+    return None
+
+
+def decide(evidence: CaseEvidence, *, cached: bool = False) -> Judgement:
+    """The verdict, by as much evidence as there is."""
+    if again := evidence.in_float32:
+        return replace(again, message=f"In float32, where the near-ties were run again: {again.message}")
+    judgement = evidence.among_others or evidence.by_outputs
+    if judgement is None and evidence.screened:
+        return no_baseline("The run ended before the output was screened.")
+    judgement = judgement or judge_by_rules(evidence.pair, "the run ended first")
+    if cached and judgement.outcome is Outcome.FAIL:
+        return no_baseline(f"The run ended before its cached plain output was checked. {judgement.message}")
+    if evidence.plain_breaks_rule:
+        return shared_breach(judgement)
+    if evidence.repeats and (excuse := _plain_varies(evidence.output, judgement, evidence.repeats)):
+        return excuse
+    if evidence.drifts:
+        return evidence.drifts.revise(evidence.case_id, evidence.output.token_ids or (), judgement)
+    return judgement
+
+
+def may_share_breach(pair: OutputPair, judgement: Judgement) -> bool:
+    """Once the outputs have diverged, the plain one may simply not have come to the stop."""
+    plain, speculative = pair.plain, pair.speculative
+    if not (isinstance(plain, Generation) and isinstance(speculative, Generation)):
+        return False
+    sides = (output.token_ids or output.text or "" for output in (plain, speculative))
+    return judgement.cause in STOP_RULES and any(left != right for left, right in zip(*sides, strict=False))
+
+
+def shared_breach(judgement: Judgement) -> Judgement:
+    return no_baseline(f"{judgement.message} Put to the test, the plain side does the same.")
+
+
+def _plain_varies(output: Generation, judgement: Judgement, repeats: PlainRepeats) -> Judgement | None:
+    if judgement.first_wrong is None:
+        return None
+    end, varies = (
+        judgement.first_wrong + 1,
+        "The plain engine disagrees with itself: repeated or in another batch",
+    )
+    if (output.token_ids or ())[:end] in {token_ids[:end] for token_ids in repeats.outputs}:
+        return no_baseline(f"{varies}, it gives token {judgement.first_wrong} as the speculative side does.")
+    if repeats.worst_regret and (judgement.regret or math.inf) <= _MARGIN * repeats.worst_regret:
+        return no_baseline(
+            f"{varies}, it gives tokens up to {repeats.worst_regret:.3g} nats below the best. "
+            "This one is of that size."
+        )
+    return None

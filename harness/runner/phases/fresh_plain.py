@@ -1,0 +1,36 @@
+"""No case fails on cached results: no key can cover all that an engine reads."""
+
+from dataclasses import replace
+
+from specparity.backends import Generation
+from specparity.judging.verdicts import Outcome
+from specparity.reporting.checks import Check
+from specparity.reporting.report import Result
+from specparity.runner.context import RunContext
+from specparity.runner.plain_scorer import Output
+
+
+def refresh_plain(context: RunContext) -> None:
+    """Drops the cache, decodes anew what came from it, and takes back all evidence that rests on it."""
+    assert context.plain is not None
+    context.progress.doing("Checking the cached plain outputs")
+    fresh = {id(scenario): context.plain.all_outputs(scenario) for scenario in context.plain.drop_cache()}
+    outputs = {job: of_scenario for of_scenario in fresh.values() for job in of_scenario}
+    for spec in context.specs:
+        for case in () if spec.is_judged else spec.open:
+            if case.job in outputs:
+                case.pair = replace(case.pair, plain=outputs[case.job][case.job])
+            case.by_outputs = case.repeats = case.plain_breaks_rule = case.drifts = case.among_others = None
+        closed = (job for job in outputs if job.case.id in spec.results and not job.case.temperature)
+        if stale := sum(_is_stale_pass(spec.results[job.case.id], outputs[job][job]) for job in closed):
+            message = (
+                f"{stale} of its cases passed against cached outputs that the plain engine no longer gives. "
+                "The cache has been dropped: run it again."
+            )
+            spec.checks["cache"] = Check(name="cache", outcome=Outcome.INCONCLUSIVE, message=message)
+
+
+def _is_stale_pass(result: Result, fresh: Output) -> bool:
+    sides = [(side.token_ids, side.text) for side in (result.plain, result.speculative)]
+    agrees = isinstance(fresh, Generation) and (fresh.token_ids, fresh.text) in sides
+    return result.outcome is Outcome.PASS and not agrees

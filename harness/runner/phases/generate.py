@@ -1,0 +1,89 @@
+"""Decodes the cases on both sides."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from specparity.backends import Counters, Failure, Generation, Request
+from specparity.judging.judge import needs_pool, needs_scores
+from specparity.judging.pairs import OutputPair
+from specparity.runner.context import RunContext
+from specparity.runner.plain_scorer import Output
+from specparity.runner.result_set import CaseState, ResultSet
+from specparity.runner.scenario import Job, Scenario, jobs_of
+from specparity.runner.waves import announce, play, send_once
+
+_BARE_TOKENS = 8
+
+
+def generate(
+    context: RunContext, spec: ResultSet, enough: Callable[[int], bool], recorded: dict[Job, Output] | None
+) -> Iterator[list[CaseState]]:
+    """Each wave's cases as it ends. Speculative outputs are taken from `recorded`, or else added to it."""
+    for played, scenario in enumerate(context.scenarios):
+        if enough(played):
+            return
+        jobs = jobs_of(scenario)
+        if not any(job.case.id in spec.wanted for job in jobs):
+            continue
+        plain = context.scorer.outputs(scenario)
+        known = {job: recorded.get(job) if recorded else None for job in jobs}
+        if any(known.values()) or all(isinstance(plain.get(job), Failure) for job in jobs):
+            yield _add(context, spec, scenario, known)
+            continue
+        announce(context.progress, scenario, f"with {spec.label}")
+        for wave, sent in zip(scenario, play(scenario, context.speculative(spec)), strict=True):
+            spec.counters = Counters.total([spec.counters, sent.counters])
+            context.stats.record(spec.label, wave, sent)
+            outputs = dict(zip(wave, sent.outputs, strict=True))
+            if recorded is not None:
+                recorded.update(outputs)
+            yield _add(context, spec, scenario, outputs)
+
+
+def _add(
+    context: RunContext, spec: ResultSet, scenario: Scenario, outputs: Mapping[Job, Output | None]
+) -> list[CaseState]:
+    if any(isinstance(output, Generation) for output in outputs.values()):
+        spec.serves = True
+    plain, cases = context.scorer.outputs(scenario), []
+    for job, output in outputs.items():
+        if job.case.id in spec.wanted:
+            twin, refused = plain.get(job), isinstance(output, Failure) and output.kind == "refused"
+            pair = OutputPair(
+                request=job.request,
+                model=context.engines.model,
+                plain=twin,
+                speculative=_sharing_memory(output, twin),
+                must_be_served=refused and job.from_user and _serves(context, spec, job),
+            )
+            case = CaseState(case_id=job.case.id, job=job, scenario=scenario, pair=pair)
+            case.screened = context.plain is not None and twin is None
+            case.is_sample = context.checks.sampling and needs_pool(pair)
+            cases.append(spec.add(case))
+    if context.compares_logprobs and (context.config.drift or _has_diverged(cases)):
+        for case in cases:
+            case.in_doubt = not case.job.request.temperature
+    return cases
+
+
+def _has_diverged(cases: Sequence[CaseState]) -> bool:
+    return any(needs_scores(case.pair) and not case.screened for case in cases)
+
+
+def _serves(context: RunContext, spec: ResultSet, refused: Job) -> bool:
+    """An engine that refuses even a bare request is refusing the spec, which then nobody serves with."""
+    if spec.serves is None:
+        prompt_ids = refused.request.prompt_ids[-_BARE_TOKENS:]
+        bare = Request(prompt_ids=prompt_ids, prompt=None if prompt_ids else "Hello", max_tokens=_BARE_TOKENS)
+        (output,) = send_once(((replace(refused, request=bare),),), context.speculative(spec)).values()
+        spec.serves = isinstance(output, Generation)
+    return spec.serves
+
+
+def _sharing_memory(output: Output | None, twin: Output | None) -> Output | None:
+    """Nearly all outputs equal their plain twins, and a second copy would be half of a run's memory."""
+    if isinstance(output, Generation) and isinstance(twin, Generation):
+        same = (output.token_ids, output.text, output.pieces) == (twin.token_ids, twin.text, twin.pieces)
+        if same:
+            return replace(output, token_ids=twin.token_ids, text=twin.text, pieces=twin.pieces)
+    return output

@@ -1,0 +1,51 @@
+"""Judges each case by its two outputs and, where they diverge, by the plain engine's scores."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from specparity.backends import Generation
+from specparity.judging.evidence import Need
+from specparity.judging.judge import judge, judge_by_rules, needs_scores
+from specparity.judging.noise import measure_noise
+from specparity.judging.pairs import Judgement, OutputPair
+from specparity.judging.screen import is_in_order, judge_screened
+from specparity.runner.context import RunContext
+from specparity.runner.result_set import CaseState
+from specparity.runner.scenario import make_scenarios
+
+
+def score(context: RunContext, cases: Iterable[CaseState], *, may_swap: bool = True) -> None:
+    """Unless it `may_swap` the engines, it leaves the cases that need the plain one."""
+    cases = context.needing(Need.SCORES, cases)
+    if context.plain and not may_swap:
+        cases = [case for case in cases if not case.screened and not needs_scores(case.pair)]
+    _screen(context, [case for case in cases if case.screened])
+    for case in cases:
+        if case.by_outputs is None and needs_scores(case.pair):
+            context.progress.doing(f"Scoring {case.case_id}", brief=True)
+            case.by_outputs = judge(case.pair, *context.scorer.weigh(case.pair), strict=context.config.strict)
+        case.by_outputs = case.by_outputs or judge_by_rules(case.pair)
+
+
+def passes_screen(context: RunContext, pair: OutputPair) -> Judgement | None:
+    output, plain, info = pair.speculative, context.plain, context.engines.info
+    if not (
+        plain and info and isinstance(output, Generation) and is_in_order(pair.request, output, pair.model)
+    ):
+        return None
+    # With no plain outputs to measure on, only the dtype's floor is allowed.
+    noise = measure_noise(info.dtype, [])
+    return judge_screened(output, plain.teach(pair.request, output), noise, strict=context.config.strict)
+
+
+def _screen(context: RunContext, cases: Sequence[CaseState]) -> None:
+    """Each case passes by prompt logprobs alone, or else gets its plain output."""
+    for case in cases:
+        context.progress.doing(f"Screening {case.case_id}", brief=True)
+        case.by_outputs = passes_screen(context, case.pair)
+    doubtful = {case.job: case for case in cases if case.by_outputs is None}
+    for scenario in make_scenarios(list(doubtful), independent=context.independent) if doubtful else ():
+        assert context.plain is not None
+        for job, plain in context.plain.all_outputs(scenario).items():
+            case = doubtful[job]
+            case.pair, case.screened = replace(case.pair, plain=plain), False

@@ -1,0 +1,70 @@
+"""Pools a spec's near-ties: each is within the noise, but too many of them are a fault."""
+
+from collections.abc import Iterator
+
+from specparity.backends import Generation
+from specparity.judging.noise import is_teachable
+from specparity.judging.oracle import usable
+from specparity.judging.small_regrets import Scored, pool_regrets
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.checks import Check
+from specparity.runner.context import RunContext
+from specparity.runner.result_set import ResultSet
+from specparity.runner.scenario import Job, jobs_of, shuffled
+
+NAME = "small_regrets"
+
+
+def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
+    """Over all of its cases, whether they diverged or not."""
+    spec.checks.pop(NAME, None)
+    plain, ties = context.plain, {case.job for case in spec.open if case.has(Verdict.NEAR_TIE)}
+    drift = spec.checks.get(Verdict.LOGPROB_DRIFT.value)
+    explained = spec.has(Verdict.WRONG_TOKEN) or spec.has(Verdict.LOGPROB_DRIFT)
+    if (
+        not (plain and context.checks.small_regrets and ties)
+        or explained
+        or (drift and drift.outcome is Outcome.FAIL)
+    ):
+        return
+    context.progress.doing("Pooling the near-ties")
+    noise, open_cases, pooled_jobs = plain.measured_noise(), {case.job: case for case in spec.open}, []
+
+    def scored(job: Job, output: Generation) -> Scored:
+        return Scored(job.request, output.token_ids or (), usable(plain.teach(job.request, output)))
+
+    def pairs() -> Iterator[tuple[Scored, Scored]]:
+        for job in sorted((job for scenario in context.scenarios for job in jobs_of(scenario)), key=shuffled):
+            sides = open_cases[job].pair if job in open_cases else spec.results.get(job.case.id)
+            if not (
+                sides and isinstance(sides.plain, Generation) and isinstance(sides.speculative, Generation)
+            ):
+                continue
+            if (
+                sides.plain.token_ids
+                and sides.speculative.token_ids
+                and is_teachable(job.request, context.engines.model)
+            ):
+                pooled_jobs.append(job)
+                if noise.trusts_teacher((own := scored(job, sides.plain)).scores):
+                    yield own, scored(job, sides.speculative)
+
+    pooled = pool_regrets(pairs(), noise)
+    message = (
+        f"{pooled.seen} tokens are not the plain model's best. Each is within the noise, but rounding "
+        f"explains about {pooled.expected:.0f} (p = {pooled.p_value:.1g})."
+    )
+    if pooled.is_fault or pooled.sensitivity:
+        spec.checks[NAME] = Check(
+            name=NAME,
+            outcome=Outcome.FAIL if pooled.is_fault else Outcome.PASS,
+            message=message if pooled.is_fault else "",
+            figures={
+                "seen": pooled.seen,
+                "expected": pooled.expected,
+                "p_value": pooled.p_value,
+                "blur": pooled.sensitivity,
+            },
+            # The near-ties lead, but by themselves they would overstate it.
+            cases=tuple(job.case.id for job in sorted(pooled_jobs, key=lambda job: job not in ties)),
+        )

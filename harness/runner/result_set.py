@@ -1,0 +1,140 @@
+"""One spec's cases: those that are still open, and the results of the rest."""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from specparity.backends import Counters, Generation, Spec
+from specparity.backends.values import is_crash_or_hang
+from specparity.judging.causes import ObservedOutput
+from specparity.judging.evidence import CaseEvidence, decide
+from specparity.judging.pairs import Judgement
+from specparity.judging.symptom_rates import fail_one_sided_symptoms
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.assembly import make_result
+from specparity.reporting.checks import Check
+from specparity.reporting.report import Result
+from specparity.runner.progress import Progress
+from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, shuffled
+from specparity.runner.spool import Spool, SpooledDict
+
+#: How many cases with equal outputs are checked further, beside all that diverged.
+MOST_EQUAL_CHECKED = 128
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class CaseState(CaseEvidence):
+    job: Job
+    scenario: Scenario
+    #: Whether outputs of its wave diverged, so that logprobs or float32 may yet change its verdict.
+    in_doubt: bool = False
+
+
+class ResultSet:
+    def __init__(
+        self, label: str, spec: Spec, wanted: Container[str], spool: Spool, progress: Progress
+    ) -> None:
+        self.label, self.spec, self.wanted = label, spec, wanted
+        self._progress = progress
+        self.open: dict[CaseState, None] = {}
+        self.results: SpooledDict[str, Result] = SpooledDict(spool)
+        self.failed: list[CaseState] = []
+        #: The first outputs that passed. They show what is usual.
+        self.passed: list[ObservedOutput] = []
+        #: What crashed or hung its engine. Sent again, it would cost another start or timeout.
+        self.fatal: set[Job] = set()
+        self.counters: Counters | None = None
+        #: Of the whole spec, by name, as the phases have made them.
+        self.checks: dict[str, Check] = {}
+        #: Whether its engine answers any request at all. None until that is known.
+        self.serves: bool | None = None
+        #: Whether only the float32 rerun can still add to its evidence.
+        self.is_judged = False
+
+    def add(self, case: CaseState) -> CaseState:
+        """From here on it is in the report, however the run ends."""
+        self.open[case] = None
+        if is_crash_or_hang(case.pair.speculative):
+            self.fatal.add(case.job)
+        return case
+
+    def close(self, case: CaseState) -> Result:
+        """The one place where a verdict is written."""
+        result = self._result(case, decide(case))
+        del self.open[case]
+        fails = result.outcome is Outcome.FAIL
+        self.results.put(case.case_id, result, 0 if fails else len(case.output.token_ids or ()))
+        if fails:
+            self.failed.append(case)
+        elif result.outcome is Outcome.PASS and len(self.passed) < MOST_EQUAL_CHECKED:
+            self.passed.append(ObservedOutput(case.job.request, case.output))
+        self._progress.judged(result)
+        return result
+
+    def close_all(self) -> Iterator[Result]:
+        for case, judgement in self._judge_unscored().items():
+            case.among_others = judgement
+        return iter([self.close(case) for case in list(self.open)])
+
+    def open_results(self, *, cached: bool) -> dict[str, Result]:
+        """As far as they are known. The cases stay open."""
+        unscored = {} if cached else self._judge_unscored()
+        return {
+            case.case_id: self._result(case, unscored.get(case) or decide(case, cached=cached))
+            for case in self.open
+        }
+
+    def doubts(self) -> list[CaseState]:
+        """The open cases whose verdicts logprobs or float32 may change. Those that diverged come first."""
+        cases = (case for case in self.open if is_in_doubt(case))
+        return sorted(cases, key=lambda case: (case.has(Verdict.IDENTICAL), shuffled(case.job)))
+
+    def has(self, verdict: Verdict) -> bool:
+        """Among the failures and the open cases."""
+        return any(case.has(verdict) for case in (*self.failed, *self.open))
+
+    def fails(self) -> bool:
+        if self.failed or any(check.outcome is Outcome.FAIL for check in self.checks.values()):
+            return True
+        judged = (case for case in self.open if case.by_outputs or case.among_others)
+        return any(decide(case).outcome is Outcome.FAIL for case in judged)
+
+    def _judge_unscored(self) -> dict[CaseState, Judgement]:
+        """Differences without scores can only be judged together."""
+        cases = [case for case in self.open if is_unscored(case)]
+        judgements = fail_one_sided_symptoms([(case.pair, decide(case)) for case in cases])
+        return dict(zip(cases, judgements, strict=True))
+
+    def _result(self, case: CaseState, judgement: Judgement) -> Result:
+        speculative = case.pair.speculative
+        if isinstance(speculative, Generation) and speculative.steps and judgement.outcome is Outcome.PASS:
+            speculative = replace(speculative, steps=None)
+        return make_result(case.job.case, self.label, case.pair.plain, speculative, judgement)
+
+
+def is_unscored(case: CaseState) -> bool:
+    return case.has(Verdict.DIFFERS) and case.job.request.temperature == 0
+
+
+def is_in_doubt(case: CaseState) -> bool:
+    """A wrong token after a tie is too: logprobs may show that the fault began at the tie."""
+    if not case.in_doubt or (judgement := case.by_outputs) is None:
+        return case.in_doubt
+    if judgement.verdict is Verdict.WRONG_TOKEN:
+        return judgement.first_wrong != judgement.first_divergence and case.has(Verdict.WRONG_TOKEN)
+    return judgement.verdict in (Verdict.IDENTICAL, Verdict.NEAR_TIE, Verdict.CONSISTENT)
+
+
+def around(cases: Iterable[CaseState], without: Container[Job] = ()) -> Sequence[Scenario]:
+    """The cases with their neighbours and history; or, if those are too many, by themselves."""
+    groups: dict[int, list[CaseState]] = {}
+    for case in cases:
+        groups.setdefault(id(case.scenario), []).append(case)
+    scenarios: list[Scenario] = []
+    for group in groups.values():
+        own = {case.job for case in group}
+        last = max(job.case.wave for job in own)
+        jobs = [job for job in jobs_of(group[0].scenario) if job.case.wave <= last]
+        jobs = [job for job in jobs if job in own or job not in without]
+        too_many = len(jobs) > max(MOST_EQUAL_CHECKED, 2 * len(own))
+        scenarios.append(in_waves([job for job in jobs if job in own or not too_many]))
+    return scenarios
