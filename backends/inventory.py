@@ -19,7 +19,7 @@ _IN_PROCESS = {"sglang": ("sglang",), "exllama": ("exllamav2",)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class BackendStatus:
     name: str
     #: The module or program that the adapter drives. None if it only talks to servers.
     engine: str | None = None
@@ -31,7 +31,7 @@ class Entry:
     error: str | None = None
 
 
-def list_backends(setup: Setup) -> list[Entry]:
+def list_backends(setup: Setup) -> list[BackendStatus]:
     """Under the setup's interpreter and environment."""
     added = sorted(entry.name for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
     with closing(Worker(setup.python, setup.env)) as worker:
@@ -39,11 +39,11 @@ def list_backends(setup: Setup) -> list[Entry]:
         return [_entry(name, setup, worker) for name in dict.fromkeys([*BUILT_IN, *added])]
 
 
-def _entry(name: str, setup: Setup, worker: Worker) -> Entry:
+def _entry(name: str, setup: Setup, worker: Worker) -> BackendStatus:
     try:
         backend = find_backend(name)
     except UsageError as error:
-        return Entry(name=name, error=str(error))
+        return BackendStatus(name=name, error=str(error))
     modules = backend.requires or _IN_PROCESS.get(name, ())
     engine, installed, version = next(iter(modules), None), True, None
     if modules:
@@ -52,7 +52,7 @@ def _entry(name: str, setup: Setup, worker: Worker) -> Entry:
         engine, installed = LLAMA_SERVER, False
         with suppress(UsageError):
             version, installed = Program(setup).version, True
-    return Entry(
+    return BackendStatus(
         name=name,
         engine=engine,
         installed=installed,

@@ -88,7 +88,7 @@ def checked(key: str, value: Any) -> Any:
     given = [value] if key == "stop" and not is_list(value) else value
     try:
         normal = msgspec.convert(list(map(_number, given)) if is_list(given) else _number(given), kind)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         if item := re.search(r"\$\[(\d+)\]", str(error)):
             culprit = shown(given[int(item[1])])
             raise FieldError(f"{key!r} holds {culprit}, but must be {expected}. {advice}", key) from None

@@ -98,7 +98,7 @@ def _short_fields(label: str) -> dict[str, Any]:
     method, _, rest = label.partition(":")
     if not re.fullmatch(r"[\w.-]+", method):
         raise UsageError(_FORMS)
-    # A comma parts settings only before a key, so that lists and paths can hold commas.
+    # A comma separates settings only before a key, so that lists and paths can hold commas.
     texts = split_settings("a spec", _NEXT_KEY.split(rest.strip().rstrip(",")) if rest.strip() else ())
     values = {key: text if key == "model" else parse_value(text) for key, text in texts.items()}
     return _without_repeats([("method", method), *values.items()])

@@ -26,7 +26,7 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
     waves = {
         "mixed": [*mixed, *filter(None, stopped), *_by_length(ground)],
         "prefix": _sharing_a_prefix(ground, range(3)),
-        "prefix-again": [*_sharing_a_prefix(ground, range(2, 5)), *_parting_within_a_block(ground)],
+        "prefix-again": [*_sharing_a_prefix(ground, range(2, 5)), *_diverging_within_a_block(ground)],
         "twins": natural[:2] * 2,
         "again": natural[:1],
         "pressure": filling_the_cache(ground),
@@ -70,7 +70,7 @@ def _sharing_a_prefix(ground: Ground, endings: range) -> list[Case]:
     return [_case(ground, prompt) for prompt in prompts if len(prompt) < ground.longest]
 
 
-def _parting_within_a_block(ground: Ground) -> list[Case]:
+def _diverging_within_a_block(ground: Ground) -> list[Case]:
     """Each matches a cached block in all but its end, or only in its start, and then goes on."""
     block = ground.boundaries.get("block", 16)
     if not ground.material or 4 * block >= ground.longest:

@@ -22,7 +22,8 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
             yield f"the {name} ({length:,} tokens) is beyond the {ground.longest:,} that are tried"
         elif length != context:
             label = name.replace("'s", "").replace(" ", "-")
-            for prefix, base in [(label, length)] + [(f"2x-{label}", 2 * length)] * (name in _PERIODIC):
+            bases = {label: length, f"2x-{label}": 2 * length} if name in _PERIODIC else {label: length}
+            for prefix, base in bases.items():
                 for offset in (-k - 2, -2, -1, 0, *tails):
                     lengths.setdefault(base + offset, f"{prefix}{offset:+d}")
     for length, name in lengths.items():

@@ -12,7 +12,7 @@ from .names import parse_name
 from .sources import read_config
 
 
-class Builder:
+class TinyModelBuilder:
     def release(self) -> str:
         return version("transformers")
 

@@ -1,4 +1,4 @@
-"""A toy's context, and the length past which its RoPE is stretched."""
+"""A tiny model's context, and the length past which its RoPE is stretched."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writes `tiny:NAME`, and makes sure that it works: a broken toy would pass for the engine's fault."""
+"""Writes `tiny:NAME`, and makes sure that it works: a broken tiny model would pass for the engine's fault."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ MOST_PARAMETERS = 20_000_000
 # Below this, a fault in the cache would seldom change a token.
 LEAST_RELIANCE = 0.1
 ENOUGH_RELIANCE = 0.5
-# Recorded outputs rest on these toys' weights, so they keep the first scale that is tried.
+# Recorded outputs rest on these tiny models' weights, so they keep the first scale that is tried.
 _UNTUNED = ("llama", "mistral", "jamba", "gpt2")
 # Enough to decode across the end of a window.
 _TRIAL_PROMPT, _TRIAL_LENGTH = 14, 19

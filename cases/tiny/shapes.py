@@ -70,7 +70,7 @@ def original(source: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, An
     if architecture in transformers.CONFIG_MAPPING:
         kind, given = transformers.CONFIG_MAPPING[architecture], _shape_only(settings or {})
         given.pop("model_type", None)
-        # A multimodal model's toy is its language model alone, which engines load without a processor.
+        # A multimodal model's tiny model is its language model alone, which engines load without a processor.
         text = getattr(kind(**deepcopy(given)), "text_config", None)
         if text is not None and text.model_type in known:
             kind, given, architecture = type(text), given.get("text_config") or {}, text.model_type
@@ -99,7 +99,7 @@ def shrunk_config(kind: Any, given: Mapping[str, Any], recipe: Recipe, heads: tu
         heads = (heads[0], heads[0])
     depth = next((overrides[key] for key in sizes.DEPTH_KEYS if key in overrides), None)
     if depth is not None and (type(depth) is not int or not 0 < depth <= _MOST_LAYERS):
-        raise UsageError(f"A toy has from 1 to {_MOST_LAYERS} layers, not {depth!r}.")
+        raise UsageError(f"A tiny model has from 1 to {_MOST_LAYERS} layers, not {depth!r}.")
     small = _shrink(config, heads, depth) | _ALWAYS | exceptions.SIZES.get(config.model_type, {})
     resized = full | small | overrides
     small |= position_settings(resized, recipe.context, recipe.rope, _rotated_width(resized))

@@ -1,4 +1,4 @@
-"""A toy's sizes, under the names that architectures give them."""
+"""A tiny model's sizes, under the names that architectures give them."""
 
 from collections.abc import Mapping
 from typing import Any

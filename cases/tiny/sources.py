@@ -1,4 +1,4 @@
-"""The config of a checkpoint that a toy is modelled on. No other file is read, and no code is run."""
+"""The config of a checkpoint that a tiny model is modelled on. No other file is read, and no code is run."""
 
 import json
 import os

@@ -24,7 +24,7 @@ _OWN_METHODS = ("tiny_model", "noisy_copy")
 
 
 class UnavailableModelError(UsageError):
-    """The engine, or its release of transformers, lacks this toy's architecture, or cannot build it."""
+    """The engine, or its release of transformers, lacks this architecture, or cannot build it."""
 
 
 def is_tiny(model: str) -> bool:
@@ -118,7 +118,7 @@ class ModelStore:
 
     def _start(self, worker: Worker) -> str:
         """Returns what tells this builder's work from another's."""
-        worker.create("specparity_tiny.builder:Builder", _SOURCE, ("transformers", "torch"))
+        worker.create("specparity_tiny.builder:TinyModelBuilder", _SOURCE, ("transformers", "torch"))
         return fingerprint.digest(worker.call("release", timeout=BUILD_SECONDS), _source_digest(_SOURCE))
 
     def _start_own(self, worker: Worker, builder: str) -> str:

@@ -1,4 +1,4 @@
-"""`tiny:all`: toys that between them have each kind of layer and of position that speculation must handle."""
+"""`tiny:all`: models that between them have each kind of layer and position that speculation must handle."""
 
 ALL = "tiny:all"
 _FAMILIES = {

@@ -14,7 +14,7 @@ from .weights import unit_noise
 # The first makes the last token decide about one step in five in a Llama, so that n-gram drafts are
 # sometimes right. The others are for models in which it then decides too many.
 _LAST_TOKEN_GAINS = (4, 1, 1 / 4, 1 / 16, 1 / 64)
-# The spread of a Llama toy's logits. Within a factor of two, it is left alone.
+# The spread of a Llama tiny model's logits. Within a factor of two, it is left alone.
 _LOGIT_SPREAD = 3.0
 # 64 choices measure a share to about 0.06.
 _ROWS, _LENGTH = 64, 12

@@ -81,7 +81,7 @@ def _judge(plain: Generation, speculative: Generation, vocabulary: Vocabulary | 
     if index is None:
         return judge_same_tokens(plain, speculative)
     symptoms = find_symptoms(plain, speculative, vocabulary)
-    verdict, message = Verdict.DIFFERS, f"The outputs part at {unit} {index}."
+    verdict, message = Verdict.DIFFERS, f"The outputs diverge at {unit} {index}."
     if _same_but_for_line_ends(plain.text, speculative.text):
         symptoms = (Symptom.OTHER,)
         message += " They differ only in line endings, which saving the files may have changed."

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from specparity.doctor.entries import Checked, Entries, Problem, Severity, Unchecked
-from specparity.doctor.model import Model, items, section
+from specparity.doctor.model import ModelFiles, items, section
+from specparity.doctor.remarks import Checked, Problem, Remarks, Severity, Unchecked
 
 _KEY = "eagle_aux_hidden_state_layer_ids"
 _USUAL_COUNT = 3
 
 
-def state_count(head: Model) -> int:
+def state_count(head: ModelFiles) -> int:
     """0 for a head that takes the last hidden state alone."""
     if section(head.settings, "eagle_config").get("use_aux_hidden_state", True) is False:
         return 0
@@ -17,7 +17,7 @@ def state_count(head: Model) -> int:
     return head.number("num_aux_hidden_states") or len(inner or outer) or _USUAL_COUNT
 
 
-def check_auxiliary_states(target: Model, head: Model) -> Entries:
+def check_auxiliary_states(target: ModelFiles, head: ModelFiles) -> Remarks:
     count, depth = state_count(head), target.depth
     outer, inner = _layer_ids(head)
     ids = outer or inner
@@ -41,7 +41,7 @@ def check_auxiliary_states(target: Model, head: Model) -> Entries:
         yield from _check_agreement(head, outer, inner, default)
 
 
-def _layer_ids(head: Model) -> tuple[list[Any], list[Any]]:
+def _layer_ids(head: ModelFiles) -> tuple[list[Any], list[Any]]:
     """Those that vLLM reads first, and those that SGLang reads."""
     nested = section(head.settings, "eagle_config")
     return items(head.settings, _KEY) or items(nested, "layer_ids"), items(nested, _KEY)
@@ -62,7 +62,7 @@ def _wrong_ids(outer: list[Any], inner: list[Any], count: int, depth: int) -> st
     )
 
 
-def _check_agreement(head: Model, outer: list[int], inner: list[int], default: list[int]) -> Entries:
+def _check_agreement(head: ModelFiles, outer: list[int], inner: list[int], default: list[int]) -> Remarks:
     ids, usable = outer or inner, default == sorted(set(default))
     advice = f"Give {_KEY} both at the top of the config, for vLLM, and in eagle_config, where SGLang adds 1."
     if not ids and not usable:

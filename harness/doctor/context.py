@@ -3,13 +3,13 @@
 from typing import Any
 
 from specparity.cases.limits import LARGEST_INTEGER
-from specparity.doctor.entries import Checked, Entries, Problem, Unchecked
-from specparity.doctor.model import Model, is_size, section
+from specparity.doctor.model import ModelFiles, is_size, section
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
 
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
 
-def check_context(target: Model, drafter: Model, limits: list[Any]) -> Entries:
+def check_context(target: ModelFiles, drafter: ModelFiles, limits: list[Any]) -> Remarks:
     """`limits` are the values of max_model_len, in the engine's options and in the spec."""
     served = min((limit for limit in limits if type(limit) is int and limit > 0), default=_reach(target))
     reach = _reach(drafter)
@@ -27,7 +27,7 @@ def check_context(target: Model, drafter: Model, limits: list[Any]) -> Entries:
         )
 
 
-def check_rope(target: Model, head: Model) -> Entries:
+def check_rope(target: ModelFiles, head: ModelFiles) -> Remarks:
     ours, theirs = _rope(target), _rope(head)
     keys = ("rope_theta", "rope_type", "factor", "partial_rotary_factor")
     differences = [
@@ -40,7 +40,7 @@ def check_rope(target: Model, head: Model) -> Entries:
         yield Problem("rope", "note", message, "That is right if it was trained so. Else correct its config.")
 
 
-def _rope(model: Model) -> dict[str, Any]:
+def _rope(model: ModelFiles) -> dict[str, Any]:
     """From the keys of transformers 4 and 5."""
     rope = (
         model.settings | section(model.settings, "rope_scaling") | section(model.settings, "rope_parameters")
@@ -48,7 +48,7 @@ def _rope(model: Model) -> dict[str, Any]:
     return rope | {"rope_type": rope.get("rope_type") or rope.get("type") or "default"}
 
 
-def _reach(model: Model) -> int | None:
+def _reach(model: ModelFiles) -> int | None:
     rope, length = _rope(model), model.number(*_LENGTHS)
     factor, original = rope.get("factor"), rope.get("original_max_position_embeddings")
     if rope["rope_type"] == "yarn" and is_size(original):

@@ -7,12 +7,12 @@ from typing import Any
 from specparity.backends import Spec, UsageError
 from specparity.doctor.context import check_context, check_rope
 from specparity.doctor.eagle import check_eagle
-from specparity.doctor.entries import Entries, Entry, Problem, Unchecked
 from specparity.doctor.files import DamagedError, UnavailableError
 from specparity.doctor.medusa import check_medusa
 from specparity.doctor.methods import FILELESS, HEADS, evident_method, method_by_name, stated_method
-from specparity.doctor.model import Model, open_files, section
+from specparity.doctor.model import ModelFiles, open_files, section
 from specparity.doctor.mtp import check_mtp, has_mtp
+from specparity.doctor.remarks import Problem, Remark, Remarks, Unchecked
 from specparity.doctor.rotation import check_rotation
 from specparity.doctor.vocabulary import check_vocabulary
 
@@ -28,14 +28,14 @@ def diagnose(model: str, spec: Spec, options: Mapping[str, Any]) -> Sequence[Pro
     """
     try:
         doctor = Doctor(model, options)
-        entries = [*doctor.target.weights.entries, *doctor.examine(spec)]
+        remarks = [*doctor.target.weights.remarks, *doctor.examine(spec)]
     except UsageError as error:
-        entries = [Unchecked(str(error), decisive=True)]
-    problems = [entry for entry in entries if isinstance(entry, Problem)]
+        remarks = [Unchecked(str(error), decisive=True)]
+    problems = [remark for remark in remarks if isinstance(remark, Problem)]
     problems += [
-        Problem("unchecked", "note", f"Not checked. {entry.message}", "`specparity doctor` tells more.")
-        for entry in entries
-        if isinstance(entry, Unchecked) and entry.decisive
+        Problem("unchecked", "note", f"Not checked. {remark.message}", "`specparity doctor` tells more.")
+        for remark in remarks
+        if isinstance(remark, Unchecked) and remark.decisive
     ]
     return sorted(problems, key=lambda problem: ("error", "warning", "note").index(problem.severity))
 
@@ -43,9 +43,9 @@ def diagnose(model: str, spec: Spec, options: Mapping[str, Any]) -> Sequence[Pro
 class Doctor:
     def __init__(self, model: str, options: Mapping[str, Any]) -> None:
         self._options = options
-        self.target = Model(model, options)
+        self.target = ModelFiles(model, options)
         #: A speculators checkpoint is a drafter that is served in its target's place.
-        self._speculator: Model | None = None
+        self._speculator: ModelFiles | None = None
         if verifier := section(self.target.config, "speculators_config", "verifier").get("name_or_path"):
             try:
                 self._speculator, self.target = self.target, self._open(str(verifier))
@@ -55,25 +55,25 @@ class Doctor:
                     f"With a copy of that target, use --model COPY --spec eagle3:model={model}."
                 ) from error
 
-    def examine(self, spec: Spec) -> list[Entry]:
+    def examine(self, spec: Spec) -> list[Remark]:
         """An empty spec stands for whatever drafter the model itself holds."""
-        entries: list[Entry] = []
+        remarks: list[Remark] = []
         for check in self._checks(
             replace(spec, options={k.replace("-", "_"): v for k, v in spec.options.items()})
         ):
             try:
-                entries.extend(check)
+                remarks.extend(check)
             except DamagedError as error:
-                entries.append(error.problem)
+                remarks.append(error.problem)
             except UnavailableError as error:
-                entries.append(Unchecked(f"A file could not be read: {error}.", decisive=True))
-        return list(dict.fromkeys(entries))
+                remarks.append(Unchecked(f"A file could not be read: {error}.", decisive=True))
+        return list(dict.fromkeys(remarks))
 
-    def _open(self, name: str, revision: Any = None) -> Model:
+    def _open(self, name: str, revision: Any = None) -> ModelFiles:
         """Only the target is at the engine's revision and subfolder."""
-        return Model(name, {**self._options, "revision": revision, "subfolder": None})
+        return ModelFiles(name, {**self._options, "revision": revision, "subfolder": None})
 
-    def _checks(self, spec: Spec) -> Iterator[Iterable[Entry]]:
+    def _checks(self, spec: Spec) -> Iterator[Iterable[Remark]]:
         target, method = self.target, stated_method(spec)
         if method in FILELESS:
             yield [Unchecked(f"A drafter: {method} has no files of its own.")]
@@ -101,10 +101,12 @@ class Doctor:
                 )
             ]
 
-    def _drafter_checks(self, drafter: Model, stated: str | None, spec: Spec) -> Iterator[Iterable[Entry]]:
+    def _drafter_checks(
+        self, drafter: ModelFiles, stated: str | None, spec: Spec
+    ) -> Iterator[Iterable[Remark]]:
         target, evident = self.target, evident_method(drafter)
         if drafter is not target:
-            yield drafter.weights.entries
+            yield drafter.weights.remarks
         if not (target.config and drafter.config):
             yield [
                 Unchecked(
@@ -134,11 +136,11 @@ class Doctor:
         if method in HEADS:
             yield check_rotation(target, own_head=False)
 
-    def _mtp_checks(self, owner: Model, *, asked_for: bool) -> Iterator[Entries]:
+    def _mtp_checks(self, owner: ModelFiles, *, asked_for: bool) -> Iterator[Remarks]:
         yield check_mtp(self.target, owner, asked_for=asked_for)
         yield check_rotation(self.target, own_head=owner is self.target)
 
-    def _check_vocabulary(self, drafter: Model, spec: Spec, *, is_head: bool) -> Entries:
+    def _check_vocabulary(self, drafter: ModelFiles, spec: Spec, *, is_head: bool) -> Remarks:
         if spec.options.get("use_heterogeneous_vocab"):
             yield Unchecked("The tokenizers: with use_heterogeneous_vocab they may differ.")
             return
@@ -148,7 +150,7 @@ class Doctor:
         yield from check_vocabulary(self.target, tokenizer, drafter, is_head=is_head)
 
 
-def _check_method(drafter: Model, stated: str | None, method: str, *, guessed: bool) -> Entries:
+def _check_method(drafter: ModelFiles, stated: str | None, method: str, *, guessed: bool) -> Remarks:
     advice = f"Set the method to {method}."
     if stated and stated != method:
         yield Problem(

@@ -3,10 +3,10 @@
 import re
 
 from specparity.doctor.auxiliary import check_auxiliary_states, state_count
-from specparity.doctor.entries import Checked, Entries, Problem, Unchecked, some
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import Module, check_shapes, leaves, modules_of
 from specparity.doctor.quantisation import check_quantisation
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
 from specparity.doctor.vocabulary_map import check_offsets
 from specparity.doctor.zeros import check_values
 
@@ -17,7 +17,7 @@ _ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj")
 _LLAMA_LAYER = {*_ATTENTION_INPUTS, "o_proj", "gate_proj", "up_proj", "down_proj"}
 
 
-def check_eagle(target: Model, head: Model, *, third: bool) -> Entries:
+def check_eagle(target: ModelFiles, head: ModelFiles, *, third: bool) -> Remarks:
     """`third` is for EAGLE-3."""
     reads = head.number("target_hidden_size", "hidden_size") if third else head.width
     if reads and target.width and reads != target.width:
@@ -26,7 +26,7 @@ def check_eagle(target: Model, head: Model, *, third: bool) -> Entries:
             "error",
             f"The head reads hidden states of width {reads}, but the target's hidden size is {target.width}.",
             "Use a head that was trained for this target."
-            + " If this one was, set target_hidden_size in its config." * third,
+            + (" If this one was, set target_hidden_size in its config." if third else ""),
         )
     elif reads and target.width:
         yield Checked(f"The head reads hidden states of the target's width, {reads}.")
@@ -59,9 +59,9 @@ def check_eagle(target: Model, head: Model, *, third: bool) -> Entries:
 
 
 def _check_present(
-    target: Model, head: Model, modules: list[Module], layer: list[Module], *, lacks_joiner: bool
-) -> Entries:
-    missing = ["fc.weight"] * lacks_joiner
+    target: ModelFiles, head: ModelFiles, modules: list[Module], layer: list[Module], *, lacks_joiner: bool
+) -> Remarks:
+    missing = ["fc.weight"] if lacks_joiner else []
     if not layer:
         missing.append("a decoder layer (midlayer.* or layers.0.*)")
     elif head.settings.get("model_type") == "llama":

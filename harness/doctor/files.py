@@ -8,7 +8,7 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.cases.limits import CHECKPOINT_FILE
-from specparity.doctor.entries import Problem
+from specparity.doctor.remarks import Problem
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_REASON = "is a Git LFS pointer, not the file itself"

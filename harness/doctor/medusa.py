@@ -2,19 +2,20 @@
 
 import re
 
-from specparity.doctor.entries import Checked, Entries, Problem, Unchecked, counted
 from specparity.doctor.files import UnavailableError
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import check_shapes, modules_of
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
 from specparity.doctor.vocabulary_map import read_integers, why_invalid
 from specparity.doctor.zeros import check_values
+from specparity.reporting.wording import counted
 
 # vLLM's names, and then those of the original Medusa code.
 _BLOCK = re.compile(r"(?:medusa_heads?\.)?(?:blocks\.(\d+)\.layers\.\d+|(\d+)\.\d+\.linear)")
 _OUTPUT = re.compile(r"(?:medusa_heads?\.)?(?:lm_heads\.(\d+)|(\d+)\.\d+|lm_head)")
 
 
-def check_medusa(target: Model, medusa: Model, k: int | None) -> Entries:
+def check_medusa(target: ModelFiles, medusa: ModelFiles, k: int | None) -> Remarks:
     if medusa.tensors is None:
         yield Unchecked("The Medusa heads' shapes: their tensors could not be read.", decisive=True)
         if (declared := medusa.number("medusa_num_heads", "num_heads")) is not None:
@@ -49,7 +50,7 @@ def check_medusa(target: Model, medusa: Model, k: int | None) -> Entries:
     yield from check_values(target, medusa, outputs)
 
 
-def _check_count(medusa: Model, heads: int, k: int | None) -> Entries:
+def _check_count(medusa: ModelFiles, heads: int, k: int | None) -> Remarks:
     has = f"{medusa.name} has {counted(heads, 'Medusa head')}"
     if not heads:
         yield Problem("head_missing", "error", f"{has}.", "Check that this is the heads' folder.")

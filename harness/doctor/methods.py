@@ -2,7 +2,7 @@
 
 from specparity.backends import Spec
 from specparity.backends.errors import reject_misspelt_method
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 
 #: These draft from the text or from the target alone.
 FILELESS = ("ngram", "ngram_gpu", "suffix", "early_exit")
@@ -27,7 +27,7 @@ def stated_method(spec: Spec) -> str | None:
     return _ALIASES.get(method, method)
 
 
-def evident_method(drafter: Model) -> str | None:
+def evident_method(drafter: ModelFiles) -> str | None:
     """None for what may be an ordinary language model."""
     if isinstance(kind := drafter.config.get("speculators_model_type"), str):
         return _ALIASES.get(kind, kind)
@@ -50,7 +50,7 @@ def evident_method(drafter: Model) -> str | None:
     return "eagle3" if drafter.width and next(queries, ())[1:] == (2 * drafter.width,) else "eagle"
 
 
-def method_by_name(drafter: Model) -> str:
+def method_by_name(drafter: ModelFiles) -> str:
     """vLLM's guess for a config with no method."""
     for word, method in (("eagle-", "eagle"), ("eagle3", "eagle3")):
         if word in drafter.name.lower():

@@ -17,7 +17,7 @@ _NESTED = ("text_config", "llm_config", "language_config", "transformer_layer_co
 _OTHER_CONFIGS = (".gguf", "params.json")
 
 
-class Model:
+class ModelFiles:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.name = name
         self.files = open_files(name, options)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from specparity.doctor.entries import Entries, Problem, some
 from specparity.doctor.headers import Tensor
+from specparity.doctor.remarks import Problem, Remarks, some
 from specparity.doctor.weights import Tensors
 
 FULL_PRECISION = ("BF16", "F16", "F32", "F64")
@@ -57,7 +57,7 @@ def leaves(modules: Iterable[Module]) -> set[str]:
     return {leaf for module in modules for leaf in FUSED.get(module.leaf, (module.leaf,))}
 
 
-def check_shapes(kind: str, wanted: Iterable[tuple[Module, tuple[int | None, ...]]], basis: str) -> Entries:
+def check_shapes(kind: str, wanted: Iterable[tuple[Module, tuple[int | None, ...]]], basis: str) -> Remarks:
     """Yields nothing if all is well. None stands for any size."""
     wrong = [
         f"{module.name} is {list(module.shape)}, not [{', '.join(str(size or 'any') for size in shape)}]"

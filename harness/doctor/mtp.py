@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from specparity.doctor.entries import Checked, Entries, Entry, Problem, Unchecked, counted, some
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import Module, Modules, check_shapes, leaves, modules_of
 from specparity.doctor.mtp_layouts import (
     JOINERS,
@@ -17,8 +16,10 @@ from specparity.doctor.mtp_layouts import (
     usual_name,
 )
 from specparity.doctor.quantisation import check_quantisation
+from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked, some
 from specparity.doctor.weights import INDEX, Tensors, read_headers
 from specparity.doctor.zeros import check_values
+from specparity.reporting.wording import counted
 
 _MISSING = "mtp_missing"
 _RESTORE = (
@@ -31,13 +32,13 @@ _LAYER_PART = re.compile(r"([qkvo]|q_[ab]|kv_b|gate|up|down)_proj|kv_a_proj_with
 _MOST_LAYERS = 64
 
 
-def has_mtp(model: Model) -> bool:
+def has_mtp(model: ModelFiles) -> bool:
     """By its config, or else by its family."""
     declared, layout = declared_layers(model), layout_of(model)
     return bool(layout and layout.implied) if declared is None else declared > 0
 
 
-def check_mtp(target: Model, owner: Model, *, asked_for: bool) -> Entries:
+def check_mtp(target: ModelFiles, owner: ModelFiles, *, asked_for: bool) -> Remarks:
     """`owner` holds the head, and is usually the target itself."""
     if owner.tensors is None:
         yield Unchecked("The MTP head: its tensors could not be read.", decisive=True)
@@ -70,7 +71,7 @@ def check_mtp(target: Model, owner: Model, *, asked_for: bool) -> Entries:
     yield from check_values(target, owner, joiners)
 
 
-def _absent(target: Model, owner: Model, tensors: Tensors, *, asked_for: bool) -> Entry:
+def _absent(target: ModelFiles, owner: ModelFiles, tensors: Tensors, *, asked_for: bool) -> Remark:
     loaded = {tensor.file for tensor in tensors.values()}
     spare = [file for file in owner.files.listing() if file.endswith(".safetensors") and file not in loaded]
     for file, header in read_headers(owner.files, spare).items():
@@ -89,7 +90,7 @@ def _absent(target: Model, owner: Model, tensors: Tensors, *, asked_for: bool) -
     return Problem(_MISSING, "error", message, "Use a checkpoint that has one, or another method.")
 
 
-def _check_complete(owner: Model, layout: Layout, head: Modules, places: list[dict[str, int]]) -> Entry:
+def _check_complete(owner: ModelFiles, layout: Layout, head: Modules, places: list[dict[str, int]]) -> Remark:
     last = places[0]["n"] - 1
     trunk = modules_of({name: t for name, t in (owner.tensors or {}).items() if layer_index(name) == last})
     missing: list[str] = []
@@ -125,7 +126,9 @@ def _experts(modules: Iterable[Module]) -> set[str]:
     return {name for module in modules if (name := module.name.partition(".experts.")[2])}
 
 
-def _check_precision(owner: Model, layout: Layout | None, head: Modules, joiners: list[Module]) -> Entries:
+def _check_precision(
+    owner: ModelFiles, layout: Layout | None, head: Modules, joiners: list[Module]
+) -> Remarks:
     plain = joiners if layout is None or layout.plain_joiner else []
     if layout and (quantised := [joiner.name for joiner in plain if joiner.quantised]):
         message = (

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 
 _DECLARATIONS = ("mtp_num_hidden_layers", "num_nextn_predict_layers")
 _LAYER = re.compile(r"^(?:model\.)?(?:language_model\.)?(?:model\.)?layers\.(\d{1,9})\.")
@@ -75,18 +75,18 @@ _LAYOUTS = (
 )
 
 
-def layout_of(model: Model) -> Layout | None:
+def layout_of(model: ModelFiles) -> Layout | None:
     # That format renames a head's tensors, and keeps its target's model type.
     if "speculators_config" in model.config:
         return None
     return next((layout for layout in _LAYOUTS if re.search(layout.family, model.family)), None)
 
 
-def declared_layers(model: Model) -> int | None:
+def declared_layers(model: ModelFiles) -> int | None:
     return model.number(*_DECLARATIONS)
 
 
-def trunk_depth(model: Model) -> int | None:
+def trunk_depth(model: ModelFiles) -> int | None:
     """A head that was exported for SGLang is a model of one layer, with no trunk before it."""
     return 0 if "nextn" in model.family else model.depth
 

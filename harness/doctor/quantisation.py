@@ -3,10 +3,11 @@
 import re
 from collections.abc import Collection, Iterator
 
-from specparity.doctor.entries import Checked, Entries, Problem, Unchecked, counted, some
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import FUSED, Module
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
 from specparity.doctor.schemes import Claims, Scheme, read_scheme
+from specparity.reporting.wording import counted
 
 _KIND = "head_quantisation"
 # Embeddings, output heads and routers, which engines keep in full precision whether listed or not.
@@ -16,7 +17,7 @@ _NEVER_CLAIMED = re.compile(
 _RESTORE = "Restore them from the unquantised checkpoint."
 
 
-def check_quantisation(model: Model, head: Collection[Module]) -> Entries:
+def check_quantisation(model: ModelFiles, head: Collection[Module]) -> Remarks:
     linear = [m for m in head if len(m.weight.shape) > 1 and not _NEVER_CLAIMED.search(m.name)]
     scheme = read_scheme(model)
     if scheme is None:
@@ -47,7 +48,7 @@ def _problems(scheme: Scheme, claims: Claims, linear: list[Module]) -> Iterator[
             _KIND, "warning", message, f"vLLM 0.32 allows for this. Else list it in {scheme.exemptions}."
         )
     if unlisted:
-        inferred = " (Given no list at all, vLLM 0.32 infers one.)" * (scheme.name in ("gptq", "awq"))
+        inferred = " (Given no list at all, vLLM 0.32 infers one.)" if scheme.name in ("gptq", "awq") else ""
         message = (
             f"The {scheme.name} config does not exempt modules of the head that are in full precision: "
             f"{some(unlisted)}. An engine that goes by the config looks for quantised tensors, and can start "

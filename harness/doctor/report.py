@@ -8,11 +8,12 @@ from rich.text import Text
 
 from specparity.backends import Spec
 from specparity.doctor.diagnose import Doctor
-from specparity.doctor.entries import Checked, Entry, Problem, Unchecked, counted
+from specparity.doctor.remarks import Checked, Problem, Remark, Unchecked
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import SCHEMA
 from specparity.reporting.terminal import STYLES
+from specparity.reporting.wording import counted
 
 _STYLES = {
     "ok": "green",
@@ -28,18 +29,18 @@ _INDENT = max(map(len, _STYLES)) + 2
 class Examination:
     target: str
     #: By spec. Under None is what concerns the model itself.
-    entries: Mapping[str | None, Sequence[Entry]]
+    remarks: Mapping[str | None, Sequence[Remark]]
 
     @property
     def outcome(self) -> Outcome:
-        entries = [entry for _, entry in self._all()]
-        if any(_label(entry) == "error" for entry in entries):
+        remarks = [remark for _, remark in self._all()]
+        if any(_label(remark) == "error" for remark in remarks):
             return Outcome.FAIL
-        blind = any(isinstance(entry, Unchecked) and entry.decisive for entry in entries)
-        return Outcome.INCONCLUSIVE if blind or "ok" not in map(_label, entries) else Outcome.PASS
+        blind = any(isinstance(remark, Unchecked) and remark.decisive for remark in remarks)
+        return Outcome.INCONCLUSIVE if blind or "ok" not in map(_label, remarks) else Outcome.PASS
 
     def to_dict(self) -> dict[str, Any]:
-        problems = [(spec, entry) for spec, entry in self._all() if isinstance(entry, Problem)]
+        problems = [(spec, remark) for spec, remark in self._all() if isinstance(remark, Problem)]
         return {
             "schema": SCHEMA,
             "outcome": self.outcome.value,
@@ -53,22 +54,22 @@ class Examination:
 
     def render(self) -> Text:
         blocks = [
-            Text("\n").join([Text(one_line(spec or self.target), "bold"), *map(_render_entry, entries)])
-            for spec, entries in self.entries.items()
+            Text("\n").join([Text(one_line(spec or self.target), "bold"), *map(_render_remark, remarks)])
+            for spec, remarks in self.remarks.items()
         ]
-        labels = [_label(entry) for _, entry in self._all()]
+        labels = [_label(remark) for _, remark in self._all()]
         counts = [counted(labels.count(label), label) for label in ("error", "warning") if label in labels]
         counts += [f"{labels.count(label)} {label}" for label in ("ok", "not checked") if label in labels]
         outcome = (self.outcome.upper(), f"bold {STYLES[self.outcome]}")
         return Text("\n\n").join([*blocks, Text.assemble(outcome, f": {', '.join(counts)}")])
 
-    def _all(self) -> Iterator[tuple[str | None, Entry]]:
-        return ((spec, entry) for spec, entries in self.entries.items() for entry in entries)
+    def _all(self) -> Iterator[tuple[str | None, Remark]]:
+        return ((spec, remark) for spec, remarks in self.remarks.items() for remark in remarks)
 
 
 def examine(model: str, specs: Mapping[str, Spec], options: Mapping[str, Any]) -> Examination:
     doctor = Doctor(model, options)
-    own = [*doctor.target.weights.entries, *(() if specs else doctor.examine(Spec()))]
+    own = [*doctor.target.weights.remarks, *(() if specs else doctor.examine(Spec()))]
     by_spec = [(label, doctor.examine(spec)) for label, spec in specs.items()]
     return Examination(doctor.target.name, dict([(None, own), *by_spec]))
 
@@ -86,15 +87,15 @@ def _finding(spec: str | None, problem: Problem) -> dict[str, Any]:
     }
 
 
-def _label(entry: Entry) -> str:
-    if isinstance(entry, Problem):
-        return entry.severity
-    return "ok" if isinstance(entry, Checked) else "not checked"
+def _label(remark: Remark) -> str:
+    if isinstance(remark, Problem):
+        return remark.severity
+    return "ok" if isinstance(remark, Checked) else "not checked"
 
 
-def _render_entry(entry: Entry) -> Text:
-    label = (f"  {_label(entry):<{_INDENT}}", _STYLES[_label(entry)])
-    if not isinstance(entry, Problem):
-        return Text.assemble(label, one_line(entry.message))
-    advice = f"\n  {'':<{_INDENT}}{one_line(entry.advice)}"
-    return Text.assemble(label, (f"{entry.kind}: ", "bold"), one_line(entry.message), advice)
+def _render_remark(remark: Remark) -> Text:
+    label = (f"  {_label(remark):<{_INDENT}}", _STYLES[_label(remark)])
+    if not isinstance(remark, Problem):
+        return Text.assemble(label, one_line(remark.message))
+    advice = f"\n  {'':<{_INDENT}}{one_line(remark.advice)}"
+    return Text.assemble(label, (f"{remark.kind}: ", "bold"), one_line(remark.message), advice)

@@ -1,7 +1,7 @@
 """Signs that a target's hidden states are rotated, as QuaRot and SpinQuant leave them."""
 
-from specparity.doctor.entries import Checked, Entries, Problem
-from specparity.doctor.model import Model, items, section
+from specparity.doctor.model import ModelFiles, items, section
+from specparity.doctor.remarks import Checked, Problem, Remarks
 from specparity.doctor.schemes import MODELSLIM_FILE
 from specparity.doctor.weights import Tensors, read_headers
 
@@ -13,7 +13,7 @@ _ADVICE = (
 _ONE = {"BF16": b"\x80\x3f", "F16": b"\0\x3c", "F32": b"\0\0\x80\x3f"}
 
 
-def check_rotation(target: Model, *, own_head: bool) -> Entries:
+def check_rotation(target: ModelFiles, *, own_head: bool) -> Remarks:
     """For a drafter that reads hidden states. `own_head` is for one in the target's own checkpoint."""
     description = target.files.read_json(MODELSLIM_FILE)
     file = section(description, "optional", "quarot", "rotation_map").get("global_rotation")
@@ -35,7 +35,7 @@ def check_rotation(target: Model, *, own_head: bool) -> Entries:
         yield Checked("The target's files do not say that it is rotated.")
 
 
-def _check_matrix(target: Model, tensors: Tensors, name: str, place: str) -> Entries:
+def _check_matrix(target: ModelFiles, tensors: Tensors, name: str, place: str) -> Remarks:
     shapes = [tensor.shape for key, tensor in tensors.items() if f".{key}".endswith(f".{name}")]
     if shapes and (target.width is None or set(shapes) == {(target.width, target.width)}):
         yield Checked(f"The target's rotation, {name}, is in {place}.")
@@ -44,7 +44,7 @@ def _check_matrix(target: Model, tensors: Tensors, name: str, place: str) -> Ent
         yield Problem("rotation_missing", "error", message, "Copy it from the quantiser's output.")
 
 
-def _sign_in_config(target: Model) -> str | None:
+def _sign_in_config(target: ModelFiles) -> str | None:
     """Transforms that undo themselves within a layer, such as QuIP's, leave the hidden states alone."""
     config = section(target.settings, "quantization_config")
     groups = section(config, "transform_config", "config_groups")
@@ -57,7 +57,7 @@ def _sign_in_config(target: Model) -> str | None:
     return None
 
 
-def _has_folded_norm(target: Model) -> bool:
+def _has_folded_norm(target: ModelFiles) -> bool:
     """A rotation commutes with RMSNorm only once the norm's weights are folded into the next matrix."""
     norm = (target.tensors or {}).get("model.norm.weight")
     if norm is None or not norm.has_data or norm.dtype not in _ONE or norm.shape != (target.width,):

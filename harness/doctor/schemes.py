@@ -8,7 +8,7 @@ from typing import Any
 import regex
 
 from specparity.doctor.files import DamagedError
-from specparity.doctor.model import Model, items, section
+from specparity.doctor.model import ModelFiles, items, section
 
 MODELSLIM_FILE = "quant_model_description.json"
 # A module's name is short, so only a runaway pattern comes near this.
@@ -33,7 +33,7 @@ class Scheme:
     claims: Claims | None
 
 
-def read_scheme(model: Model) -> Scheme | None:
+def read_scheme(model: ModelFiles) -> Scheme | None:
     if description := model.files.read_json(MODELSLIM_FILE):
         where = f"{MODELSLIM_FILE}, as FLOAT"
         return Scheme("ModelSlim", where, lambda module: description.get(f"{module}.weight") != "FLOAT")
@@ -72,7 +72,7 @@ def read_scheme(model: Model) -> Scheme | None:
     )
 
 
-def _find_config(model: Model) -> tuple[dict[str, Any], str]:
+def _find_config(model: ModelFiles) -> tuple[dict[str, Any], str]:
     for key in ("quantization_config", "compression_config"):
         if config := section(model.settings, key):
             return config | section(config, "quantization"), "config.json"

@@ -2,11 +2,12 @@
 
 import re
 
-from specparity.doctor.entries import Checked, Entries, Problem, Unchecked, counted, some
 from specparity.doctor.files import Files
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import check_shapes, modules_of
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
 from specparity.doctor.tokens import Tokens, read_tokens, shared_opaque_file
+from specparity.reporting.wording import counted
 
 # Spare ids, which later releases of one family name or renumber: Llama 3's, Gemma's, Mistral's.
 _PLACEHOLDER = re.compile(
@@ -17,7 +18,7 @@ _PADDING_ROWS, _PADDING_SHARE = 128, 0.01
 _MISMATCH_ADVICE = "Use a drafter that shares the target's tokenizer, such as a smaller model of its family."
 
 
-def check_vocabulary(target: Model, tokenizer: Files, drafter: Model, *, is_head: bool) -> Entries:
+def check_vocabulary(target: ModelFiles, tokenizer: Files, drafter: ModelFiles, *, is_head: bool) -> Remarks:
     """`tokenizer` holds the target's. A head needs none of its own."""
     ours, theirs = read_tokens(tokenizer), read_tokens(drafter.files)
     compared = True
@@ -56,7 +57,7 @@ def _clashes(ours: Tokens, theirs: Tokens) -> list[str]:
     return clashes
 
 
-def _check_coverage(ours: Tokens, theirs: Tokens) -> Entries:
+def _check_coverage(ours: Tokens, theirs: Tokens) -> Remarks:
     yield Checked(f"The tokenizers agree on the {len(ours.keys() & theirs.keys()):,} ids that both have.")
     unknown = [repr(t) for id_, t in ours.items() if theirs.get(id_) != t and not _PLACEHOLDER.fullmatch(t)]
     if unknown:
@@ -72,7 +73,7 @@ def _most_padding(size: int) -> float:
     return max(_PADDING_ROWS, _PADDING_SHARE * size)
 
 
-def _check_sizes(ours: int | None, theirs: int | None, tokens: int, *, compared: bool) -> Entries:
+def _check_sizes(ours: int | None, theirs: int | None, tokens: int, *, compared: bool) -> Remarks:
     if not ours or not theirs:
         return
     sizes = f"vocab_size is {ours:,} in the target and {theirs:,} in the drafter"
@@ -94,14 +95,14 @@ def _check_sizes(ours: int | None, theirs: int | None, tokens: int, *, compared:
         )
 
 
-def _check_rows(drafter: Model) -> Entries:
+def _check_rows(drafter: ModelFiles) -> Remarks:
     rows = {"embed_tokens": drafter.vocab_size, "lm_head": drafter.number("draft_vocab_size", "vocab_size")}
     modules = modules_of(drafter.tensors or {}).values()
     wanted = [(module, (rows[module.leaf], None)) for module in modules if module.leaf in rows]
     yield from check_shapes("vocabulary_size", wanted, f"by the config of {drafter.name}")
 
 
-def _check_endings(target: Model, drafter: Model) -> Entries:
+def _check_endings(target: ModelFiles, drafter: ModelFiles) -> Remarks:
     for key in ("bos_token_id", "eos_token_id"):
         ours, theirs = _ids(target, key), _ids(drafter, key)
         if ours and theirs and ours.isdisjoint(theirs):
@@ -113,7 +114,7 @@ def _check_endings(target: Model, drafter: Model) -> Entries:
             )
 
 
-def _ids(model: Model, key: str) -> set[int]:
+def _ids(model: ModelFiles, key: str) -> set[int]:
     values = model.settings.get(key), model.files.read_json("generation_config.json").get(key)
     return {
         id_ for value in values for id_ in (value if isinstance(value, list) else [value]) if type(id_) is int

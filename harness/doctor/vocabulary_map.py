@@ -3,10 +3,10 @@
 import re
 import struct
 
-from specparity.doctor.entries import Checked, Entries, Entry, Problem, Unchecked
 from specparity.doctor.files import UnavailableError
 from specparity.doctor.headers import Tensor
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
+from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked
 from specparity.doctor.weights import Tensors
 from specparity.doctor.zeros import is_blank
 
@@ -26,7 +26,7 @@ _MOST_ENTRIES = 2**22
 _REBUILD = "Export the head again, with the vocabulary map that it was trained with."
 
 
-def check_offsets(target: Model, head: Model, tensors: Tensors) -> Entries:
+def check_offsets(target: ModelFiles, head: ModelFiles, tensors: Tensors) -> Remarks:
     """EAGLE-3's d2t holds offsets: draft id i is target id i + d2t[i]. t2d marks the same ids."""
     d2t, t2d = _find(tensors, "d2t|draft_id_to_target_id"), _find(tensors, "t2d")
     size, full = head.number("draft_vocab_size", "vocab_size"), target.vocab_size or head.vocab_size
@@ -58,7 +58,7 @@ def check_offsets(target: Model, head: Model, tensors: Tensors) -> Entries:
             yield _check_offsets(offsets, marked if size < full or marked else None, full)
 
 
-def _check_offsets(offsets: list[int], marked: list[int] | None, full: int) -> Entry:
+def _check_offsets(offsets: list[int], marked: list[int] | None, full: int) -> Remark:
     ids = [index + offset for index, offset in enumerate(offsets)]
     wrong = why_invalid("d2t", ids, full)
     if not wrong and marked is not None and sorted(ids) != marked:
@@ -79,7 +79,7 @@ def why_invalid(name: str, ids: list[int], full: int) -> str | None:
     return None
 
 
-def read_integers(model: Model, tensor: Tensor) -> list[int]:
+def read_integers(model: ModelFiles, tensor: Tensor) -> list[int]:
     if not tensor.has_data:
         raise UnavailableError("its file is a header alone")
     if tensor.dtype not in _FORMATS or len(tensor.shape) != 1 or not 0 < tensor.shape[0] <= _MOST_ENTRIES:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from specparity.doctor.entries import Checked, Entries, Entry, Problem, Unchecked, counted, some
 from specparity.doctor.files import DamagedError, Files, UnavailableError
 from specparity.doctor.headers import Tensor, read_header
+from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked, some
+from specparity.reporting.wording import counted
 
 INDEX = "model.safetensors.index.json"
 _SINGLE = "model.safetensors"
@@ -23,7 +24,7 @@ Tensors = Mapping[str, Tensor]
 class Weights:
     #: None unless every header was read: a part cannot show what is missing.
     tensors: Tensors | None
-    entries: tuple[Entry, ...]
+    remarks: tuple[Remark, ...]
 
 
 def read_weights(files: Files) -> Weights:
@@ -80,7 +81,7 @@ def _unindexed_files(listing: list[str]) -> list[str]:
     return sorted(names)
 
 
-def _describe(files: Files, index: Mapping[str, str], tensors: Tensors) -> Entries:
+def _describe(files: Files, index: Mapping[str, str], tensors: Tensors) -> Remarks:
     if lost := [name for name in index if name not in tensors]:
         yield Problem(
             "stale_index",

@@ -1,12 +1,12 @@
-"""A streamed look for matrices of zeros, in files that are on this machine. It stops at the first value."""
+"""Searches for matrices of zeros, in files that are on this machine. It stops at the first value."""
 
 from collections.abc import Collection
 from itertools import islice
 
-from specparity.doctor.entries import Checked, Entries, Problem, Unchecked, some
 from specparity.doctor.headers import Tensor
-from specparity.doctor.model import Model
+from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import Module
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
 
 _CHUNK = 2**20
 # A float that was multiplied by zero keeps its sign bit.
@@ -15,7 +15,7 @@ _BYTES_OF_ZERO = b"\0\x80"
 _SAMPLED_MATRICES = 16
 
 
-def check_values(target: Model, owner: Model, vital: Collection[Module]) -> Entries:
+def check_values(target: ModelFiles, owner: ModelFiles, vital: Collection[Module]) -> Remarks:
     """`vital` are the modules without which the head can draft nothing. Others may be zero by design."""
     if not vital:
         return
@@ -34,18 +34,18 @@ def check_values(target: Model, owner: Model, vital: Collection[Module]) -> Entr
         )
 
 
-def is_blank(model: Model) -> bool:
+def is_blank(model: ModelFiles) -> bool:
     """Whether it is a sparse or header-only placeholder, in which zeros mean nothing."""
     matrices = (tensor for tensor in (model.tensors or {}).values() if len(tensor.shape) > 1)
     sample = list(islice((m for m in matrices if model.files.on_disk(m.file)), _SAMPLED_MATRICES))
     return bool(sample) and all(_is_zero(model, tensor, chunks=1) for tensor in sample)
 
 
-def _is_at_hand(model: Model, tensor: Tensor) -> bool:
+def _is_at_hand(model: ModelFiles, tensor: Tensor) -> bool:
     return tensor.has_data and model.files.on_disk(tensor.file) is not None
 
 
-def _is_zero(model: Model, tensor: Tensor, chunks: int | None = None) -> bool:
+def _is_zero(model: ModelFiles, tensor: Tensor, chunks: int | None = None) -> bool:
     for start in range(tensor.start, tensor.end, _CHUNK)[:chunks]:
         data, _ = model.files.read_range(tensor.file, start, min(_CHUNK, tensor.end - start))
         if data.translate(None, _BYTES_OF_ZERO if "F" in tensor.dtype else b"\0"):

@@ -1,6 +1,6 @@
 """Sorts a server's options into the model, those that specparity sets itself, and the rest."""
 
-from specparity.launch.options import Option
+from specparity.launch.options import ServeOption
 from specparity.launch.speculation import is_speculation
 from specparity.launch.unknowns import Place, known
 
@@ -8,7 +8,7 @@ _ADDRESS = ("--host", "--port", "--uds", "--root-path")
 _MEASUREMENT = ("--disable-log-stats", "--per-request-spec-decode-metrics")
 
 
-def separate_model(options: list[Option]) -> tuple[Option | None, list[Option]]:
+def separate_model(options: list[ServeOption]) -> tuple[ServeOption | None, list[ServeOption]]:
     """The model that is given by position, which argparse takes after other options too."""
     if options and not options[0].name:
         return options[0], options[1:]
@@ -18,21 +18,23 @@ def separate_model(options: list[Option]) -> tuple[Option | None, list[Option]]:
     if len(surplus) != 1 or not surplus[0].words[1:]:
         return None, options
     words, place = surplus[0].words, surplus[0].place
-    return Option(words[-1:], place), [Option(words[:-1], place) if o is surplus[0] else o for o in options]
+    return ServeOption(words[-1:], place), [
+        ServeOption(words[:-1], place) if o is surplus[0] else o for o in options
+    ]
 
 
-def model_name(positional: Option | None, options: list[Option], place: Place) -> str:
+def model_name(positional: ServeOption | None, options: list[ServeOption], place: Place) -> str:
     model = positional.value() if positional else last_value(options, "--model")
     if model is None:
         raise place.error("The command names no model. Put it right after `vllm serve`.")
     return model
 
 
-def last_value(options: list[Option], name: str) -> str | None:
+def last_value(options: list[ServeOption], name: str) -> str | None:
     return next((option.value() for option in reversed(options) if option.name == name), None)
 
 
-def require_one_node(options: list[Option], place: Place) -> None:
+def require_one_node(options: list[ServeOption], place: Place) -> None:
     if any(o.name == "--headless" for o in options) or last_value(options, "--nnodes") not in (None, "1"):
         raise place.error(
             "This is a multi-node launch, and specparity starts servers on one machine. Start both servers "
@@ -40,7 +42,7 @@ def require_one_node(options: list[Option], place: Place) -> None:
         )
 
 
-def passed_through(options: list[Option], notes: list[str]) -> tuple[str, ...]:
+def passed_through(options: list[ServeOption], notes: list[str]) -> tuple[str, ...]:
     words: list[str] = []
     dropped = []
     for option in options:
@@ -56,7 +58,7 @@ def passed_through(options: list[Option], notes: list[str]) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _is_ours(option: Option) -> bool:
+def _is_ours(option: ServeOption) -> bool:
     name = option.name
     return name in (*_ADDRESS, *_MEASUREMENT, "--api-key", "--enable-ssl-refresh") or name.startswith(
         "--ssl-"

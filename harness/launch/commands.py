@@ -29,17 +29,17 @@ _TAKE_TEXT = ("echo", "printf", "pkill", "pgrep", "grep", "killall")
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerCommand:
     program: str
     words: tuple[str, ...]
 
 
-def as_server(words: list[str]) -> Server | None:
+def as_server(words: list[str]) -> ServerCommand | None:
     match words:
         case _ if "--help" in words or "-h" in words:
             return None
         case [program, "serve", *rest] if _base(program) == "vllm" or has_hole(program):
-            return Server(program, tuple(rest))
+            return ServerCommand(program, tuple(rest))
         case [program, *rest] if re.fullmatch(r"python[0-9.]*", _base(program)) or has_hole(program):
             return _python_server(program, rest)
     return None
@@ -102,16 +102,16 @@ def _apply_wrappers(words: list[str], state: State, notes: list[str]) -> None:
             notes += [f"`{wrapper}` was dropped, {_WRAPPERS[wrapper]}."] if _WRAPPERS[wrapper] else []
 
 
-def _python_server(program: str, words: list[str]) -> Server | None:
+def _python_server(program: str, words: list[str]) -> ServerCommand | None:
     while words and re.fullmatch("-[uBsEIO]+|-[WX].*", words[0]):
         words = words[2:] if words[0] in ("-W", "-X") else words[1:]
     match words:
         case ["-m", module, *rest] if module in _SERVER_MODULES:
-            return Server(program, tuple(rest))
+            return ServerCommand(program, tuple(rest))
         case ["-m", module, "serve", *rest] if module == _CLI_MODULE:
-            return Server(program, tuple(rest))
+            return ServerCommand(program, tuple(rest))
         case [script, "serve", *rest] if _base(script) == "vllm" and not has_hole(program):
-            return Server(program, tuple(rest))
+            return ServerCommand(program, tuple(rest))
     return None
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from specparity.cases.limits import DEEPEST_NESTING, LAUNCH_FILE, MOST_ALIASED_VALUES, TOO_DEEP
 from specparity.launch.files import read_named_file
-from specparity.launch.options import Option, group_options
+from specparity.launch.options import ServeOption, group_options
 from specparity.launch.state import State
 from specparity.launch.unknowns import Place, known
 
@@ -24,8 +24,8 @@ _WITHOUT_NEGATION = (
 
 
 def inline_config(
-    options: list[Option], state: State, on_host: Callable[[str], str], notes: list[str]
-) -> list[Option]:
+    options: list[ServeOption], state: State, on_host: Callable[[str], str], notes: list[str]
+) -> list[ServeOption]:
     configs = [option for option in options if option.name == "--config"]
     if not configs:
         return options

@@ -34,7 +34,7 @@ _LIST = re.compile(r"--(api-key|served-model-name|.*-(modules|sizes|domains|proc
 
 
 @dataclass(frozen=True)
-class Option:
+class ServeOption:
     """`words` is what was written. A leading model has the name ""."""
 
     words: tuple[str, ...]
@@ -82,15 +82,15 @@ class Option:
         return values[0]
 
 
-def group_options(words: Sequence[str], place: Place) -> list[Option]:
+def group_options(words: Sequence[str], place: Place) -> list[ServeOption]:
     """An unset variable vanishes, as in the shell, unless it stands where a value must."""
     groups: list[list[str]] = []
     for word in words:
         if is_only_unset(word):
-            last = Option(tuple(groups[-1]), place) if groups else None
+            last = ServeOption(tuple(groups[-1]), place) if groups else None
             if last is None or last.values or last.is_switch:
                 continue
         if not groups or _OPTION.fullmatch(word):
             groups.append([])
         groups[-1].append(word)
-    return [Option(tuple(group), place) for group in groups]
+    return [ServeOption(tuple(group), place) for group in groups]

@@ -1,7 +1,8 @@
 """Reads shell commands.
 
 tree-sitter-bash is not used because it misreads ordinary scripts without reporting an error: it joins a line
-`A=1 B=2` to the next command, and splits a word at a continuation.
+`A=1 B=2` to the next command, splits a word at a continuation, and takes the options after a redirection
+for more of its target (0.25.1).
 """
 
 import re
@@ -148,7 +149,7 @@ class _Parser(Scanner):
             self.close(r"\)", "pattern", self.place)
             arms.append((patterns, self.commands()))
             self.take(";;")
-        return syntax.Case(subject, arms, place)
+        return syntax.CaseStatement(subject, arms, place)
 
     def _for(self, place: Place) -> Node:
         self._skip_blanks()

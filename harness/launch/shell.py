@@ -10,7 +10,7 @@ from pathlib import PurePath
 from specparity.cases.limits import MOST_SHELL_STEPS
 from specparity.launch import syntax
 from specparity.launch.builtins import apply_builtin, declare
-from specparity.launch.commands import Server, as_container, as_server, as_shell_script, unwrap
+from specparity.launch.commands import ServerCommand, as_container, as_server, as_shell_script, unwrap
 from specparity.launch.conditions import decide
 from specparity.launch.containers import Container, read_container
 from specparity.launch.expansion import Expander
@@ -35,7 +35,7 @@ _CONDA = ("conda", "mamba", "micromamba")
 
 @dataclass(frozen=True)
 class Launch:
-    server: Server
+    server: ServerCommand
     state: State
     container: Container | None
     notes: tuple[str, ...]
@@ -118,7 +118,7 @@ class Shell:
                 return negate(self._run(body))
             case syntax.If():
                 return self._if(node)
-            case syntax.Case():
+            case syntax.CaseStatement():
                 return self._case(node)
             case syntax.While() | syntax.For():
                 return self._loop(node)
@@ -158,7 +158,7 @@ class Shell:
             return self._run(node.then if status else node.otherwise)
         return self._any_of([node.then, node.otherwise], node.place, "a condition")
 
-    def _case(self, node: syntax.Case) -> Status:
+    def _case(self, node: syntax.CaseStatement) -> Status:
         subject = blank_unset(self._expand.text(node.subject))
         possible: list[Node] = []
         for words, body in node.arms:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from specparity.launch.options import Option
+from specparity.launch.options import ServeOption
 
 _CONFIG = "--speculative-config"
 _FLAT_KEYS = {
@@ -30,11 +30,11 @@ _FLAT_KEYS = {
 }
 
 
-def is_speculation(option: Option) -> bool:
+def is_speculation(option: ServeOption) -> bool:
     return option.name == _CONFIG or option.name in _FLAT_KEYS
 
 
-def speculative_config(options: Sequence[Option], notes: list[str]) -> dict[str, Any] | None:
+def speculative_config(options: Sequence[ServeOption], notes: list[str]) -> dict[str, Any] | None:
     config = _json_config([option for option in options if option.name == _CONFIG], notes)
     flat = {_FLAT_KEYS[option.name]: option for option in options if option.name in _FLAT_KEYS}
     if not flat:
@@ -52,7 +52,7 @@ def speculative_config(options: Sequence[Option], notes: list[str]) -> dict[str,
     return config
 
 
-def _json_config(options: Sequence[Option], notes: list[str]) -> dict[str, Any] | None:
+def _json_config(options: Sequence[ServeOption], notes: list[str]) -> dict[str, Any] | None:
     whole = [_parse_object(option) for option in options if not option.keys]
     dotted: dict[str, Any] = {}
     for option in options:
@@ -66,7 +66,7 @@ def _json_config(options: Sequence[Option], notes: list[str]) -> dict[str, Any] 
     return None if config is None else {key.replace("-", "_"): value for key, value in config.items()}
 
 
-def _parse_object(option: Option) -> dict[str, Any] | None:
+def _parse_object(option: ServeOption) -> dict[str, Any] | None:
     text = option.value()
     try:
         config = None if text == "None" else json.loads(text)
@@ -80,7 +80,7 @@ def _parse_object(option: Option) -> dict[str, Any] | None:
     return config
 
 
-def _set_dotted(config: dict[str, Any], option: Option) -> None:
+def _set_dotted(config: dict[str, Any], option: ServeOption) -> None:
     *parents, key = option.keys
     for parent in parents:
         if not isinstance(config.get(parent), dict):
@@ -93,7 +93,7 @@ def _set_dotted(config: dict[str, Any], option: Option) -> None:
     config[key] = value
 
 
-def _flat_value(key: str, option: Option) -> Any:
+def _flat_value(key: str, option: ServeOption) -> Any:
     if key in ("disable_mqa_scorer", "disable_logprobs"):
         return not option.values or option.value().lower() != "false"
     return option.value() if key == "model" else _scalar(option.value())

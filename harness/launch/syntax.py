@@ -111,7 +111,7 @@ class If:
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseStatement:
     subject: Word
     arms: list[tuple[list[Word], Node]]
     place: Place
@@ -148,7 +148,7 @@ Node = (
     | Pipeline
     | Not
     | If
-    | Case
+    | CaseStatement
     | While
     | For
     | Function

@@ -22,7 +22,7 @@ from specparity.judging.verdicts import Outcome
 from specparity.logs.baselines import compare_all, compare_runs
 from specparity.logs.reading import read_runs
 from specparity.logs.reports import cluster_rows
-from specparity.logs.runs import Launch, Run
+from specparity.logs.runs import Deployment, LogRun
 from specparity.logs.sources import STDIN
 from specparity.reporting.report import SCHEMA, Finding
 
@@ -42,13 +42,13 @@ _POOR = "This is low for a trained drafter. To look for a cause: {command}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judged:
-    run: Run
+class AssessedRun:
+    run: LogRun
     outcome: Outcome
     #: Why it is inconclusive, and what is worth knowing.
     notes: tuple[str, ...] = ()
     finding: Finding | None = None
-    baseline: Run | None = None
+    baseline: LogRun | None = None
     comparison: Comparison | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class Judged:
 
 @dataclass(frozen=True)
 class Assessment:
-    runs: tuple[Judged, ...]
+    runs: tuple[AssessedRun, ...]
 
     @property
     def outcome(self) -> Outcome:
@@ -97,11 +97,13 @@ def assess(sources: Sequence[str], baseline: str | None, floor: float | None, ma
             if step.outcome is Outcome.FAIL:
                 note = _STEP.format(line=before.line, change=step.message)
                 judged[run] = replace(judged[run], notes=(*judged[run].notes, note))
-    idle = partial(Judged, outcome=Outcome.SKIPPED, notes=(_IDLE,))
+    idle = partial(AssessedRun, outcome=Outcome.SKIPPED, notes=(_IDLE,))
     return Assessment(tuple(judged.get(run) or idle(run=run) for run in runs))
 
 
-def _judge(run: Run, floor: float | None, baseline: Run | None, comparison: Comparison | None) -> Judged:
+def _judge(
+    run: LogRun, floor: float | None, baseline: LogRun | None, comparison: Comparison | None
+) -> AssessedRun:
     health = _drafter(run)
     rulings = [health] if floor is None else [health, _floor(run, floor)]
     notes = [ruling.message for ruling in rulings if ruling.outcome is Outcome.INCONCLUSIVE]
@@ -115,7 +117,7 @@ def _judge(run: Run, floor: float | None, baseline: Run | None, comparison: Comp
         poor = _POOR.format(command=_doctor(run.launch))
         notes.append({True: poor, False: _UNTRAINED, None: _NO_METHOD}[run.launch.trained])
     outcome = combine([ruling.outcome for ruling in rulings])
-    return Judged(
+    return AssessedRun(
         run=run,
         outcome=outcome,
         notes=tuple(notes),
@@ -125,13 +127,13 @@ def _judge(run: Run, floor: float | None, baseline: Run | None, comparison: Comp
     )
 
 
-def _floor(run: Run, floor: float) -> Ruling:
+def _floor(run: LogRun, floor: float) -> Ruling:
     if not run.rated:
         return Ruling(Outcome.INCONCLUSIVE, "No rate is given here, so the floor is unchecked.")
     return _with_need(lambda seen: judge_floor(seen, floor), run)
 
 
-def _drafter(run: Run) -> Ruling:
+def _drafter(run: LogRun) -> Ruling:
     if run.launch.trained is False and not run.figures.accepted:
         return Ruling(Outcome.INCONCLUSIVE, "No draft was accepted. Try prompts that invite copying.")
     ruling = _with_need(lambda seen: judge_drafter(seen, trained=run.launch.trained), run)
@@ -148,7 +150,7 @@ def _drafter(run: Run) -> Ruling:
     return ruling
 
 
-def _with_need(judge: Callable[[Acceptance], Ruling], run: Run) -> Ruling:
+def _with_need(judge: Callable[[Acceptance], Ruling], run: LogRun) -> Ruling:
     """Adds how much more data would settle it, if the rate stayed as it is."""
     ruling = judge(run.figures)
     if ruling.outcome is Outcome.INCONCLUSIVE:
@@ -168,7 +170,7 @@ def _scaled(figures: Acceptance, factor: int) -> Acceptance:
     )
 
 
-def _finding(run: Run, faults: list[str], notes: tuple[str, ...]) -> Finding:
+def _finding(run: LogRun, faults: list[str], notes: tuple[str, ...]) -> Finding:
     return Finding(
         kind="acceptance",
         message=f"{place_of(run)}: {' '.join(faults)}",
@@ -181,16 +183,16 @@ def _finding(run: Run, faults: list[str], notes: tuple[str, ...]) -> Finding:
     )
 
 
-def _doctor(launch: Launch) -> str:
+def _doctor(launch: Deployment) -> str:
     return shlex.join(
         ["specparity", "doctor", "--model", launch.model or "MODEL", "--spec", launch.spec or "SPEC"]
     )
 
 
-def place_of(run: Run) -> str:
+def place_of(run: LogRun) -> str:
     return f"{run.source}:{run.line}" if run.line else f"{run.source} (all runs)"
 
 
-def _run_dict(run: Run) -> dict[str, Any]:
+def _run_dict(run: LogRun) -> dict[str, Any]:
     about = {"format": run.format, "model": run.launch.model, "spec": run.launch.spec}
     return {"source": run.source, "line": run.line or None, **about, **run.shown}

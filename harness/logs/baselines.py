@@ -7,7 +7,7 @@ from operator import attrgetter
 from specparity.judging.acceptance import Acceptance, Comparison, compare_unpaired, measure
 from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.verdicts import Outcome
-from specparity.logs.runs import Run, with_draft_length
+from specparity.logs.runs import LogRun, with_draft_length
 from specparity.logs.vllm import V0
 
 _UNMATCHED = (
@@ -18,11 +18,11 @@ _V0_APART = "vLLM V0 counts accepted tokens in another way, so it can be compare
 
 
 def compare_all(
-    runs: Sequence[Run], baselines: Sequence[Run], margin: float
-) -> dict[Run, tuple[Run | None, Comparison]]:
+    runs: Sequence[LogRun], baselines: Sequence[LogRun], margin: float
+) -> dict[LogRun, tuple[LogRun | None, Comparison]]:
     """For each run, its baseline and the verdict. Together they alarm no more often than one would."""
     twins, pooled = _twins(runs, baselines), _pooled(baselines, margin)
-    compared: dict[Run, tuple[Run | None, Comparison]] = {}
+    compared: dict[LogRun, tuple[LogRun | None, Comparison]] = {}
     for run in runs:
         if baseline := twins.get(run, pooled):
             compared[run] = baseline, compare_runs(baseline, run, margin, TAIL / len(runs))
@@ -34,7 +34,7 @@ def compare_all(
     return compared
 
 
-def compare_runs(baseline: Run, run: Run, margin: float, tail: float = TAIL) -> Comparison:
+def compare_runs(baseline: LogRun, run: LogRun, margin: float, tail: float = TAIL) -> Comparison:
     if (baseline.format == V0) != (run.format == V0):
         return _unsettled(run, _V0_APART)
     if baseline.rated and run.rated:
@@ -45,7 +45,7 @@ def compare_runs(baseline: Run, run: Run, margin: float, tail: float = TAIL) -> 
     return replace(found, notes=(*found.notes, note))
 
 
-def _twins(runs: Sequence[Run], baselines: Sequence[Run]) -> dict[Run, Run]:
+def _twins(runs: Sequence[LogRun], baselines: Sequence[LogRun]) -> dict[LogRun, LogRun]:
     """By name where that is unambiguous, or else in order if there are as many on each side."""
     for names in (("model", "spec"), ("spec",), ("model",)):
         name_of = attrgetter(*(f"launch.{name}" for name in names))
@@ -55,7 +55,7 @@ def _twins(runs: Sequence[Run], baselines: Sequence[Run]) -> dict[Run, Run]:
     return dict(zip(runs, baselines, strict=True)) if len(runs) == len(baselines) else {}
 
 
-def _pooled(baselines: Sequence[Run], margin: float) -> Run | None:
+def _pooled(baselines: Sequence[LogRun], margin: float) -> LogRun | None:
     """Restarts or repeats of one setup count as one run, unless they disagree."""
     if len(baselines) < 2:
         return baselines[0] if baselines else None
@@ -67,18 +67,18 @@ def _pooled(baselines: Sequence[Run], margin: float) -> Run | None:
     if compare_runs(best, worst, margin).outcome is Outcome.FAIL:
         return None
     first = baselines[0]
-    pooled = Run(source=first.source, line=0, format=first.format, launch=first.launch, rated=first.rated)
+    pooled = LogRun(source=first.source, line=0, format=first.format, launch=first.launch, rated=first.rated)
     for run in baselines:
         for cluster in run.clusters:
             pooled.add(cluster)
     return pooled
 
 
-def _unsettled(run: Run, message: str) -> Comparison:
+def _unsettled(run: LogRun, message: str) -> Comparison:
     return Comparison(
         outcome=Outcome.INCONCLUSIVE, message=message, baseline=measure([]), candidate=run.figures
     )
 
 
-def _at(run: Run, k: float) -> Acceptance:
+def _at(run: LogRun, k: float) -> Acceptance:
     return run.figures if run.rated else measure(with_draft_length(run.clusters, k))

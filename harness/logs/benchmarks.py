@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from specparity.logs.ledger import Ledger, Reader
 from specparity.logs.lines import COUNT, Line, figure, json_members
-from specparity.logs.runs import Launch, Run, drafts_behind, from_figures, from_length
+from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures, from_length
+from specparity.logs.splitter import Reader, RunSplitter
 
 # Our name for each figure, by its label in text and by its key in JSON.
 _LABELS = {
@@ -70,7 +70,7 @@ _FEWEST_TOKENS = 32
 @dataclass
 class _Block:
     line: Line
-    launch: Launch
+    launch: Deployment
     values: dict[str, Any] = field(default_factory=dict)
 
 
@@ -90,8 +90,8 @@ class Benchmarks(Reader):
         *("Position ", "acceptance at token", '"spec_decode_', '"accept_length"', '"decoding_stats"'),
     )
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
+    def __init__(self, splitter: RunSplitter) -> None:
+        super().__init__(splitter)
         self._blocks: dict[str, _Block] = {}
 
     def read(self, line: Line) -> None:
@@ -110,7 +110,7 @@ class Benchmarks(Reader):
             self._close(origin)
 
     def _open(self, line: Line) -> _Block:
-        self._blocks[line.origin] = _Block(line, self.ledger.launch_before(line, "benchmark"))
+        self._blocks[line.origin] = _Block(line, self.splitter.launch_before(line, "benchmark"))
         return self._blocks[line.origin]
 
     def _close(self, origin: str) -> None:
@@ -121,7 +121,7 @@ class Benchmarks(Reader):
             elif values.get("mean_drafted") and "mean_accepted" in values:
                 self._averaged(block)
             elif values.get("percent", 0) > 100:
-                self.ledger.skip(block.line)
+                self.splitter.skip(block.line)
             elif values.get("length", 0) >= 1:
                 self._length_alone(block)
 
@@ -132,12 +132,12 @@ class Benchmarks(Reader):
         # If the block ends at its count, the printed rate tells whether digits were cut off.
         percent = None if rates else values.get("percent")
         if accepted is None or (percent and abs(percent / 100 * drafted - accepted) > drafted / 1000):
-            self.ledger.skip(block.line)
+            self.splitter.skip(block.line)
             return
         if not drafts or not _is_whole(rates, drafted / drafts, accepted / drafts):
             rates = ()
         counters = from_figures(drafted, accepted, drafts, rates)
-        if self.ledger.possible(block.line, counters):
+        if self.splitter.possible(block.line, counters):
             run = self._run(block)
             run.add(counters)
             run.per_position = rates
@@ -153,7 +153,7 @@ class Benchmarks(Reader):
         steps = values.get("mean_output", 0) - accepted
         drafts = steps if steps > 0 else drafts_behind(accepted, values.get("length"))
         counters = from_figures(drafted * requests, accepted * requests, drafts and drafts * requests)
-        if self.ledger.possible(block.line, counters):
+        if self.splitter.possible(block.line, counters):
             run = self._run(block, _TENSORRT)
             run.add(counters)
             run.counted, run.launch.k = False, round(drafted / drafts) if drafts else None
@@ -168,11 +168,11 @@ class Benchmarks(Reader):
         run.counted, run.mean_length, run.rate = False, length, values.get("percent", 0) / 100 or None
         run.set_draft_length((length - 1) / run.rate if run.rate and length > 1 else run.launch.k)
 
-    def _run(self, block: _Block, *notes: str) -> Run:
+    def _run(self, block: _Block, *notes: str) -> LogRun:
         launch = block.launch
         launch.model = launch.model or block.values.get("model")
         launch.method = block.values.get("method") or launch.method
-        run = self.ledger.new_run(block.line, "benchmark", launch)
+        run = self.splitter.new_run(block.line, "benchmark", launch)
         run.notes += notes
         return run
 

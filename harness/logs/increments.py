@@ -2,9 +2,9 @@
 
 import re
 
-from specparity.logs.ledger import Reader
 from specparity.logs.lines import COUNT, Line, count, figure, json_members
 from specparity.logs.runs import from_figures
+from specparity.logs.splitter import Reader
 
 _TABBY = re.compile(rf"Draft: ({COUNT}) / ({COUNT}) tokens accepted")
 _ITERATION = re.compile(r'"(specDecodingStats)"\s*:\s*(?=\{)')
@@ -23,5 +23,5 @@ class Increments(Reader):
 
     def _add(self, line: Line, format: str, drafted: float, accepted: float, drafts: float | None) -> None:
         counters = from_figures(drafted, accepted, drafts)
-        if self.ledger.possible(line, counters):
-            self.ledger.run_of(line, format).add(counters)
+        if self.splitter.possible(line, counters):
+            self.splitter.run_of(line, format).add(counters)

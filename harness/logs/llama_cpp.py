@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from specparity.backends import Counters
 from specparity.judging.acceptance import is_trained
-from specparity.logs.ledger import Ledger, Reader
 from specparity.logs.lines import COUNT, Line, count
-from specparity.logs.runs import Launch, Run, drafts_behind, from_figures, growth
+from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures, growth
+from specparity.logs.splitter import Reader, RunSplitter
 
 _FORMAT = "llama.cpp log"
 _REQUEST = re.compile(rf"\(\s*({COUNT})\s+accepted\s+/\s+({COUNT})\s+generated")
@@ -25,8 +25,8 @@ _UPTIME = re.compile(r"(?<![\d.])(\d{1,9})\.(\d\d)\.\d{3}\.\d{3} [A-Z] ")
 
 
 @dataclass
-class _Server:
-    run: Run
+class _LoggedServer:
+    run: LogRun
     seconds: int = 0
     #: The last `statistics` of each method. Several can draft in one server.
     totals: dict[str, Counters] = field(default_factory=dict)
@@ -43,15 +43,15 @@ class LlamaCpp(Reader):
         "task 0 | processing",
     )
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        self._servers: dict[Run, _Server] = {}
+    def __init__(self, splitter: RunSplitter) -> None:
+        super().__init__(splitter)
+        self._servers: dict[LogRun, _LoggedServer] = {}
 
     def read(self, line: Line) -> None:
         if request := _REQUEST.search(line.text):
             self._request(line, count(request[2]), count(request[1]))
         elif "draft acceptance" in line.text and "print_timing" in line.text:
-            self.ledger.skip(line)
+            self.splitter.skip(line)
         elif (found := _STATISTICS.search(line.text)) and (found[5] or line.ended):
             drafts, drafted, accepted = map(count, found.groups()[1:4])
             self._statistics(line, found[1], from_figures(drafted, accepted, drafts, _rates(line)))
@@ -63,17 +63,17 @@ class LlamaCpp(Reader):
             self._start(line, start)
 
     def _start(self, line: Line, start: re.Match[str]) -> None:
-        launch = self.ledger.starting(line)
+        launch = self.splitter.starting(line)
         if start["method"]:
             _name_method(launch, start["name"])
         elif start["name"]:
-            self.ledger.starting(line, **{"drafter" if start["draft"] else "model": start["name"]})
+            self.splitter.starting(line, **{"drafter" if start["draft"] else "model": start["name"]})
 
     def _request(self, line: Line, drafted: int, accepted: int) -> None:
         length = _MEAN_LENGTH.search(line.text)
         drafts = drafts_behind(accepted, float(length[1])) if length else None
         counters = from_figures(drafted, accepted, drafts, _rates(line))
-        if self.ledger.possible(line, counters):
+        if self.splitter.possible(line, counters):
             self._server(line).run.add(counters)
 
     def _statistics(self, line: Line, method: str, total: Counters) -> None:
@@ -86,9 +86,9 @@ class LlamaCpp(Reader):
         if total.drafted:
             _name_method(server.run.launch, method)
 
-    def _server(self, line: Line, *, restarted: bool = False) -> _Server:
-        run = self.ledger.run_of(line, _FORMAT, restarted=restarted)
-        server = self._servers.setdefault(run, _Server(run))
+    def _server(self, line: Line, *, restarted: bool = False) -> _LoggedServer:
+        run = self.splitter.run_of(line, _FORMAT, restarted=restarted)
+        server = self._servers.setdefault(run, _LoggedServer(run))
         if uptime := _UPTIME.search(line.text):
             seconds = 60 * int(uptime[1]) + int(uptime[2])
             if seconds < server.seconds - 1:
@@ -114,7 +114,7 @@ def _rates(line: Line) -> tuple[float, ...]:
     return tuple(map(float, re.findall(r"[01]\.\d+", match[1]))) if match else ()
 
 
-def _name_method(launch: Launch, method: str) -> None:
+def _name_method(launch: Deployment, method: str) -> None:
     """Where a lookup helps a trained drafter, it is the trained one that can be dead."""
     if not is_trained(launch.method):
         launch.method = method

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from specparity.backends import Counters
 from specparity.backends.vllm.counters import total_counters
-from specparity.logs.ledger import Ledger, Reader
 from specparity.logs.lines import Line, figure, json_members
-from specparity.logs.runs import Launch, Run, from_figures, growth
+from specparity.logs.runs import Deployment, LogRun, from_figures, growth
 from specparity.logs.sglang import Averages
+from specparity.logs.splitter import Reader, RunSplitter
 
 _ENGINES = {"vllm": "vLLM", "llamacpp": "llama.cpp", "trtllm": "TensorRT-LLM", "sglang": "SGLang"}
 _NAME = rf"({'|'.join(_ENGINES)})[:_](spec_\w+)"
@@ -34,15 +34,15 @@ _Labels = tuple[tuple[str, str], ...]
 
 
 @dataclass
-class _Server:
+class _ScrapedServer:
     """One server's series, through any number of scrapes."""
 
     line: Line
     format: str
-    launch: Launch
+    launch: Deployment
     #: Those of the scrape that is being read.
     samples: dict[tuple[str, _Labels], float] = field(default_factory=dict)
-    run: Run | None = None
+    run: LogRun | None = None
     total: Counters | None = None
     created: float | None = None
     averages: Averages | None = None
@@ -54,9 +54,9 @@ class _Server:
 class Prometheus(Reader):
     markers = (":spec_", "_spec_decode_", "sglang_spec_")
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        self._servers: dict[tuple[str, str, _Labels], _Server] = {}
+    def __init__(self, splitter: RunSplitter) -> None:
+        super().__init__(splitter)
+        self._servers: dict[tuple[str, str, _Labels], _ScrapedServer] = {}
         self._decimals = False
 
     def read(self, line: Line) -> None:
@@ -65,9 +65,9 @@ class Prometheus(Reader):
             key = (engine, line.origin, identity)
             if key not in self._servers:
                 format = f"{_ENGINES[engine]} metrics"
-                launch = self.ledger.launch_before(line, format)
+                launch = self.splitter.launch_before(line, format)
                 launch.model = launch.model or labels.get("model_name")
-                self._servers[key] = _Server(line, format, launch)
+                self._servers[key] = _ScrapedServer(line, format, launch)
             server = self._servers[key]
             series = (name.removesuffix("_total"), tuple(sorted(labels.items())))
             if series in server.samples:
@@ -86,7 +86,7 @@ class Prometheus(Reader):
 
         if match := _SAMPLE.search(line.text):
             if not line.ended and self._decimals and not re.search(r"\.\d+(e.\d\d)?\s*$", line.text):
-                return self.ledger.skip(line)
+                return self.splitter.skip(line)
             self._decimals = "." in match[4]
             for family in text_string_to_metric_families(f"series{match[3] or ''} {match[4]}"):
                 yield match[1], match[2], family.samples[0].labels, family.samples[0].value
@@ -99,7 +99,7 @@ class Prometheus(Reader):
                     yield named[1], named[2], labels | {"position": str(place)}, figure(number)
         return None
 
-    def _close_scrape(self, server: _Server) -> None:
+    def _close_scrape(self, server: _ScrapedServer) -> None:
         lengths = [length for length in server.values("spec_accept_length") if length >= 1]
         drafted, accepted = (
             server.values(f"spec_decode_num_{kind}_tokens") for kind in ("draft", "accepted")
@@ -116,11 +116,11 @@ class Prometheus(Reader):
             run.counted, run.latest = False, from_figures(weight, weight * max(rates), None)
         elif len(drafted) != len(accepted):
             # Half a scrape must not look like a dead drafter.
-            self.ledger.skip(server.line, "the scrape lacks its drafted or its accepted tokens")
-        elif (total := _counters(server)) and self.ledger.possible(server.line, total):
+            self.splitter.skip(server.line, "the scrape lacks its drafted or its accepted tokens")
+        elif (total := _counters(server)) and self.splitter.possible(server.line, total):
             self._add(server, total)
 
-    def _add(self, server: _Server, total: Counters) -> None:
+    def _add(self, server: _ScrapedServer, total: Counters) -> None:
         created = min(server.values("spec_decode_num_draft_tokens_created"), default=server.created)
         added = growth(server.total, total) if server.created in (None, created) else None
         if server.run is None or added is None:
@@ -128,13 +128,13 @@ class Prometheus(Reader):
         server.run.add(added or total)
         server.total, server.created = total, created
 
-    def _new_run(self, server: _Server, *notes: str) -> Run:
-        run = self.ledger.new_run(server.line, server.format, replace(server.launch))
+    def _new_run(self, server: _ScrapedServer, *notes: str) -> LogRun:
+        run = self.splitter.new_run(server.line, server.format, replace(server.launch))
         run.notes += notes
         return run
 
 
-def _counters(server: _Server) -> Counters | None:
+def _counters(server: _ScrapedServer) -> Counters | None:
     places = (
         (name, next((text for key, text in labels if key.endswith("position")), "0"), value)
         for (name, labels), value in server.samples.items()

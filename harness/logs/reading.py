@@ -3,14 +3,14 @@
 from specparity.backends import UsageError
 from specparity.logs.benchmarks import Benchmarks
 from specparity.logs.increments import Increments
-from specparity.logs.ledger import Ledger, Reader
 from specparity.logs.lines import is_our_report, marked_lines
 from specparity.logs.llama_cpp import LlamaCpp
 from specparity.logs.prometheus import Prometheus
 from specparity.logs.reports import Reports
-from specparity.logs.runs import Run
+from specparity.logs.runs import LogRun
 from specparity.logs.sglang import Sglang
 from specparity.logs.sources import read_chunks, source_name
+from specparity.logs.splitter import Reader, RunSplitter
 from specparity.logs.vllm import Vllm
 
 _ENGINES = (Vllm, Sglang, LlamaCpp, Increments, Prometheus, Benchmarks)
@@ -25,11 +25,11 @@ _HOW_TO_GET_FIGURES = """They appear once a server that speculates has answered 
 Text may be gzipped; unpack any other archive first."""
 
 
-def read_runs(source: str) -> list[Run]:
+def read_runs(source: str) -> list[LogRun]:
     """In the order in which they begin."""
-    ledger = Ledger(source_name(source))
-    reports = Reports(ledger)
-    engines: list[Reader] = [engine(ledger) for engine in _ENGINES]
+    splitter = RunSplitter(source_name(source))
+    reports = Reports(splitter)
+    engines: list[Reader] = [engine(splitter) for engine in _ENGINES]
     markers = {marker for reader in (reports, *engines) for marker in reader.markers}
     for line in marked_lines(read_chunks(source), markers):
         # A report may quote an engine's log.
@@ -38,9 +38,9 @@ def read_runs(source: str) -> list[Run]:
                 try:
                     reader.read(line)
                 except _MALFORMED:
-                    ledger.skip(line)
+                    splitter.skip(line)
     for reader in engines:
         reader.finish()
-    if not (runs := ledger.possible_runs()):
-        raise UsageError(f"{ledger.source}: There are no acceptance figures in it. {_HOW_TO_GET_FIGURES}")
+    if not (runs := splitter.possible_runs()):
+        raise UsageError(f"{splitter.source}: There are no acceptance figures in it. {_HOW_TO_GET_FIGURES}")
     return sorted(runs, key=lambda run: run.line)

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from specparity.backends import Counters, UsageError
-from specparity.logs.ledger import Reader
 from specparity.logs.lines import Line, figure, json_members
-from specparity.logs.runs import Launch, Run, drafts_behind, from_figures
+from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures
+from specparity.logs.splitter import Reader
 from specparity.reporting.report import SCHEMA
 from specparity.specs import parse_spec
 
@@ -23,8 +23,8 @@ class Reports(Reader):
         for key, value in json_members(_MEMBERS, line.text):
             if key == "schema" and value != SCHEMA:
                 raise UsageError(
-                    f"{self.ledger.source}:{line.number}: This report has schema {value!r}, and this release "
-                    f"reads {SCHEMA}. Upgrade specparity."
+                    f"{self.splitter.source}:{line.number}: This report has schema {value!r}, and this "
+                    f"release reads {SCHEMA}. Upgrade specparity."
                 )
             if key == "setup":
                 model = (value or {}).get("model")
@@ -44,8 +44,8 @@ class Reports(Reader):
             drafted, accepted = figure(entry["drafted"]), figure(entry["accepted"])
             drafts = drafts_behind(accepted, length) or (drafted / len(rates) if rates else None)
             clusters = [from_figures(drafted, accepted, drafts, rates)]
-        if all(self.ledger.possible(line, cluster) for cluster in clusters):
-            run = self.ledger.new_run(line, str(entry.get("format", _FORMAT)), _launch(entry))
+        if all(self.splitter.possible(line, cluster) for cluster in clusters):
+            run = self.splitter.new_run(line, str(entry.get("format", _FORMAT)), _launch(entry))
             for cluster in clusters:
                 run.add(cluster)
             run.counted = entry["drafted"] is not None
@@ -53,7 +53,7 @@ class Reports(Reader):
             run.mean_length, run.per_position = length or None, rates
 
 
-def cluster_rows(run: Run) -> list[list[int]]:
+def cluster_rows(run: LogRun) -> list[list[int]]:
     """Kept in our JSON, so that it is as good a baseline as the log was."""
     return [
         [part.drafted, part.accepted, part.drafts or 0, *part.accepted_per_position] for part in run.clusters
@@ -64,8 +64,8 @@ def _cluster(drafted: float, accepted: float, drafts: float, *positions: float) 
     return from_figures(drafted, accepted, drafts, tuple(kept / (drafts or 1) for kept in positions))
 
 
-def _launch(entry: dict[str, Any]) -> Launch:
-    launch = Launch(model=str(entry["model"]) if entry["model"] else None)
+def _launch(entry: dict[str, Any]) -> Deployment:
+    launch = Deployment(model=str(entry["model"]) if entry["model"] else None)
     if entry.get("spec"):
         launch.label = str(entry["spec"])
         spec = parse_spec(launch.label)

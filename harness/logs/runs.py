@@ -18,7 +18,7 @@ _METHODS = {"mtp": "mtp", "nextn": "mtp", "eagle3": "eagle3", "ngram": "ngram"} 
 
 
 @dataclass
-class Launch:
+class Deployment:
     """What was served, as far as the log says."""
 
     model: str | None = None
@@ -50,11 +50,11 @@ class Launch:
 
 
 @dataclass(kw_only=True, eq=False)
-class Run:
+class LogRun:
     source: str
     line: int
     format: str
-    launch: Launch
+    launch: Deployment
     #: False if the engine prints no totals. The clusters are then estimates, and only weigh the evidence.
     counted: bool = True
     #: False if the length of a draft is not known either, and so neither is the rate.
@@ -129,7 +129,7 @@ def from_figures(
 
 
 def from_length(length: float, steps: float) -> Counters:
-    """What `drafted` should be is left to `Run.set_draft_length`."""
+    """What `drafted` should be is left to `LogRun.set_draft_length`."""
     return from_figures(max(steps, 1), steps * max(length - 1, 0), max(steps, 1))
 
 

@@ -4,9 +4,9 @@ import re
 import statistics
 from dataclasses import dataclass, field
 
-from specparity.logs.ledger import Ledger, Reader
 from specparity.logs.lines import Line
-from specparity.logs.runs import Launch, Run, from_length
+from specparity.logs.runs import Deployment, LogRun, from_length
+from specparity.logs.splitter import Reader, RunSplitter
 
 _FORMAT = "SGLang log"
 _NOTE = "SGLang prints no counts. Lines are weighted by their running requests, and any count is an estimate."
@@ -29,7 +29,7 @@ class Averages:
     Newer ones give (length - 1) / k, as other engines do.
     """
 
-    run: Run
+    run: LogRun
     _tokens: float = 0
     _steps: float = 0
     #: Each k, with 1 for the older rate or 0 for the newer, that fits all figures so far.
@@ -65,26 +65,26 @@ class Averages:
 class Sglang(Reader):
     markers = ("accept len:", "server_args=", "server is fired up")
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        self._averages: dict[Run, Averages] = {}
+    def __init__(self, splitter: RunSplitter) -> None:
+        super().__init__(splitter)
+        self._averages: dict[LogRun, Averages] = {}
 
     def read(self, line: Line) -> None:
         if "server_args=" in line.text:
             if "speculative_algorithm" in line.text:
-                self.ledger.starting(line, **_facts(line.text))
+                self.splitter.starting(line, **_facts(line.text))
         elif "server is fired up" in line.text:
-            self.ledger.starting(line)
+            self.splitter.starting(line)
         elif figures := _FIGURES.search(line.text):
             self._interval(line, float(figures[1]), float(figures[2]) if figures[2] else None)
         elif "Decode batch" in line.text:
-            self.ledger.skip(line)
+            self.splitter.skip(line)
 
     def _interval(self, line: Line, length: float, rate: float | None) -> None:
         running = _RUNNING.search(line.text)
         if length < 1 or not (running or rate is not None or "Decode batch" in line.text):
             return
-        run = self.ledger.run_of(line, _FORMAT, str("Decode batch." in line.text))
+        run = self.splitter.run_of(line, _FORMAT, str("Decode batch." in line.text))
         averages = self._averages.setdefault(run, Averages(run))
         run.notes = [_NOTE]
         ranks = "".join(_RANKS.findall(line.text)[-1:])
@@ -109,5 +109,5 @@ def _facts(text: str) -> dict[str, str | int | None]:
         "drafter": drafter,
         # Its number of draft tokens includes the target's own.
         "k": max(numbers.get("speculative_num_draft_tokens", 0) - 1, 0) or None,
-        "log_interval": numbers.get("decode_log_interval") or Launch.log_interval,
+        "log_interval": numbers.get("decode_log_interval") or Deployment.log_interval,
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from specparity.judging.verdicts import Outcome
-from specparity.logs.assessment import Assessment, Judged, place_of
+from specparity.logs.assessment import AssessedRun, Assessment, place_of
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding
 from specparity.reporting.terminal import STYLES
@@ -21,7 +21,7 @@ def render_assessment(assessment: Assessment) -> Text:
     return Text("\n\n").join([*blocks, _closing(assessment)])
 
 
-def _run_lines(judged: Judged, said: set[str]) -> Iterator[Text]:
+def _run_lines(judged: AssessedRun, said: set[str]) -> Iterator[Text]:
     run, figures = judged.run, judged.run.shown
     about = ", ".join(filter(None, (run.format, run.launch.model, run.launch.spec)))
     outcome = (judged.outcome.value, STYLES[judged.outcome])

@@ -4,9 +4,9 @@ import math
 import re
 
 from specparity.backends import Counters
-from specparity.logs.ledger import Ledger, Reader
 from specparity.logs.lines import COUNT, Line, count
-from specparity.logs.runs import Run, drafts_behind, from_figures, growth
+from specparity.logs.runs import LogRun, drafts_behind, from_figures, growth
+from specparity.logs.splitter import Reader, RunSplitter
 
 V0 = "vLLM V0 log"
 _V1 = "vLLM log"
@@ -45,9 +45,9 @@ class Vllm(Reader):
         "--speculative",
     )
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        self._totals: dict[Run, Counters] = {}
+    def __init__(self, splitter: RunSplitter) -> None:
+        super().__init__(splitter)
+        self._totals: dict[LogRun, Counters] = {}
 
     def read(self, line: Line) -> None:
         if "SpecDecoding metrics" in line.text:
@@ -55,12 +55,12 @@ class Vllm(Reader):
         elif "Speculative metrics" in line.text:
             self._total(line)
         elif _START.search(line.text):
-            self.ledger.starting(line, **_facts(line.text))
+            self.splitter.starting(line, **_facts(line.text))
 
     def _interval(self, line: Line) -> None:
         counts = _V1_COUNTS.search(line.text)
         if not counts:
-            return self.ledger.skip(line)
+            return self.splitter.skip(line)
         accepted, drafted = map(count, counts.groups())
         rates = _rates(line, accepted, drafted)
         drafts: float | None
@@ -70,28 +70,28 @@ class Vllm(Reader):
             length = _MEAN_LENGTH.search(line.text)
             drafts = drafts_behind(accepted, float(length[1])) if length else None
         counters = from_figures(drafted, accepted, drafts, rates)
-        if not self.ledger.possible(line, counters):
+        if not self.splitter.possible(line, counters):
             return None
         # What a line starts with, and whether it has a mean length, tells releases apart.
         wording = str(("metrics: Mean" in line.text, "Mean acceptance" in line.text))
-        run = self.ledger.run_of(line, _V1, wording)
+        run = self.splitter.run_of(line, _V1, wording)
         if rates and run.latest and len(run.latest.accepted_per_position) not in (0, len(rates)):
-            run = self.ledger.run_of(line, _V1, wording, restarted=True)
+            run = self.splitter.run_of(line, _V1, wording, restarted=True)
         run.launch.k = len(rates) or run.launch.k
         return run.add(counters)
 
     def _total(self, line: Line) -> None:
         counts = _V0_COUNTS.search(line.text)
         if not counts or not (counts[5] or line.ended):
-            return self.ledger.skip(line)
+            return self.splitter.skip(line)
         k, accepted, drafted, emitted = map(count, counts.groups()[:4])
         total = from_figures(drafted, accepted, drafted / max(k, 1))
-        if not self.ledger.possible(line, total):
+        if not self.splitter.possible(line, total):
             return None
-        run = self.ledger.run_of(line, V0, str(k))
+        run = self.splitter.run_of(line, V0, str(k))
         added = growth(self._totals.get(run), total)
         if added is None:
-            run = self.ledger.run_of(line, V0, str(k), restarted=True)
+            run = self.splitter.run_of(line, V0, str(k), restarted=True)
         self._totals[run] = total
         run.launch.k, run.notes = k, [_V0_NOTE]
         run.mean_length = emitted / total.drafts if total.drafts else None

@@ -67,7 +67,7 @@ class ParitySuite(pytest.Collector):
         return self.config.cache.get(_WHOLE_SPECS, {}) if hasattr(self.config, "cache") else {}
 
 
-class _Test(pytest.Item):
+class _SuiteItem(pytest.Item):
     def __init__(self, *, parent: ParitySuite, name: str, **arguments: Any) -> None:
         # An id that pytest builds from the name is not equal to the one that --last-failed reads back.
         super().__init__(parent=parent, name=name, nodeid=f"{parent.nodeid}::{name}", **arguments)
@@ -83,13 +83,13 @@ class _Test(pytest.Item):
         return self.config.rootpath / "parity", 0, self.name
 
 
-class NoCases(_Test):
+class NoCases(_SuiteItem):
     def runtest(self) -> None:
         notes = map(one_line, self._state.session().config.notes)
         _fail("\n".join(["inconclusive: no case fits this setup, so nothing was tested.", *notes]))
 
 
-class FuzzTest(_Test):
+class FuzzTest(_SuiteItem):
     def runtest(self) -> None:
         try:
             report = self._state.search()
@@ -99,7 +99,7 @@ class FuzzTest(_Test):
             _fail(f"{report.outcome}\n{report}")
 
 
-class ParityTest(_Test):
+class ParityTest(_SuiteItem):
     def __init__(self, *, spec: str, case: Selected, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.spec, self.case_id = spec, case.case.id

@@ -84,6 +84,8 @@ def test_a_case_shares_nothing_with_its_caller() -> None:
         ({"stop": [""]}, "empty string"),
         ({"stop": [2]}, "go under 'stop_token_ids'"),
         ({"stop_token_ids": [1, False]}, "holds false"),
+        ({"stop_token_ids": {1}}, "a list of token ids"),
+        ({"seed": "\ud800"}, "whole number"),
         ({"options": []}, "must be an object"),
         ({"options": {"a": {1}}}, "cannot be sent as JSON"),
         ({"options": {"a": float("inf")}}, "cannot be sent as JSON"),

@@ -18,9 +18,9 @@ class WorkerInProcess:
     """Saves each build an import of torch."""
 
     def __init__(self, python, env, preload):
-        from specparity.cases.tiny.builder import Builder
+        from specparity.cases.tiny.builder import TinyModelBuilder
 
-        self._builder = Builder()
+        self._builder = TinyModelBuilder()
 
     def create(self, *arguments):
         pass

@@ -123,16 +123,16 @@ def test_a_tiny_model_is_an_ordinary_folder_that_takes_any_text(architecture, tm
         *(pytest.param(name.removeprefix("tiny:"), marks=pytest.mark.long, id=name) for name in SWEEP),
     ],
 )
-def test_a_toy_heeds_its_context_and_its_noisy_copy_errs_sometimes(name, tmp_path):
+def test_a_tiny_model_heeds_its_context_and_its_noisy_copy_errs_sometimes(name, tmp_path):
     from specparity.cases.tiny.noisy_copy import write_noisy_copy
     from specparity.cases.tiny.tuning import random_prompts
 
-    build(name, tmp_path / "toy")
-    write_noisy_copy(tmp_path / "copy", str(tmp_path / "toy"), 0.3, {})
-    toy, ids = load(tmp_path / "toy"), random_prompts(32, 8)
+    build(name, tmp_path / "tiny")
+    write_noisy_copy(tmp_path / "copy", str(tmp_path / "tiny"), 0.3, {})
+    tiny, ids = load(tmp_path / "tiny"), random_prompts(32, 8)
     stale = ids.clone()
     stale[:, 0] = ids[:, 0].roll(1)
-    own, other = toy(ids), toy(stale)
+    own, other = tiny(ids), tiny(stale)
     assert 0.1 < disagreement(own, load(tmp_path / "copy")(ids)) < 0.6
     assert (own.logits.argmax(dim=-1) != other.logits.argmax(dim=-1))[:, 1:].float().mean() > 0.15
 
@@ -168,14 +168,14 @@ def test_a_hybrid_has_both_kinds_of_layer(name):
 
 
 @engine
-def test_a_checkpoints_toy_has_its_shape_and_nothing_else_of_it(tmp_path):
+def test_a_checkpoints_tiny_model_has_its_shape_and_nothing_else_of_it(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(LARGE_CHECKPOINT))
     (tmp_path / "their_code.py").write_text("raise SystemExit('remote code ran')")
-    toy = build(f"{tmp_path},num_local_experts=3", tmp_path / "toy")
-    assert (toy["model_type"], toy["num_local_experts"], toy["dtype"]) == ("mixtral", 3, "float32")
-    assert toy["rope_parameters"].items() >= {"rope_type": "yarn", "rope_theta": 5e5}.items()
-    assert boundaries.of_config(toy) == {"window": 16, "original length": 32, "trained length": 1024}
-    assert not toy.keys() & {"auto_map", "quantization_config", "_name_or_path"}
+    tiny = build(f"{tmp_path},num_local_experts=3", tmp_path / "tiny")
+    assert (tiny["model_type"], tiny["num_local_experts"], tiny["dtype"]) == ("mixtral", 3, "float32")
+    assert tiny["rope_parameters"].items() >= {"rope_type": "yarn", "rope_theta": 5e5}.items()
+    assert boundaries.of_config(tiny) == {"window": 16, "original length": 32, "trained length": 1024}
+    assert not tiny.keys() & {"auto_map", "quantization_config", "_name_or_path"}
 
 
 @engine
@@ -201,7 +201,7 @@ def test_a_config_that_transformers_wrote_with_an_infinity_is_read(tmp_path):
         ("./absent/config.json", "Cannot read"),
     ],
 )
-def test_a_toy_that_cannot_be_made_is_explained(name, message, tmp_path):
+def test_a_tiny_model_that_cannot_be_made_is_explained(name, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         build(name, tmp_path)
 
@@ -229,9 +229,9 @@ def test_a_misspelt_architecture_gets_a_suggestion(store):
 @pytest.mark.parametrize("name", ["llama,rope=dynamic", "phi3,rope=longrope"])
 def test_each_release_spells_scaled_rope_in_its_own_way(python, name, tmp_path):
     store = ModelStore(tmp_path, Setup(backend="transformers", model="", python=python))
-    toy = settings_of(store.resolve(f"tiny:{name}"))
-    assert 32 in boundaries.of_config(toy).values()
-    assert boundaries.context_of(toy) == 128
+    tiny = settings_of(store.resolve(f"tiny:{name}"))
+    assert 32 in boundaries.of_config(tiny).values()
+    assert boundaries.context_of(tiny) == 128
 
 
 def test_an_adapters_own_builder_makes_its_toys(tmp_path):

@@ -74,7 +74,7 @@ def cli(tmp_path, monkeypatch, shared_folder):
     def run(*arguments):
         done = CliRunner().invoke(main, [*arguments, "--json"], prog_name="specparity")
         run.document = json.loads(done.stdout)
-        document = yaml.safe_dump(masked(run.document), default_flow_style=None, sort_keys=False, width=200)
+        document = yaml.safe_dump(masked(run.document), default_flow_style=None, width=200)
         return f"status {done.exit_code}\n{masked(done.stderr)}\n--- JSON, shown as YAML\n{document}"
 
     return run
@@ -112,7 +112,7 @@ def test_fuzz(cli, snapshot):
     shown = cli("fuzz", *ENGINE, "--spec", FAULTY, "--budget", "0.001", "--seed", "1", "--no-cache")
     report = cli.document
     finding = next(finding for finding in report["findings"] if finding["kind"] == "wrong_token")
-    keys = [list(part) for part in (report, report["search"], report["specs"][0], finding)]
+    keys = [sorted(part) for part in (report, report["search"], report["specs"][0], finding)]
     assert "\n".join([*shown.splitlines()[:2], *map(" ".join, keys)]) == snapshot
 
 

@@ -7,7 +7,7 @@ from specparity.cli.flags import answering, with_options
 from specparity.options import ENGINE_OPTIONS
 
 if TYPE_CHECKING:
-    from specparity.backends.inventory import Entry
+    from specparity.backends.inventory import BackendStatus
     from specparity.cli.output import Output
 
 _FOR_LISTING = ("backend", "python", "engine", "env")
@@ -61,7 +61,7 @@ def _list(values: dict[str, Any], output: "Output") -> int:
     return 0
 
 
-def _row(entry: "Entry") -> tuple[str, str, str, str]:
+def _row(entry: "BackendStatus") -> tuple[str, str, str, str]:
     if entry.error:
         return entry.name, "broken", "", entry.error
     if entry.engine is None:

@@ -30,14 +30,10 @@ class Unchecked:
     decisive: bool = False
 
 
-Entry = Problem | Checked | Unchecked
-Entries = Iterator[Entry]
+Remark = Problem | Checked | Unchecked
+Remarks = Iterator[Remark]
 
 
 def some(names: Collection[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(list(names)[:_MOST_NAMES]) + more
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -8,7 +8,7 @@ from specparity.backends import Counters, UsageError
 from specparity.backends.redaction import is_secret
 from specparity.cases.limits import LONGEST_DRAFT, MOST_LOG_RUNS
 from specparity.logs.lines import Line
-from specparity.logs.runs import Launch, Run
+from specparity.logs.runs import Deployment, LogRun
 
 _MOST_WARNINGS = 3
 _TOO_LONG = f"its figures imply drafts beyond the limit of {LONGEST_DRAFT:,} tokens"
@@ -20,21 +20,21 @@ _Value = TypeVar("_Value")
 @dataclass
 class _Start:
     process: str
-    launch: Launch = field(default_factory=Launch)
+    launch: Deployment = field(default_factory=Deployment)
     #: The formats whose figures have followed it.
     formats: set[str] = field(default_factory=set)
 
 
-class Ledger:
+class RunSplitter:
     def __init__(self, source: str) -> None:
         self.source = source
-        self.runs: list[Run] = []
-        self._open: dict[tuple[str, str, str, str], Run] = {}
+        self.runs: list[LogRun] = []
+        self._open: dict[tuple[str, str, str, str], LogRun] = {}
         #: By origin and process. The newest of an origin is also under no process.
         self._starts: dict[tuple[str, str], _Start] = {}
         self._skipped = 0
 
-    def starting(self, line: Line, **facts: Any) -> Launch:
+    def starting(self, line: Line, **facts: Any) -> Deployment:
         """The line is one that an engine prints as it starts, so the figures before it are another run's."""
         origin, process = line.origin, line.process
         start = self._starts.get((origin, process)) or self._starts.get((origin, ""))
@@ -48,27 +48,27 @@ class Ledger:
             setattr(start.launch, name, None if is_secret("", value) else value)
         return start.launch
 
-    def run_of(self, line: Line, format: str, variant: str = "", *, restarted: bool = False) -> Run:
+    def run_of(self, line: Line, format: str, variant: str = "", *, restarted: bool = False) -> LogRun:
         """The run that a server's line belongs to. Lines of different variants never share one."""
         key = (line.origin, line.process, format, variant)
         if restarted or key not in self._open:
             self._open[key] = self.new_run(line, format, self.launch_before(line, format, once=True))
         return self._open[key]
 
-    def launch_before(self, line: Line, format: str, *, once: bool = False) -> Launch:
+    def launch_before(self, line: Line, format: str, *, once: bool = False) -> Deployment:
         """A server may be measured many times, but `once` a second server of its kind is not taken for it."""
         start = self._starts.get((line.origin, line.process)) or self._starts.get((line.origin, ""))
         if start is None or (once and format in start.formats):
-            return Launch()
+            return Deployment()
         start.formats.add(format)
         return replace(start.launch)
 
-    def new_run(self, line: Line, format: str, launch: Launch) -> Run:
+    def new_run(self, line: Line, format: str, launch: Deployment) -> LogRun:
         if len(self.runs) == MOST_LOG_RUNS:
             raise UsageError(
                 f"{self.source}:{line.number}: More than {MOST_LOG_RUNS:,} runs, the limit. Split the file."
             )
-        self.runs.append(Run(source=self.source, line=line.number, format=format, launch=launch))
+        self.runs.append(LogRun(source=self.source, line=line.number, format=format, launch=launch))
         return self.runs[-1]
 
     def possible(self, line: Line, counters: Counters) -> bool:
@@ -80,7 +80,7 @@ class Ledger:
             return True
         return False
 
-    def possible_runs(self) -> list[Run]:
+    def possible_runs(self) -> list[LogRun]:
         """Lines that are each possible can still add up to what is not."""
         kept = []
         for run in self.runs:
@@ -95,7 +95,7 @@ class Ledger:
     def skip(self, line: Line, why: str = "its figures are cut off or garbled") -> None:
         self._skipped += 1
         if self._skipped <= _MOST_WARNINGS:
-            more = " Any more such lines are left out silently." * (self._skipped == _MOST_WARNINGS)
+            more = " Any more such lines are left out silently." if self._skipped == _MOST_WARNINGS else ""
             warnings.warn(f"{self.source}:{line.number}: Left out, as {why}.{more}", stacklevel=1)
 
 
@@ -117,8 +117,8 @@ class Reader:
 
     markers: ClassVar[tuple[str, ...]]
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, splitter: RunSplitter) -> None:
+        self.splitter = splitter
 
     def read(self, line: Line) -> None:
         raise NotImplementedError
