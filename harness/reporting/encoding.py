@@ -1,21 +1,26 @@
 """Documents as JSON text. It is ASCII, so that it keeps half characters and cannot act on a terminal."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-_STRICT = json.JSONEncoder(allow_nan=False, check_circular=False)
+_NOT_ASCII = re.compile(r"[^ -~]+")
 
 
 def to_json(value: object) -> str:
-    plain = msgspec.to_builtins(value, enc_hook=_builtin)
+    """An infinity, which an engine's settings may hold and no strict reader takes, becomes null."""
     try:
-        return _STRICT.encode(plain)
-    except ValueError:
-        # An engine's settings may hold an infinity, which no strict reader of JSON takes.
-        return _STRICT.encode(json.loads(json.dumps(plain), parse_constant=lambda _: None))
+        text = msgspec.json.encode(value, enc_hook=_builtin).decode()
+    except UnicodeEncodeError:
+        # msgspec refuses half a character, which a broken engine may well put out.
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_builtin))
+        return json.dumps(json.loads(text, parse_constant=lambda _: None))
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def as_dict(value: object) -> dict[str, Any]:

@@ -113,10 +113,13 @@ class TestJson:
         ]
         assert [result["tolerance"] for result in results] == [None, 0.001, 0.001, 0.001]
 
-    def test_an_infinite_setting_is_saved_as_null(self, tmp_path):
+    @pytest.mark.parametrize("text", ["a", "\x7f", "é\x9b😀\u2028", "\ud83d"])
+    def test_it_is_printable_ascii_and_an_infinity_is_null(self, text, tmp_path):
         document = run_document("same")
-        document["setup"]["settings"] = {"limit": math.inf}
-        assert json.loads(written(document, tmp_path, "report.json"))["setup"]["settings"] == {"limit": None}
+        document["setup"]["settings"] = {text: math.inf, "large": 2**70}
+        saved = written(document, tmp_path, "report.json")
+        assert json.loads(saved)["setup"]["settings"] == {text: None, "large": 2**70}
+        assert (saved.isascii(), saved.strip().isprintable()) == (True, True)
 
 
 class TestJunit:
@@ -247,7 +250,7 @@ class TestHostileText:
 class TestWriting:
     def test_the_file_is_what_to_dict_gives_and_others_can_read_it(self, tmp_path):
         document = run_document(*TRIALS)
-        assert written(document, tmp_path, "report.json") == json.dumps(document) + "\n"
+        assert json.loads(written(document, tmp_path, "report.json")) == document
         (tmp_path / "ordinary").touch()
         assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import jinja2
@@ -66,8 +66,13 @@ def page_parts(overview: Overview) -> Iterator[str]:
         style=Markup(style),
         script=Markup(script),
         # With no "<" in it, nothing can end the element that holds it.
-        data=(Markup(part.replace("<", "\\u003c")) for part in data.json_parts()),
+        data=(Markup(part.replace("<", "\\u003c")) for part in _in_batches(data.json_parts())),
     )
+
+
+def _in_batches(parts: Iterator[str]) -> Iterator[str]:
+    """The template takes longer over a part than it took to make."""
+    return iter(lambda: "".join(islice(parts, 1000)), "")
 
 
 def _measured(entries: list[SpecView]) -> list[SpecView]:

@@ -1,6 +1,5 @@
 """The results as the page's script reads them: each text already safe to show, and each token stored once."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import repeat, starmap
@@ -9,7 +8,7 @@ from typing import Any
 from specparity.judging.divergence import first_divergence
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.documents.overview import WORST_FIRST, Overview
-from specparity.reporting.encoding import array_parts
+from specparity.reporting.encoding import array_parts, to_json
 from specparity.reporting.escaping import many_lines, one_line
 from specparity.reporting.report import TEXT_ONLY_VERDICTS
 from specparity.reporting.schema import OutputDoc, ResultDoc
@@ -18,7 +17,6 @@ from specparity.reporting.wording import clipped
 _WORDS = re.compile(r" ?[^\s]{1,24}|\s")
 # Of an output that passed. report.json has all of it.
 _LONGEST_TEXT = 300
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class PageData:
@@ -37,10 +35,10 @@ class PageData:
 
     def json_parts(self) -> Iterator[str]:
         """The tokens come last, since the rows gather them."""
-        yield f'{{"entries":{_encode(self._titles)},"results":'
-        yield from array_parts(map(_encode, starmap(self._row, self._numbered)))
+        yield f'{{"entries":{to_json(self._titles)},"results":'
+        yield from array_parts(map(to_json, starmap(self._row, self._numbered)))
         tokens = [(token_id, piece and one_line(piece)) for token_id, piece in self._tokens]
-        yield f',"tokens":{_encode(tokens)}}}'
+        yield f',"tokens":{to_json(tokens)}}}'
 
     def _urgency(self, result: ResultDoc) -> tuple[int, bool, bool]:
         excused = self._statuses.get(id(result)) in ("known", "waived")
