@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specparity.gate.baseline import PastCell, counterparts, past_spec, read_cells
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.gate_file import Gate
 from specparity.gate.records import Record
 from specparity.gate.status import GatedSpec, SpecStatus, gate_status
@@ -108,7 +108,7 @@ def _cell_status(
     why_absent: Mapping[str, str],
 ) -> _CellStatus:
     """`pasts` is None if there is no baseline for it."""
-    by_spec: dict[str, list[Step]] = defaultdict(list)
+    by_spec: dict[str, list[GateStep]] = defaultdict(list)
     for step in cell.steps:
         by_spec[step.name].append(step)
     specs = []

@@ -13,7 +13,7 @@ from specparity.backends import UsageError
 from specparity.backends.redaction import Redactor, shown_options, without_credentials
 from specparity.cases.files.text import read_text
 from specparity.cases.limits import BASELINE, TOO_DEEP, beyond_limits
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.paths import is_folder
 from specparity.reporting.gate_schema import (
     BaselineDrafts,
@@ -68,7 +68,7 @@ class PastCell:
     is_whole: bool = True
     specs: Mapping[str, PastSpec]
 
-    def spec_for(self, step: Step) -> PastSpec | None:
+    def spec_for(self, step: GateStep) -> PastSpec | None:
         if self.searched:
             # A search varies k and the like.
             kin = [past for label, past in self.specs.items() if parse_spec(label).method == step.method]
@@ -227,7 +227,7 @@ def counterparts(cell: Cell, setup: SetupDoc | None, baseline: Sequence[PastCell
     return named[-1:] or runs or alike[-1:]
 
 
-def past_spec(step: Step, cells: Sequence[PastCell]) -> PastSpec | None:
+def past_spec(step: GateStep, cells: Sequence[PastCell]) -> PastSpec | None:
     """The last run that had this spec, with what the searches found besides."""
     runs = [spec for cell in cells if not cell.searched and (spec := cell.spec_for(step))]
     specs = [*runs[-1:], *(spec for cell in cells if cell.searched and (spec := cell.spec_for(step)))]

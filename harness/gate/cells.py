@@ -15,7 +15,7 @@ from specparity.reporting.gate_schema import Coordinates, StepKind
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class GateStep:
     #: A digest of all that the gate file says of it. It is the same on every machine.
     key: str
     source: StepKind
@@ -33,7 +33,7 @@ class Step:
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     coordinates: Coordinates
-    steps: tuple[Step, ...]
+    steps: tuple[GateStep, ...]
     #: The gate file's folder. Relative paths start there.
     folder: Path
     #: None for a bundle whose backend is not in the gate.
@@ -55,7 +55,7 @@ class Cell:
         sources = [step.source for step in self.steps] if self.config else []
         return ("cases" in sources) + sum(1 if source == "cases" else 2 for source in sources)
 
-    def place(self, step: Step) -> Place:
+    def place(self, step: GateStep) -> Place:
         return {**self.coordinates.place(), "spec": (step.name, step.spec, step.method)}
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from msgspec import UNSET
 
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.matrix import digest
 from specparity.gate.records import Record
 from specparity.judging.verdicts import Outcome, Verdict
@@ -15,13 +15,13 @@ from specparity.specs import parse_spec
 _IDENTITY_LENGTH = 12
 
 
-def identity(cell: Cell, step: Step, key: FindingKey) -> str:
+def identity(cell: Cell, step: GateStep, key: FindingKey) -> str:
     """It holds no prompt, and neither the engine's name nor its version or interpreter."""
     spec = asdict(parse_spec(step.spec)) if step.name == step.spec else step.name
     return digest(cell.coordinates.on_any_engine, spec, *key)[:_IDENTITY_LENGTH]
 
 
-def why_unchecked(finding: EarlierFinding, cell: Cell, step: Step, record: Record | None) -> str | None:
+def why_unchecked(finding: EarlierFinding, cell: Cell, step: GateStep, record: Record | None) -> str | None:
     """None if what showed the finding ran again and passed."""
     if record is None or record.report is None or not record.is_final:
         return "Its cases did not run."
@@ -51,7 +51,7 @@ def _why_not_passed(finding: EarlierFinding, record: Record) -> str | None:
     return None
 
 
-def _why_settings_differ(finding: EarlierFinding, cell: Cell, step: Step) -> str | None:
+def _why_settings_differ(finding: EarlierFinding, cell: Cell, step: GateStep) -> str | None:
     then = finding.found_with
     # A report holds only the smallest of a finding's cases.
     has_own_limit = len(finding.cases) == 1 and "max_tokens" in (finding.case or {})

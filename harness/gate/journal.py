@@ -77,6 +77,9 @@ class Journal:
             stored = {"version": VERSION, "checksum": digest(fields), "record": fields}
             write_atomically(self._path(record.key), json.dumps(stored))
 
+    def has_bundles(self, record: Record) -> bool:
+        return all(bundle.is_dir() for bundle in _bundles(self.out, record))
+
     def _forget(self, record: Record, keep: Record | None = None) -> None:
         if keep is None:
             self._path(record.key).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ import msgspec
 from specparity.backends import fingerprint
 from specparity.cases.selection import Selection, select
 from specparity.config import RunConfig, make_config
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.engine_table import EngineTable
 from specparity.gate.selector import Place, Selector
 from specparity.reporting.gate_schema import Coordinates
@@ -65,12 +65,12 @@ class Matrix:
             if steps := list(self._steps(engine, where, config)):
                 yield self._cell(engine, where, arguments, steps)
 
-    def _steps(self, engine: EngineTable, where: Coordinates, config: RunConfig) -> Iterator[Step]:
+    def _steps(self, engine: EngineTable, where: Coordinates, config: RunConfig) -> Iterator[GateStep]:
         """Their keys come later, since they depend on each other."""
         for name, label in (engine.specs or {label: label for label in config.specs}).items():
             method = config.specs[label].method
             place = {**where.place(), "spec": (name, label, method)}
-            step = Step(key="", source="cases", name=name, spec=label, method=method)
+            step = GateStep(key="", source="cases", name=name, spec=label, method=method)
             floors = [floor for floor in self._floors if floor.selector.matches(place)]
             rate = floors[-1].min_acceptance if floors else engine.min_acceptance
             if kept := tuple(suite for suite in (*engine.suites, *engine.files) if self._keeps(place, suite)):
@@ -90,7 +90,7 @@ class Matrix:
         return not any(exclusion.matches(place) for exclusion in self._exclusions)
 
     def _cell(
-        self, engine: EngineTable, where: Coordinates, arguments: Mapping[str, Any], steps: Sequence[Step]
+        self, engine: EngineTable, where: Coordinates, arguments: Mapping[str, Any], steps: Sequence[GateStep]
     ) -> Cell:
         # An excluded spec must not be built, nor have a say in what is pinned.
         labels = list(dict.fromkeys(step.spec for step in steps))

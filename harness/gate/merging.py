@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from specparity.backends import UsageError
 from specparity.gate.assessment import Scope, assess
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.journal import Journal
 from specparity.gate.paths import user_path
 from specparity.gate.records import Record
@@ -100,7 +100,7 @@ def _refuse_forgotten_baseline(scope: Scope, journal: Journal) -> None:
         )
 
 
-def _refuse_conflicts(cell: Cell, step: Step, held: Sequence[_Held]) -> None:
+def _refuse_conflicts(cell: Cell, step: GateStep, held: Sequence[_Held]) -> None:
     """A key holds no interpreter, whose path varies by machine, so another release's records fit it too."""
     for (one, here), (other, there) in combinations(held, 2):
         if one.engine_version and other.engine_version and one.engine_version != other.engine_version:
@@ -119,7 +119,7 @@ def _refuse_conflicts(cell: Cell, step: Step, held: Sequence[_Held]) -> None:
         )
 
 
-def _answer(step: Step, record: Record) -> object:
+def _answer(step: GateStep, record: Record) -> object:
     """What a search finds differs from machine to machine."""
     if step.source == "fuzz":
         return record.is_final, record.report is None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from specparity.backends import Counters
-from specparity.gate.cells import Step
+from specparity.gate.cells import GateStep
 from specparity.gate.matrix import digest
 from specparity.judging.outcomes import why_unproven
 from specparity.judging.verdicts import Outcome, Verdict
@@ -70,11 +70,11 @@ class Record(Doc, frozen=True, kw_only=True):
         return self.report.findings if self.report else ()
 
 
-def gap_record(step: Step, what: GapKind, message: str) -> Record:
+def gap_record(step: GateStep, what: GapKind, message: str) -> Record:
     return Record(key=step.key, gaps=[Gap(what, message)])
 
 
-def make_record(step: Step, report: Report, cut_short: Gap | None = None) -> Record:
+def make_record(step: GateStep, report: Report, cut_short: Gap | None = None) -> Record:
     checks = [check for spec in report.specs for check in spec.checks]
     cases = (result.case for result in report.results if result.case)
     return Record(
@@ -94,7 +94,7 @@ def fails_by_chance(result: Result) -> bool:
     return result.outcome is Outcome.FAIL and (sampled or result._pooled)
 
 
-def _gaps(step: Step, report: Report) -> Iterator[Gap]:
+def _gaps(step: GateStep, report: Report) -> Iterator[Gap]:
     results = report.results
     if results and all(result.outcome is Outcome.SKIPPED for result in results) and not report.findings:
         yield Gap("refused", results[0].message)

@@ -8,7 +8,7 @@ from specparity.backends import UsageError
 from specparity.bundles.loading import Bundle, load_bundle
 from specparity.bundles.manifest import MANIFEST
 from specparity.config import RunConfig, make_config
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.engine_table import EngineTable
 from specparity.gate.matrix import step_key
 from specparity.gate.paths import is_folder, user_path
@@ -62,11 +62,11 @@ def _find(folder: Path) -> dict[str, Path]:
     return visible
 
 
-def _step(bundle: Bundle, label: str, engine: EngineTable | None) -> Step:
+def _step(bundle: Bundle, label: str, engine: EngineTable | None) -> GateStep:
     spec = format_spec(bundle._spec)
     content = (bundle.kind, bundle.message, [case.to_dict() for case in bundle.cases])
     key = step_key(label, content, engine and (engine.name, engine.arguments))
-    return Step(key=key, source="bundle", name=spec, spec=spec, method=bundle._spec.method)
+    return GateStep(key=key, source="bundle", name=spec, spec=spec, method=bundle._spec.method)
 
 
 def _on_engine(bundle: Bundle, config: RunConfig) -> Bundle:

@@ -12,7 +12,7 @@ from specparity.cases.case import Case
 from specparity.gate import history
 from specparity.gate.acceptance_drop import compare_acceptance
 from specparity.gate.baseline import ACCEPTANCE_DROP, PastSpec
-from specparity.gate.cells import Cell, Step
+from specparity.gate.cells import Cell, GateStep
 from specparity.gate.gate_file import Gate
 from specparity.gate.policy import Waiver
 from specparity.gate.records import NO_OUTPUT, Record, gap_record
@@ -44,7 +44,7 @@ class GatedSpec:
 
     gate: Gate
     cell: Cell
-    steps: Sequence[Step]
+    steps: Sequence[GateStep]
     records: Mapping[str, Record]
     past: PastSpec | None
     #: If the baseline lacks its results: why that may be a mistake, and not a spec that was added.
@@ -53,7 +53,7 @@ class GatedSpec:
     out: Path
 
     @cached_property
-    def ran(self) -> list[tuple[Step, Record]]:
+    def ran(self) -> list[tuple[GateStep, Record]]:
         return [
             (step, self.records.get(step.key) or gap_record(step, "unfinished", "It has not run."))
             for step in self.steps
@@ -129,9 +129,9 @@ def gate_status(gated: GatedSpec) -> SpecStatus:
     )
 
 
-def _gather(gated: GatedSpec) -> list[tuple[Step, Record, FindingDoc]]:
+def _gather(gated: GatedSpec) -> list[tuple[GateStep, Record, FindingDoc]]:
     """A cause that both the cases and the search have met is one finding."""
-    found: dict[FindingKey, tuple[Step, Record, FindingDoc]] = {}
+    found: dict[FindingKey, tuple[GateStep, Record, FindingDoc]] = {}
     for step, record in gated.ran:
         for finding in (_with_way_back(gated, finding, record) for finding in record.findings):
             if finding.key not in found:
@@ -160,7 +160,7 @@ def _with_way_back(gated: GatedSpec, finding: FindingDoc, record: Record) -> Fin
 
 def _compare_acceptance(
     gated: GatedSpec,
-) -> tuple[ComparisonDoc | None, list[tuple[Step, Record, FindingDoc]], list[Gap]]:
+) -> tuple[ComparisonDoc | None, list[tuple[GateStep, Record, FindingDoc]], list[Gap]]:
     past, record, step = gated.past, gated.main, gated.steps[0]
     if not (record and record.report and step.source == "cases"):
         return None, [], []
@@ -182,7 +182,7 @@ def _compare_acceptance(
 
 
 def _with_status(
-    gated: GatedSpec, step: Step, record: Record, finding: FindingDoc
+    gated: GatedSpec, step: GateStep, record: Record, finding: FindingDoc
 ) -> tuple[GateFinding, Spread]:
     waivers, past = gated.waivers(finding.key), gated.past
     waiver = next((waiver.document() for waiver in waivers if waiver.holds(date.today())), None)

@@ -22,7 +22,7 @@ from specparity.cases.tiny.store import UnavailableModelError
 from specparity.cases.tiny.sweep import SWEEP
 from specparity.config import RunConfig
 from specparity.gate.candidates import code_digest
-from specparity.gate.cells import Cell, Step, working_in
+from specparity.gate.cells import Cell, GateStep, working_in
 from specparity.gate.devices import DEVICE_VARIABLES
 from specparity.gate.journal import bundle_name, read_bundles
 from specparity.gate.records import Record, fails_by_chance, gap_record, make_record
@@ -51,7 +51,7 @@ class CellJob(NamedTuple):
 
 
 class StepEvent(NamedTuple):
-    step: Step
+    step: GateStep
     #: None if the earlier run's record stands.
     record: Record | None
     files: Mapping[str, bytes] = {}
@@ -78,7 +78,7 @@ class _CellWork(Progress):
         self._job, self._cell, self._tell, self._stack = job, job.cell, tell, stack
         self._opened: Session | UsageError | None = None
         self._activity = ""
-        self._current: tuple[Step, Run | Task] | None = None
+        self._current: tuple[GateStep, Run | Task] | None = None
         self._failures = 0
 
     def doing(self, activity: str, *, brief: bool = False) -> None:
@@ -93,7 +93,7 @@ class _CellWork(Progress):
             record = make_record(step, task.report(cut_short=_NOT_ENDED), Gap("unfinished", _NOT_ENDED))
             self._tell(StepEvent(step, record, has_ended=False))
 
-    def run(self, step: Step) -> StepEvent:
+    def run(self, step: GateStep) -> StepEvent:
         self._current, self._failures = None, 0
         try:
             return self._run(step)
@@ -105,7 +105,7 @@ class _CellWork(Progress):
                 return _with_bundles(step, report, Gap("error", gap.message))
         return StepEvent(step, gap_record(step, gap.what, gap.message))
 
-    def _run(self, step: Step) -> StepEvent:
+    def _run(self, step: GateStep) -> StepEvent:
         if self._cell.config is None:
             message = f"The gate has no {self._cell.coordinates.backend} engine for this bundle."
             return StepEvent(step, gap_record(step, "skipped", message))
@@ -181,7 +181,7 @@ class _CellWork(Progress):
         assert self._cell.selection is not None
         return self._session().cases(self._cell.selection)
 
-    def _run_cases(self, step: Step) -> Report:
+    def _run_cases(self, step: GateStep) -> Report:
         cases = [item for item in self._cases if (item.suite or item.file) in step.suites]
         session = self._session()
         session.config = replace(session.config, min_acceptance=step.min_acceptance)
@@ -194,7 +194,7 @@ class _CellWork(Progress):
             run.repeat_failures(step.spec, spread)
         return run.report() if known else report
 
-    def _fuzz(self, step: Step) -> Report:
+    def _fuzz(self, step: GateStep) -> Report:
         from specparity.search.fuzzing import fuzzing
 
         # The search has a session of its own, and needs the room.
@@ -204,7 +204,7 @@ class _CellWork(Progress):
         return task.finish()
 
 
-def _with_bundles(step: Step, report: Report, cut_short: Gap | None = None) -> StepEvent:
+def _with_bundles(step: GateStep, report: Report, cut_short: Gap | None = None) -> StepEvent:
     """The files travel with the record, since a worker may not see the gate's folder."""
     if report.findings:
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix="specparity-") as name:

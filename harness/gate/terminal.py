@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from specparity.gate.assessment import Scope
-from specparity.gate.cells import Step
+from specparity.gate.cells import GateStep
 from specparity.reporting.comparison import labelled
 from specparity.reporting.escaping import many_lines, one_line
 from specparity.reporting.gate_schema import CellDoc, EarlierFinding, GateFinding, GateReport
@@ -15,7 +15,7 @@ from specparity.reporting.terminal import STYLES
 from specparity.reporting.wording import counted, listed
 
 
-def describe_step(step: Step) -> str:
+def describe_step(step: GateStep) -> str:
     if step.source == "cases":
         floor = f"; floor {step.min_acceptance:.0%}" if step.min_acceptance is not None else ""
         return f"{step.name}: {', '.join(step.suites)}{floor}"

@@ -142,6 +142,17 @@ def test_a_full_disk_drops_no_finding_and_the_gate_resumes(attempt, monkeypatch)
     assert complete(attempt()) == first.keys[1:]
 
 
+def test_a_step_whose_bundle_found_no_room_keeps_its_finding_and_runs_again(attempt, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pathlib.Path.write_bytes", full)
+        complete(first := attempt())
+    assert [finding.bundle for finding in first.document().findings] == [None] * 4
+    assert (len(first.journal.records()), complete(attempt())) == (4, first.keys)
+
+
 def test_a_lost_worker_costs_only_its_step(attempt):
     first = attempt()
     assert complete(first, Runner({2: WorkerLostError()})) == first.keys

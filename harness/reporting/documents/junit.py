@@ -22,7 +22,7 @@ _EXCERPTS_PER_FINDING = 10
 _LONGEST_MESSAGE = 1000
 
 
-class _Test(NamedTuple):
+class _TestCase(NamedTuple):
     name: str
     outcome: Outcome
     kind: str = ""
@@ -35,7 +35,7 @@ def junit_parts(overview: Overview) -> Iterator[str]:
     outcome = overview.outcome
     if outcome is Outcome.INCONCLUSIVE or not any(t.outcome is outcome for _, tests in suites for t in tests):
         message = " ".join([overview.summary, *overview.document.notes])
-        suites.append(("specparity", [_Test("outcome", outcome, outcome.value, message)]))
+        suites.append(("specparity", [_TestCase("outcome", outcome, outcome.value, message)]))
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
     yield f'<testsuites name="specparity" {_totals(test for _, tests in suites for test in tests)}>\n'
     for path, tests in suites:
@@ -52,14 +52,14 @@ def junit_parts(overview: Overview) -> Iterator[str]:
     yield "</testsuites>\n"
 
 
-def _tests(entry: SpecView, overview: Overview) -> list[_Test]:
+def _tests(entry: SpecView, overview: Overview) -> list[_TestCase]:
     owners = {id(result): view for view in entry.findings for result in view.results}
     tests = [_of_result(result, owners.get(id(result))) for result in entry.results]
     tests += [_of_finding(view, view.finding.kind) for view in entry.findings if not view.results]
     # Cases can all pass while nothing was drafted.
     if entry.outcome is not Outcome.FAIL or not any(test.outcome is Outcome.FAIL for test in tests):
         message = " ".join(entry.doubts or entry.cell.notes)
-        tests.append(_Test("the spec as a whole", entry.outcome, entry.outcome.value, message))
+        tests.append(_TestCase("the spec as a whole", entry.outcome, entry.outcome.value, message))
     if overview.outcome is not Outcome.PASS and entry.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
         return tests
     return [
@@ -70,29 +70,29 @@ def _tests(entry: SpecView, overview: Overview) -> list[_Test]:
     ]
 
 
-def _of_result(result: ResultDoc, view: FindingView | None) -> _Test:
+def _of_result(result: ResultDoc, view: FindingView | None) -> _TestCase:
     name = result.case or "outputs"
     if isinstance(result, GateResult) and result.source != "cases":
         name = f"{result.source}: {name}"
     if view is None:
-        return _Test(name, result.outcome, result.verdict.value, result.message, result.log or "")
+        return _TestCase(name, result.outcome, result.verdict.value, result.message, result.log or "")
     return _of_finding(view, name, result)
 
 
-def _of_finding(view: FindingView, name: str, result: ResultDoc | None = None) -> _Test:
+def _of_finding(view: FindingView, name: str, result: ResultDoc | None = None) -> _TestCase:
     finding = view.finding
     message = (result or finding).message
     if view.excuse:
-        return _Test(name, Outcome.SKIPPED, finding.kind, f"{view.excuse} {message}")
+        return _TestCase(name, Outcome.SKIPPED, finding.kind, f"{view.excuse} {message}")
     lines = [f"The same cause as {view.results[0].case}."] if result and result is not view.results[0] else []
     if result is None or any(result is other for other in view.results[:_EXCERPTS_PER_FINDING]):
         lines += [view.excerpt(result), *finding.notes]
         ways = {"bundle": finding.bundle, "rerun": finding.command}
         lines += [f"{label}: {way}" for label, way in ways.items() if way]
-    return _Test(name, Outcome.FAIL, finding.kind, message, "\n".join(lines))
+    return _TestCase(name, Outcome.FAIL, finding.kind, message, "\n".join(lines))
 
 
-def _detail(test: _Test) -> str:
+def _detail(test: _TestCase) -> str:
     tag, message = "failure", test.message or test.outcome.value
     if test.outcome is Outcome.INCONCLUSIVE:
         tag, message = "error", f"Inconclusive: {message}"
@@ -107,7 +107,7 @@ def _attribute(text: str) -> str:
     return f'"{escape(one_line(text))}"'
 
 
-def _totals(tests: Iterable[_Test]) -> str:
+def _totals(tests: Iterable[_TestCase]) -> str:
     outcomes = Counter(test.outcome for test in tests)
     totals = {"tests": outcomes.total(), **{name: outcomes[outcome] for name, outcome in _COUNTS.items()}}
     return " ".join(f'{name}="{count}"' for name, count in totals.items())
