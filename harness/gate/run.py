@@ -38,7 +38,11 @@ class GateRun:
     def resumable(self, stored: Mapping[str, Record]) -> dict[str, Record]:
         """Nothing is taken from a gate that ended, since not every change to an engine can be seen."""
         records = (stored[key] for key in self.keys if key in stored and key in self.journal.state.unfinished)
-        return {record.key: record for record in records if record.is_final and record.build and self.journal.has_bundles(record)}
+        return {
+            record.key: record
+            for record in records
+            if record.is_final and record.build and self.journal.has_bundles(record)
+        }
 
     def run(self, runner: CellRunner, *, fresh: bool) -> Iterator[tuple[Cell, StepEvent | str]]:
         """A step is yielded once it is saved."""
