@@ -289,7 +289,7 @@ def _describe(
     notes = [note for part in (*(s.notes for s in summaries), *(r.notes for r in reports)) for note in part]
     return recast(
         GateSpec,
-        summaries[0] if summaries else dict.fromkeys(("drafted", "accepted", "acceptance")),
+        summaries[0] if summaries else dict.fromkeys(("model", "drafted", "accepted", "acceptance")),
         spec=step.spec,
         name=step.name,
         outcome=outcome,

@@ -74,7 +74,7 @@ class ComparisonDoc(Doc, frozen=True, kw_only=True):
 class GateSpec(SpecDoc, frozen=True, kw_only=True):
     """Its outcome is the gate's: only a new finding fails it."""
 
-    model: str | None = None
+    model: str | UnsetType | None = UNSET  # type: ignore[assignment]
     acceptance: AcceptanceDoc | None
     name: str
     suites: Sequence[str]

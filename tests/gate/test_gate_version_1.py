@@ -31,8 +31,6 @@ def holds(now, then):
 def test_a_report_opens_whole_and_is_a_baseline(name):
     stored = json.loads(Path(name).read_text())
     validate(stored)
-    for spec in (spec for cell in stored.get("cells", ()) for spec in cell["specs"]):
-        assert spec.pop("model") is None
     assert holds(as_dict(typed(stored)), stored)
     assert [len(past.results) for cell in load_baseline(Path(name)) for past in cell.specs.values()] == [4, 4]
     status, document, said = gate("gate.toml", "out", "finished", "--baseline", name, command="merge")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from specparity.backends import Counters, Generation
 from specparity.cases.case import Case
 from specparity.judging.outcomes import combine
-from specparity.judging.trial import Judgement
+from specparity.judging.pairs import Judgement
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.report import Report, SpecSummary
