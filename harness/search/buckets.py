@@ -50,6 +50,11 @@ class Bucket:
         finding, own = self.shrunk.best.finding(), _method(self.result)
         methods = ", ".join(str(method) for method in self.methods if method != own)
         trigger = " + ".join(sorted(self.signature))
+        notes = [*self.shrunk.notes]
+        if finding.rerun_dtype:
+            notes.append(f"It shows in {finding.rerun_dtype}, where the near-ties were run again.")
+        if methods:
+            notes.append(f"Also with {methods}.")
         return replace(
             finding,
             cause=finding.cause if finding.cause not in _VAGUE else f"{finding.cause} {trigger}".strip(),
@@ -58,7 +63,7 @@ class Bucket:
                 *(r for r in self.results if r.case and r.case.id != self.shrunk.best.case.id),
             ),
             needs=tuple(self.shrunk.needs.values()),
-            notes=(*self.shrunk.notes, *([f"Also with {methods}."] if methods else [])),
+            notes=tuple(notes),
         )
 
 

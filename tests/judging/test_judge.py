@@ -237,3 +237,29 @@ def test_a_stream_is_held_to_all_that_the_plain_one_keeps(plain_stream, stream, 
     whole = output(PLAIN, completion_tokens=4)
     sides = [replace(whole, streamed=replace(whole, **fields)) for fields in (plain_stream, stream)]
     assert verdict(pair(*sides))[0] == expected
+
+
+class TestIdZero:
+    """With a penalty, a server has no scores to give."""
+
+    TEXT = replace(MODEL, vocabulary=Vocabulary(size=30, eos_ids=(EOS,), special_ids=(EOS,)))
+
+    def outcome(self, token_ids, zero="!", model=TEXT):
+        pieces = tuple(zero if token_id == 0 else "a" for token_id in token_ids)
+        tied = pair(PLAIN, output(token_ids, pieces=pieces, text="".join(pieces)), options={"penalty": 2})
+        return verdict(replace(tied, model=model))[1]
+
+    def test_an_ordinary_mark_is_no_fault(self):
+        assert self.outcome([4, 0, 10, 11]) == "inconclusive"
+        assert self.outcome([4, 0, 10, 11], model=replace(MODEL, vocabulary=Vocabulary())) == "inconclusive"
+
+    def test_a_run_of_it_is_and_so_is_a_special_token(self):
+        assert self.outcome([4, 0, 0, 0]) == "fail"
+        assert self.outcome([4, 0, 10, 11], zero="<pad>") == "fail"
+        assert self.outcome([4, 0, 10, 11], model=MODEL) == "fail"
+
+    @pytest.mark.parametrize(
+        ("text", "outcome"), [("It is so! And on", "inconclusive"), ("It is so!!!!!!!!!!!!", "fail")]
+    )
+    def test_in_text(self, text, outcome):
+        assert verdict(pair(Generation(text="It is so and on"), Generation(text=text)))[1] == outcome

@@ -1,5 +1,6 @@
 """An engine with made-up logits and rounding, for testing what the harness does about near-ties."""
 
+import importlib
 import math
 import os
 import random
@@ -28,7 +29,7 @@ class ScriptedBackend(api.Backend):
             vocabulary=api.Vocabulary(size=SIZE + 1),
             context_length=4096,
             has_chat_template=False,
-            fingerprint=None,
+            fingerprint=self.setup.options.get("fingerprint"),
             has_experts=self.setup.options.get("experts", False),
         )
 
@@ -41,6 +42,9 @@ class ScriptedBackend(api.Backend):
         if spec and spec.method not in self.methods:
             raise api.RefusedError(f"no method {spec.method}")
         self._speculates, self._served = spec is not None, 0
+        # Its weights come from a module or a file, if the environment names one.
+        self._weights = importlib.import_module(name).WEIGHTS if (name := os.getenv("WEIGHTS_MODULE")) else ""
+        self._weights += Path(path).read_text() if (path := os.getenv("WEIGHTS_FILE")) else ""
         self._faults = {**self.setup.options, **(spec.options if spec else {})}
         return api.EngineInfo(dtype=self._dtype, device="none", room_for_another=True, fits_in_float32=True)
 
@@ -73,7 +77,7 @@ class ScriptedBackend(api.Backend):
     follow = score
 
     def _logprobs(self, context, path, spread=1.0):
-        true, error = random.Random(repr(context)), random.Random(repr((context, path)))
+        true, error = random.Random(repr(context) + self._weights), random.Random(repr((context, path)))
         scale = spread * self.setup.options.get("rounding", ROUNDING[self._dtype])
         logits = {id_: true.gauss(0, 2) + error.gauss(0, scale) for id_ in range(1, SIZE + 1)}
         total = math.log(sum(map(math.exp, logits.values())))
@@ -81,7 +85,15 @@ class ScriptedBackend(api.Backend):
 
     def _decode(self, request, row, logprobs):
         faults, tokens, listed = self._faults, [], []
-        if request.prompt == faults.get("dies_of"):
+        if "only" in faults and faults["only"] not in (request.prompt or ""):
+            faults = {}
+        if faults.get("refuses"):
+            return api.Failure(kind="refused", message="not supported")
+        if faults.get("empty"):
+            return api.Generation(
+                text="", counters=api.Counters(drafted=10, accepted=5) if self._speculates else None
+            )
+        if request.prompt == faults.get("dies_of", ""):
             os._exit(1)
         if request.prompt == faults.get("hangs_on"):
             time.sleep(3600)
@@ -96,11 +108,14 @@ class ScriptedBackend(api.Backend):
             if position == faults.get("skewed_at") and row < faults.get("skewed_rows", math.inf):
                 own[second] -= 3
             listed.append(api.Distribution.of_row(own, tokens[-1], 10))
+            if tokens[-1] in request.stop_token_ids and not faults.get("never_stops"):
+                break
+        accepted = int(request.prompt == faults["accepts_in"]) if "accepts_in" in faults else 5
         return api.Generation(
             token_ids=tuple(tokens),
             text="".join(map(word, tokens[row == faults.get("garbled_row") :])),
             pieces=tuple(map(word, tokens)),
-            finish_reason="length",
-            counters=api.Counters(drafted=10, accepted=5) if self._speculates else None,
+            finish_reason="length" if len(tokens) == request.max_tokens else "stop",
+            counters=api.Counters(drafted=10, accepted=accepted) if self._speculates else None,
             logprobs=tuple(listed) if logprobs else None,
         )

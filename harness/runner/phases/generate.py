@@ -48,7 +48,7 @@ def _add(
     plain, cases = context.scorer.outputs(scenario), []
     for job, output in outputs.items():
         if job.case.id in spec.wanted:
-            twin, refused = plain.get(job), isinstance(output, Failure) and output.kind == "refused"
+            twin, refused = plain.get(job), _is_refusal(output)
             pair = OutputPair(
                 request=job.request,
                 model=context.engines.model,
@@ -66,6 +66,10 @@ def _add(
     return cases
 
 
+def _is_refusal(output: Output | None) -> bool:
+    return isinstance(output, Failure) and output.kind == "refused"
+
+
 def _has_diverged(cases: Sequence[CaseState]) -> bool:
     return any(needs_scores(case.pair) and not case.screened for case in cases)
 
@@ -76,7 +80,7 @@ def _serves(context: RunContext, spec: ResultSet, refused: Job) -> bool:
         prompt_ids = refused.request.prompt_ids[-_BARE_TOKENS:]
         bare = Request(prompt_ids=prompt_ids, prompt=None if prompt_ids else "Hello", max_tokens=_BARE_TOKENS)
         (output,) = send_once(((replace(refused, request=bare),),), context.speculative(spec)).values()
-        spec.serves = isinstance(output, Generation)
+        spec.serves = not _is_refusal(output)
     return spec.serves
 
 

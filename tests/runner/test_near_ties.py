@@ -3,14 +3,8 @@
 import pytest
 
 import specparity
-from specparity.backends.registry import BUILT_IN
 from specparity.bundles.loading import load_bundle
 from specparity.bundles.replaying import replay_bundle
-
-
-@pytest.fixture(autouse=True)
-def _scripted(monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "scripted", "support.scripted_engine:ScriptedBackend")
 
 
 def run(faults=None, count=24, waves=1, **options):
