@@ -33,7 +33,7 @@ _CREDENTIAL_NAME = re.compile(
 _TOKEN_OR_KEY = re.compile(r"(^|_)(token|key)(_|$)")
 _MODEL_TERM = re.compile(
     r"(^|_)(eos|bos|eot|pad|unk|sep|cls|mask|stop|start|end|special|per|cache)_(token|key)(_|$)"
-    r"|token_(ids?|budget|limit|count|tree)(_|$)|key_(value|cache|mapping)"
+    r"|token_(ids?|budget|limit|count|tree|map|prob)(_|$)|key_(value|cache|mapping)"
 )
 _SMALL_NUMBER = re.compile(r"-?[\d.]{1,6}")
 _SWITCHES = re.compile(r"true|false|on|off|yes|no|(\d{1,3}([, ]\d{1,3})*)?", re.IGNORECASE)
@@ -58,6 +58,12 @@ _SHORTEST_TRACED = 5
 
 def is_secret(name: str, value: Any) -> bool:
     return any(_credentials_in(key, leaf) for key, leaf in leaves(name, value))
+
+
+def holds_credential(name: str, value: Any) -> bool:
+    """For what is refused, and so must leave no doubt: a folder may well be called hf_Llama-3-8B-Instruct."""
+    is_path = re.compile(r"(?!.*://).*/").match
+    return any(is_secret(key, "a path" if is_path(str(leaf)) else leaf) for key, leaf in leaves(name, value))
 
 
 def is_harmless(name: str, value: str) -> bool:

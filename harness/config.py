@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from specparity import servers
 from specparity.backends import Setup, Spec, UsageError
 from specparity.backends.errors import did_you_mean
+from specparity.backends.redaction import holds_credential
 from specparity.backends.registry import find_backend
 from specparity.options import DEFAULT_BACKEND, DEFAULT_MODEL, DEFAULT_TIMEOUT
 from specparity.specs import parse_spec, parse_value, spec_label, split_settings
@@ -77,6 +78,10 @@ def make_config(
     default_specs = adapter.default_specs
     if model is not None and not os.fspath(model).strip():
         raise UsageError("--model is empty. Give a hub name, a folder or tiny:ARCH.")
+    if holds_credential("model", os.fspath(model or "")) and "://" in os.fspath(model or ""):
+        raise UsageError(
+            "--model holds a credential, and reports show it. Give that as a variable, like HF_TOKEN."
+        )
     given = Setup(
         backend=backend,
         model=expand_home(

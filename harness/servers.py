@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from specparity.backends import Setup, UsageError
+from specparity.backends.redaction import is_secret
 from specparity.backends.vllm.speculation import SYNCHRONOUS_METHODS
 from specparity.specs import parse_spec, spec_label
 
@@ -91,8 +92,8 @@ def _checked_url(flag: str, url: str) -> str:
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
-    if "@" in url or "?" in url:
-        raise UsageError(f"{flag} must hold no password and no query. Put the key in SPECPARITY_API_KEY.")
+    if set(url) & set("@?#") or is_secret("", url):
+        raise UsageError(f"{flag} must hold no password, key or query. Put the key in SPECPARITY_API_KEY.")
     if not valid or not url.isprintable() or " " in url:
         raise UsageError(f"{flag} {url}: not a server's address. It looks like http://127.0.0.1:8000.")
     return url

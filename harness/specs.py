@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from specparity.backends import Spec, UsageError
+from specparity.backends.redaction import Redactor, holds_credential
 from specparity.backends.values import DEFAULT_K
 from specparity.cases.limits import TOO_DEEP, beyond_limits
 from specparity.options import repeat_error, setting_key
@@ -35,7 +36,7 @@ def parse_spec(label: str) -> Spec:
         fields = parse_value(label) if label.startswith("{") else _short_fields(label)
         return _spec(fields)
     except UsageError as error:
-        raise UsageError(f"--spec {label}: {error}") from None
+        raise UsageError(Redactor().prose(f"--spec {label}: {error}")) from None
 
 
 def format_spec(spec: Spec) -> str:
@@ -105,6 +106,10 @@ def _short_fields(label: str) -> dict[str, Any]:
 
 
 def _spec(fields: dict[str, Any]) -> Spec:
+    for key in (key for key, value in fields.items() if holds_credential(key, value)):
+        raise UsageError(
+            f"{key} holds a credential, and reports show the spec. Give it as a variable, like HF_TOKEN."
+        )
     method, model, k = (fields.pop(key, None) for key in ("method", "model", "k"))
     for key, value in (("method", method), ("model", model)):
         if value is not None and not (isinstance(value, str) and value):
