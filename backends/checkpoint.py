@@ -22,7 +22,7 @@ class Checkpoint:
         self.name = name
         self._tokenizer_name = tokenizer or name
         self._hub_options = {key: options[key] for key in HUB_OPTIONS if key in options}
-        self.load_options = self._hub_options | {"trust_remote_code": options.get("trust_remote_code", False)}
+        self.load_options = load_options(options)
         self.folder = self._find_folder()
 
     def _find_folder(self) -> Path:
@@ -68,6 +68,23 @@ class Checkpoint:
         with contextlib.suppress(OSError, TypeError, ValueError):
             return dict(json.loads(Path(cached_file(self.name, name, **self._hub_options)).read_bytes()))
         return {}
+
+    def text_config(self) -> dict[str, Any]:
+        """As JSON, since an engine runs architectures that its transformers does not know."""
+        config = self.read_json("config.json")
+        return config | (config.get("text_config") or {})
+
+    def eos_ids(self, config: Mapping[str, Any]) -> list[int]:
+        """All that its files name, with the tokenizer's first."""
+        generation = self.read_json("generation_config.json")
+        named = (self.tokenizer.eos_token_id, generation.get("eos_token_id"), config.get("eos_token_id"))
+        return list(dict.fromkeys(token_id for ids in named for token_id in as_ids(ids)))
+
+    def fingerprint_with(self, *packages: str) -> str:
+        """For `ModelInfo.fingerprint`, on the engine that those packages make up."""
+        return fingerprint.digest(
+            fingerprint.of_packages(*packages), fingerprint.of_hardware(), self.fingerprint()
+        )
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -121,6 +138,13 @@ class Checkpoint:
     @cached_property
     def _token_count(self) -> int:
         return int(max(self.tokenizer.get_vocab().values())) + 1
+
+
+def load_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the engine's options that say where a checkpoint's files are, and whether its code may run."""
+    return {key: options[key] for key in HUB_OPTIONS if key in options} | {
+        "trust_remote_code": options.get("trust_remote_code", False)
+    }
 
 
 def as_ids(value: int | Sequence[int] | None) -> list[int]:

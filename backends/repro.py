@@ -12,8 +12,8 @@ The source defines, at its top level:
                                     {"ids": [...] or None, "text": str, "finish": str or None}, perhaps with
                                     "usage": int, and for a stream "streamed": a dict of the same kind
 
-and, as far as the engine can, these. Those that a finding does not need are cut out, so nothing else may
-call them. Without one that it needs, the script exits 2 where it cannot decide.
+and, as far as the engine can, these. What a finding does not need is cut out. Without a function that it
+needs, the script exits 2 where it cannot decide.
 
     def regrets(engine, request, ids)   on the plain engine, after `request` (an item of WAVES): for each of
                                         `ids`, the best logprob there minus its own, after the logits
@@ -26,17 +26,75 @@ It may use `json`, `os`, `sys` and `give_up(reason)`, which exits 2 and is for w
 fault. Any exception is a crash. It imports the engine inside its functions, and never specparity. It runs
 in the bundle's folder, to which the paths of bundled models are relative. Secrets are already gone from
 what `reproducer` is given. Write every value with `constants` or `literal`, never with an f-string.
+
+Keep the code in a module of its own, where linters see it and the adapter can import it too, and return
+`constants(WAVES=...) + source_of(module)`.
 """
 
+import ast
+import importlib
+import inspect
 import math
 import textwrap
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
 
 #: Stands for the user's home folder throughout a bundle. `literal` turns it into the script's HOME.
 HOME_MARK = "<home-folder>"
 _WIDTH = 100
 _INDENT = "    "
+
+
+class Statement(NamedTuple):
+    """One at the top level of a source, with the comment above it."""
+
+    node: ast.stmt
+    text: str
+    #: Empty for one that may do more than define names.
+    defines: frozenset[str]
+    uses: frozenset[str]
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
+
+    @property
+    def is_data(self) -> bool:
+        return isinstance(self.node, ast.Assign | ast.AnnAssign)
+
+
+def source_of(module: ModuleType, without: Collection[str] = ()) -> str:
+    """Its code, after that of the modules which it imports relatively or from specparity.
+
+    Those must stand alone too, and share no name with it. What is `FILLED_IN` is left out, and so
+    are the names in `without`.
+    """
+    parts = []
+    for node, text, defines, uses in statements(inspect.getsource(module)):
+        if isinstance(node, ast.ImportFrom) and (node.level or (node.module or "").startswith("specparity.")):
+            name = "." * node.level + (node.module or "")
+            parts.append(source_of(importlib.import_module(name, module.__package__)))
+        elif "FILLED_IN" not in defines | uses and defines.isdisjoint(without) and (defines or uses):
+            parts.append(f"{text}\n")
+    return "".join(parts)
+
+
+def statements(source: str) -> Iterator[Statement]:
+    lines, done = source.split("\n"), 0
+    for node in ast.parse(source).body:
+        end = node.end_lineno or done
+        text, done = "\n".join(lines[done:end]).strip(), end
+        names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
+        defines: list[str] = []
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            defines = [node.name]
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            defines = [name.id for name in names if isinstance(name.ctx, ast.Store)]
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            defines = [alias.asname or alias.name.partition(".")[0] for alias in node.names]
+        uses = frozenset(name.id for name in names if isinstance(name.ctx, ast.Load))
+        yield Statement(node, text, frozenset(defines), uses)
 
 
 def constants(**values: Any) -> str:

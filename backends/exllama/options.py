@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import UsageError, did_you_mean
 
 #: Asked for beyond each budget, on both sides, and cut off again.
-SPARE = "spare_tokens"
+SPARE_OPTION = "spare_tokens"
 
 
 def count(options: Mapping[str, Any], name: str, default: int, least: int = 1) -> int:
@@ -17,7 +17,7 @@ def count(options: Mapping[str, Any], name: str, default: int, least: int = 1) -
 
 
 def spare_tokens(options: Mapping[str, Any]) -> int:
-    return count(options, SPARE, 0, least=0)
+    return count(options, SPARE_OPTION, 0, least=0)
 
 
 def check_keys(what: str, given: Collection[str], known: Collection[str]) -> None:
@@ -26,3 +26,8 @@ def check_keys(what: str, given: Collection[str], known: Collection[str]) -> Non
         if key not in known:
             hint = did_you_mean(key, known) or f" There are: {', '.join(sorted(known))}."
             raise UsageError(f"There is no {what} {key!r}.{hint}")
+
+
+def uses_spare(length: int, finish: str | None, budget: int, spare: int) -> bool:
+    """Whether an output is to be cut to its budget. A run past the spare tokens too is the engine's."""
+    return bool(spare) and (budget < length <= budget + spare or (length, finish) == (budget, "length"))

@@ -1,4 +1,4 @@
-"""Turns a setup, a spec and a request into the plain data that `driving` takes."""
+"""Turns a setup, a spec and a request into the plain data that `standalone` takes."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..values import DEFAULT_K, ModelInfo, Request, Setup, Spec, stop_ids
-from .options import SPARE, check_keys, count, spare_tokens
+from .options import SPARE_OPTION, check_keys, count, spare_tokens
 
 METHODS = ("ngram", "draft")
 PAGE = 256
@@ -18,7 +18,7 @@ CONFIG_OPTIONS = (
     *("no_flash_attn", "no_xformers", "no_sdpa", "no_graphs"),
 )
 _LOADING_OPTIONS = ("max_seq_len", "cache_size", "cache_mode", "gpu_split", "tensor_parallel")
-ENGINE_OPTIONS = (SPARE, "revision", *_LOADING_OPTIONS, *GENERATOR_OPTIONS, *CONFIG_OPTIONS)
+ENGINE_OPTIONS = (SPARE_OPTION, "revision", *_LOADING_OPTIONS, *GENERATOR_OPTIONS, *CONFIG_OPTIONS)
 _SPEC_OPTIONS = {
     "ngram": ("num_draft_tokens", "max_ngram"),
     "draft": ("num_draft_tokens", "draft_cache_mode", "draft_gpu_split"),
@@ -27,7 +27,6 @@ _CACHES = {"FP16": "ExLlamaV2Cache", **{mode: f"ExLlamaV2Cache_{mode}" for mode 
 #: TabbyAPI's names, so that one case suits both.
 ALIASES = {f"{kind}_penalty": f"token_{kind}_penalty" for kind in ("repetition", "frequency", "presence")}
 BIAS = "logit_bias"
-MODEL_FILES = ["*.json", "*.safetensors", "*.model"]
 
 
 def target_plan(setup: Setup, folder: str, context: int) -> dict[str, Any]:

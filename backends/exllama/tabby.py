@@ -1,17 +1,16 @@
 """ExLlamaV3 through TabbyAPI: two servers, or one that is reloaded without its drafter."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from ..errors import EngineError, UsageError
-from ..openai.adapter import DEFAULT_CONCURRENCY
-from ..openai.streams import complete_both_ways
+from ..http.answers import answer, concurrency_of
+from ..http.standalone import together
 from ..protocol import Backend
 from ..values import EngineInfo, Failure, Generation, Message, ModelInfo, Request, Setup, Spec, Vocabulary
 from . import keeper, tabby_bodies
-from .options import SPARE, check_keys, count, spare_tokens
+from .options import SPARE_OPTION, check_keys, spare_tokens
 from .plans import PAGE
 from .tabby_server import ADMIN_KEY, TabbyServer
 
@@ -30,8 +29,8 @@ class TabbyBackend(Backend):
         super().__init__(setup)
         self._reloads = setup.options.get("reload") is True
         for_reload = ("drafter", *_UNTOLD) if self._reloads else ()
-        check_keys("option for TabbyAPI", setup.options, ("reload", "concurrency", SPARE, *for_reload))
-        self._concurrency = count(setup.options, "concurrency", DEFAULT_CONCURRENCY)
+        check_keys("option for TabbyAPI", setup.options, ("reload", "concurrency", SPARE_OPTION, *for_reload))
+        self._concurrency = concurrency_of(setup.options)
         self._speculative = TabbyServer(setup.spec_url or "", setup)
         self._server = self._plain = TabbyServer(setup.plain_url or "", setup)
         self._keeper: keeper.Keeper | None = None
@@ -87,8 +86,7 @@ class TabbyBackend(Backend):
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            return list(pool.map(partial(_answer, self._server), requests))
+        return together(partial(answer, self._server.complete, self.setup), requests, self._concurrency)
 
     def stop(self) -> None:
         if self._keeper is not None:
@@ -135,12 +133,3 @@ class TabbyBackend(Backend):
                     f"The servers differ in more than speculation: {name} is {self._loaded[name]} on the "
                     f"plain one and {speculative[name]} on the other. Load both alike."
                 )
-
-
-def _answer(server: TabbyServer, request: Request) -> Generation | Failure:
-    try:
-        if request.stream:
-            return complete_both_ways(cast(Any, server), request)
-        return server.complete(request, stream=False)
-    except EngineError as error:
-        return error.failure

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import httpx
-
 from ..completions import read_completion
 from ..errors import EngineError, UsageError, summarise
-from ..openai.transport import RejectedError, Transport, api_key
+from ..http.answers import MALFORMED, RejectedError, UnavailableError
+from ..http.standalone import GATEWAY_ERRORS
+from ..http.transport import Transport, api_key
 from ..surface import Surface
 from ..values import Failure, Generation, Message, Request, Setup
-from .options import spare_tokens
+from .options import spare_tokens, uses_spare
 from .tabby_bodies import make_body
 
 SURFACE = Surface("TabbyAPI", "", checked="its commit e632af4, of August 2026")
@@ -26,26 +26,15 @@ _CARD_FIELDS = {
 }
 # Files in the model's folder. The server finds them by itself, and asked for by name it loads another.
 _OWN_TEMPLATES = ("chat_template", "tabby_template")
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
-
-
-class _Transport(Transport):
-    def _send(self, method: str, path: str, body: Mapping[str, Any] | None) -> httpx.Response:
-        """Once only: TabbyAPI answers 503 to a failed generation, which a second try would hide."""
-        return self._client.send(self._client.build_request(method, self.root + path, json=body), stream=True)
-
-    def post(self, path: str, body: Mapping[str, Any]) -> list[Any]:
-        """The events of the reply, if it has any."""
-        with self._open("POST", path, body) as response:
-            return [self._parse(event) for event in self._read_events(response)]
 
 
 class TabbyServer:
     def __init__(self, url: str, setup: Setup) -> None:
         admin_key = (setup.env.get(ADMIN_KEY) or os.environ.get(ADMIN_KEY, "")).strip()
         key = api_key(setup.env)
-        self._client = _Transport(url, key or admin_key, setup.timeout)
-        self._admin = _Transport(url, admin_key or key, setup.start_timeout)
+        # TabbyAPI answers 503 to a failed generation, which a second try would hide.
+        self._client = Transport(url, key or admin_key, setup.timeout, retried=GATEWAY_ERRORS)
+        self._admin = Transport(url, admin_key or key, setup.start_timeout, retried=())
         self._spare = spare_tokens(setup.options)
         self.url = self._client.root
 
@@ -58,10 +47,7 @@ class TabbyServer:
                 f"No TabbyAPI with a loaded model at {self.url}: {error}. Check the URL, and load the model."
             ) from error
         parameters = card.get("parameters") or {}
-        missing = ["id"] * ("id" not in card) + [
-            key for key in _CARD_FIELDS.values() if key not in parameters
-        ]
-        if missing:
+        if missing := [key for key in ("id", *_CARD_FIELDS.values()) if key not in card | parameters]:
             raise SURFACE.moved(f"/v1/model has no {missing[0]!r}")
         return {"model_name": card["id"], **{name: parameters[key] for name, key in _CARD_FIELDS.items()}}
 
@@ -98,7 +84,7 @@ class TabbyServer:
         try:
             # Loading the model that is loaded does nothing, and says that it has finished.
             self._unload()
-            events = self._admin.post("/v1/model/load", body)
+            events = self._admin.events("/v1/model/load", body, ends=False)
         except EngineError as error:
             raise UsageError(f"TabbyAPI does not load {json.dumps(body)}: {error}.") from error
         parts = {event.get("model_type") for event in events if event.get("status") == "finished"}
@@ -118,7 +104,7 @@ class TabbyServer:
     def decode(self, token_ids: list[int]) -> str:
         return str(self._ask("/v1/token/decode", "text", {"tokens": token_ids}))
 
-    def complete(self, request: Request, *, stream: bool) -> Generation:
+    def complete(self, request: Request, stream: bool) -> Generation:
         path, body = make_body(request, self._spare, stream=stream)
         if "tokens" in body:
             body["prompt"] = self.decode(body.pop("tokens"))
@@ -126,28 +112,25 @@ class TabbyServer:
             output = read_completion(
                 self._client.events(path, body) if stream else [self._client.json(path, body)]
             )
-        except (UsageError, *_MALFORMED) as error:
+        except UnavailableError:
+            raise
+        except (UsageError, *MALFORMED) as error:
             message = f"the reply is not a completion ({summarise(error)})"
             raise EngineError(Failure(kind="unavailable", message=message)) from error
         except EngineError as error:
             if "exceeds the available context size" in str(error):
                 raise EngineError(replace(error.failure, kind="refused")) from error
             raise
-        return self._within_budget(output, request.max_tokens) if self._spare else output
-
-    def _within_budget(self, output: Generation, budget: int) -> Generation:
-        """There are no ids to cut, so the text is tokenised again."""
-        length = output.completion_tokens or 0
-        if not budget <= length <= budget + self._spare or (
-            length == budget and output.finish_reason != "length"
-        ):
+        budget = request.max_tokens
+        if not uses_spare(output.completion_tokens or 0, output.finish_reason, budget, self._spare):
             return output
+        # There are no ids to cut, so the text is tokenised again.
         kept = self.encode(output.text or "", add_bos=False)[:budget]
         return Generation(text=self.decode(kept) if kept else "", finish_reason="length")
 
     def _unload(self) -> None:
         try:
-            self._admin.post("/v1/model/unload", {})
+            self._admin.text("/v1/model/unload", {})
         except EngineError as error:
             if "No models are currently loaded" not in str(error):
                 raise
@@ -158,7 +141,7 @@ class TabbyServer:
         try:
             reply = (transport or self._client).json(path, body)
         except RejectedError as error:
-            if "HTTP 404" in str(error):
+            if error.status == 404:
                 raise SURFACE.moved(f"it has no {path}") from error
             raise
         if key not in reply:

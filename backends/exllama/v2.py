@@ -1,15 +1,15 @@
 """ExLlamaV2's dynamic generator, in this process."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from .. import boundaries, fingerprint
-from ..checkpoint import Checkpoint, as_ids
+from .. import boundaries
+from ..checkpoint import Checkpoint
 from ..cutting import cut
 from ..errors import RefusedError, UsageError, reject_misspelt_method, summarise
 from ..installed import require_modules
 from ..protocol import Backend
+from ..standalone import Row
 from ..surface import Surface, argument_names
 from ..values import (
     LISTED_TOKENS,
@@ -25,8 +25,8 @@ from ..values import (
     TokenScore,
 )
 from ..vllm.logprobs import read_distributions, read_scores, scorable
-from . import driving, plans
-from .options import check_keys, count, spare_tokens
+from . import plans, standalone
+from .options import check_keys, count, spare_tokens, uses_spare
 
 SURFACE = Surface("ExLlamaV2", "exllamav2", checked="0.3.2")
 _GENERATOR = "exllamav2.generator:ExLlamaV2DynamicGenerator"
@@ -64,8 +64,7 @@ class ExLlamaV2Backend(Backend):
         if self.setup.dtype not in (None, "auto", "float16"):
             raise UsageError(f"ExLlamaV2 computes in float16. Leave out --dtype {self.setup.dtype}.")
         self._checkpoint = checkpoint = Checkpoint(self.setup.model, options)
-        whole = checkpoint.read_json("config.json")
-        config = whole | (whole.get("text_config") or {})
+        config = checkpoint.text_config()
         self._quantised = "quantization_config" in config
         if (config.get("quantization_config") or {}).get("quant_method") == "exl3":
             raise UsageError(
@@ -78,19 +77,12 @@ class ExLlamaV2Backend(Backend):
         if self._spare >= context:
             raise UsageError(f"spare_tokens={self._spare} leaves nothing of a context of {context}.")
         self._target = plans.target_plan(self.setup, "", context)
-        eos_ids = {
-            *as_ids(config.get("eos_token_id")),
-            *as_ids(checkpoint.read_json("generation_config.json").get("eos_token_id")),
-            *as_ids(checkpoint.tokenizer.eos_token_id),
-        }
         self._info = ModelInfo(
             engine_version=exllamav2.__version__,
-            vocabulary=checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids)),
+            vocabulary=checkpoint.vocabulary(config.get("vocab_size"), sorted(checkpoint.eos_ids(config))),
             context_length=context - self._spare,
             has_chat_template=bool(checkpoint.tokenizer.chat_template),
-            fingerprint=fingerprint.digest(
-                fingerprint.of_packages("exllamav2"), fingerprint.of_hardware(), checkpoint.fingerprint()
-            ),
+            fingerprint=checkpoint.fingerprint_with("exllamav2"),
             boundaries=lengths,
         )
         return self._info
@@ -124,7 +116,7 @@ class ExLlamaV2Backend(Backend):
         target = self._target | {"folder": _download(self.setup.model, self.setup.options.get("revision"))}
         drafter = plans.drafter_plan(target, spec, _download(spec.model)) if spec and spec.model else None
         try:
-            self._generator = driving.make_generator(
+            self._generator = standalone.make_generator(
                 target, drafter, plans.generator_arguments(self.setup, spec)
             )
         except AssertionError as error:
@@ -159,13 +151,9 @@ class ExLlamaV2Backend(Backend):
         return read_distributions(self._teacher_forced(request, token_ids), token_ids, LISTED_TOKENS)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
-        """The sampler applies penalties and biases in place, so the logits that come back have them."""
         if isinstance(job := self._enqueue(request, return_logits=True), Failure):
             return None
-        (output,) = self._finish([job])
-        pairs = enumerate(zip(output["ids"], token_ids, strict=False))
-        agreed = next((index for index, (own, given) in pairs if own != given), len(token_ids))
-        rows = self._rows(output["logits"], token_ids[: agreed + 1])
+        rows = standalone.decoded_rows(self._generator, self._finish([job])[0], token_ids)
         return read_scores(rows, request.prompt_ids, token_ids, self._checkpoint.pieces)
 
     def _enqueue(self, request: Request, **more: Any) -> Any:
@@ -173,7 +161,7 @@ class ExLlamaV2Backend(Backend):
         if len(request.prompt_ids) + request.max_tokens > (self._info.context_length or 0):
             # The generator does not look, and would read past its table of rotations on both sides.
             return Failure(kind="refused", message="ExLlamaV2 cannot generate past max_seq_len")
-        job = driving.make_job(self._generator, plans.job_plan(self.setup, self._info, request), **more)
+        job = standalone.make_job(self._generator, plans.job_plan(self.setup, self._info, request), **more)
         try:
             self._generator.enqueue(job)
         except AssertionError as error:
@@ -181,7 +169,7 @@ class ExLlamaV2Backend(Backend):
         return job
 
     def _finish(self, jobs: list[Any]) -> list[dict[str, Any]]:
-        outputs = driving.finish(self._generator, jobs)
+        outputs = standalone.finish(self._generator, jobs)
         counters = ("accepted_draft_tokens", "rejected_draft_tokens") if self._speculates else ()
         for output in outputs:
             last = output.get("last", {})
@@ -201,40 +189,19 @@ class ExLlamaV2Backend(Backend):
             finish_reason=_ENDINGS.get(last["eos_reason"], last["eos_reason"]),
             counters=Counters(drafted=accepted + rejected, accepted=accepted) if self._speculates else None,
         )
-        surplus = len(token_ids) - request.max_tokens
-        # A run past the spare tokens too is the engine's, and must show.
-        if self._spare and (
-            0 < surplus <= self._spare or (surplus == 0 and generation.finish_reason == "length")
-        ):
+        if uses_spare(len(token_ids), generation.finish_reason, request.max_tokens, self._spare):
             return cut(generation, request.max_tokens, "length")
         return generation
 
-    def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> list[dict[int, float]]:
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> list[Row]:
         prompt = list(request.prompt_ids)
         token_ids = scorable(prompt, token_ids, self._info.context_length, self._info.vocabulary.size)
-        return (
-            self._rows(driving.forced_logits(self._generator, prompt, token_ids), token_ids)
-            if token_ids
-            else []
-        )
-
-    def _rows(self, logits: Sequence[Any], token_ids: Sequence[int]) -> list[dict[int, float]]:
-        rows = []
-        for row, token_id in zip(logits, token_ids, strict=False):
-            logprobs = driving.logprobs_of(self._generator, row)
-            best = logprobs.topk(min(LISTED_TOKENS, len(logprobs)))
-            own = float(logprobs[token_id]) if 0 <= token_id < len(logprobs) else float("-inf")
-            rows.append(dict(zip(best.indices.tolist(), best.values.tolist(), strict=True)) | {token_id: own})
-        return rows
+        logits = standalone.forced_logits(self._generator, prompt, token_ids) if token_ids else []
+        return standalone.listed_rows(self._generator, logits, token_ids)
 
 
 def _download(name: str, revision: str | None = None) -> str:
-    """The engine reads only folders."""
-    if Path(name).is_dir():
-        return name
-    from huggingface_hub import snapshot_download
-
     try:
-        return str(snapshot_download(name, revision=revision, allow_patterns=plans.MODEL_FILES))
+        return standalone.download(name, revision)
     except Exception as error:
         raise UsageError(f"{name} cannot be downloaded ({summarise(error)}). Give its folder.") from error

@@ -3,16 +3,17 @@
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import fingerprint, memory
 from ..errors import EngineError, RefusedError, UsageError
-from ..pieces import HALF_A_CHARACTER
+from ..http.answers import answer
+from ..http.flags import as_flags
+from ..http.standalone import together
 from ..protocol import Backend
 from ..values import (
     Distribution,
@@ -33,7 +34,7 @@ from .program import Program
 from .search import SEARCH
 
 if TYPE_CHECKING:
-    from .server import Server
+    from .server import LlamaServer
 
 _T = TypeVar("_T")
 
@@ -56,7 +57,7 @@ class LlamaCppBackend(Backend):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._running: Server | None = None
+        self._running: LlamaServer | None = None
         self._cleanup = ExitStack()
 
     def describe(self) -> ModelInfo:
@@ -125,8 +126,7 @@ class LlamaCppBackend(Backend):
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
         server = self._server
         # More at once would only spend their time limits in the server's queue.
-        with ThreadPoolExecutor(server.slots) as pool:
-            outputs = list(pool.map(self._complete, requests))
+        outputs = together(self._complete, requests, server.slots)
         if server.launched.fatal:
             raise EngineError(server.launched.fatal)
         return [
@@ -157,58 +157,43 @@ class LlamaCppBackend(Backend):
         return ModelFile(self.setup.model)
 
     @property
-    def _server(self) -> "Server":
+    def _server(self) -> "LlamaServer":
         """The plain one, unless another has been started."""
         return self._running or self._launch({})
 
     def _settled(self) -> Setup:
         return replace(self.setup, options={**self.pins(()), **self.setup.options})
 
-    def _launch(self, extra: settings.Options) -> "Server":
-        from .launcher import LaunchedServer
-        from .server import Server
+    def _launch(self, extra: settings.Options) -> "LlamaServer":
+        from .launcher import LaunchedLlama
+        from .server import LlamaServer
 
         self.stop()
         program, setup = self._program, self._settled()
         settings.check_engine_options(setup, program)
-        flags = settings.as_flags({"model": str(self._model.path), **settings.engine_options(setup), **extra})
-        launched = LaunchedServer(program, flags, setup.start_timeout)
+        flags = as_flags({"model": str(self._model.path), **settings.engine_options(setup), **extra})
+        launched = LaunchedLlama(program, flags, setup.start_timeout)
         self._cleanup.callback(launched.stop)
-        self._running = Server(launched, setup.timeout, self._model)
+        self._running = LlamaServer(launched, setup.timeout, self._model)
         if self._running.speculates and not extra:
             raise UsageError("The plain side speculates too. Move that setting from --engine to --spec.")
         return self._running
 
     def _complete(self, request: Request) -> Generation | Failure:
-        from ..openai.streams import complete_both_ways
-
         if request.min_tokens:
             return Failure(kind="refused", message="llama.cpp has no min_tokens")
-        try:
-            if request.stream:
-                return _with_unsent_end(complete_both_ways(cast(Any, self._server), request))
-            return self._server.complete(request, stream=False)
-        except EngineError as error:
-            return error.failure
+        return answer(self._server.complete, self.setup, request)
 
     def _scored(
         self,
-        method: Callable[["Server", Request, Sequence[int]], _T],
+        method: Callable[["LlamaServer", Request, Sequence[int]], _T],
         request: Request,
         token_ids: Sequence[int],
     ) -> _T:
         """As far as the context reaches."""
         server = self._server
-        with server.fields_of("/completion"):
+        with server.asking("/completion"):
             return method(server, request, token_ids[: server.context - len(request.prompt_ids)])
-
-
-def _with_unsent_end(output: Generation) -> Generation:
-    """With or without speculation, a stream never sends the last tokens if they end within a character."""
-    text, streamed = output.text or "", output.streamed
-    if streamed and text.endswith(HALF_A_CHARACTER) and text.startswith(streamed.text or ""):
-        return replace(output, streamed=replace(streamed, text=text))
-    return output
 
 
 def _is_file(value: object) -> bool:

@@ -5,9 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
-from ..values import LISTED_TOKENS, Request
+from ..values import Request
 
-FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
 #: Options that go to the chat template, and not to /completion.
 TEMPLATE_OPTIONS = ("chat_template_kwargs", "tools")
 NEUTRAL_OPTIONS = (*TEMPLATE_OPTIONS, "n_probs", "cache_prompt", "id_slot", "backend_sampling")
@@ -21,32 +20,14 @@ NEUTRAL_SAMPLING = {
     "mirostat": 0,
     "samplers": ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"],
 }
-# Scores after the logits processors come only after the temperature too, and 0 leaves one token. At this
-# one, sampling is greedy but for gaps under 0.1 nats, and float32 still holds a token 1.7 nats behind.
-COLD = 0.02
-LEAST_PROBABILITY = 1e-38
-#: Makes a greedy request list its scores after the logits processors.
-SCORED = {
-    "temperature": COLD,
-    "seed": 0,
-    "top_k": 0,
-    "top_p": 1.0,
-    "min_p": 0.0,
-    "stop": [],
-    "n_probs": LISTED_TOKENS,
-    "post_sampling_probs": True,
-    "backend_sampling": False,
-}
-#: With these, a request cannot be taken up again from the middle of its output.
-STATEFUL_OPTIONS = ("grammar", "json_schema")
 # Some builds run even a raw completion through a chat parser, which answers HTTP 500 to a stray byte. A
 # harmless tie could lead one side alone to such a byte, so they get a parser that reads nothing.
 _NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 # The server has these, but does not list them among its settings.
 _UNLISTED_OPTIONS = ("json_schema", "n_indent", "n_cache_reuse", "adaptive_target", "adaptive_decay")
 _CASE_KEYS = (
-    "max_tokens",
     "n_predict",
+    "max_tokens",
     "stop",
     "ignore_eos",
     "temperature",

@@ -2,23 +2,16 @@
 
 import contextlib
 import re
-import secrets
 import subprocess
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-import httpx
-
 from ..errors import EngineError, UsageError
-from ..loopback import HOST, free_port
-from ..process import LOG_LINES_KEPT, ProcessGroup
+from ..http.launching import LaunchedServer
 from ..values import Failure
 from .program import Program
 
-# A tiny model is up in 0.1 s.
-POLL_SECONDS = 0.03
 # For a server that has dropped its connections to finish dying.
 EXIT_SECONDS = 1.0
 _LOG_LINES = 30
@@ -33,47 +26,37 @@ _MISTAKE = re.compile(
 _DECLINES = re.compile(r"failed to initialize speculative|speculative decoding not supported")
 
 
-class LaunchedServer:
+class LaunchedLlama(LaunchedServer):
     def __init__(self, program: Program, flags: Sequence[str], patience: float) -> None:
         """Returns once the server is up. Raises EngineError if it exits or takes too long."""
         self.program = program
         #: What has killed the server or left it stuck.
         self.fatal: Failure | None = None
         self._explaining = threading.Lock()
-        port = free_port()
-        self.url = f"http://{HOST}:{port}"
-        #: Keeps the machine's other users out, and is not on the command line for them to read.
-        self.key = secrets.token_urlsafe()
-        command = [str(program.path), *flags, "--host", HOST, "--port", str(port)]
-        self._group = ProcessGroup(command, program.env | {"LLAMA_API_KEY": self.key}, piped=False)
-        deadline = time.monotonic() + patience
-        with httpx.Client(trust_env=False) as client:
-            while not self._exited() and time.monotonic() < deadline:
-                with contextlib.suppress(httpx.HTTPError):
-                    if client.get(f"{self.url}/health").status_code == 200:
-                        return
-                time.sleep(POLL_SECONDS)
+        super().__init__([str(program.path), *flags], program.env, "LLAMA_API_KEY", None)
+        if self.comes_up(patience):
+            return
         failure = self.explain(Failure(kind="hang", message=f"not up after {patience:g} s"))
         self.stop()
         if _MISTAKE.search(failure.message):
             raise UsageError(f"llama-server does not start: {failure.message}")
         # It has given up in good order, as with a drafter that it cannot load, and has not been killed.
-        declined = self._group.process.returncode == 1 and not failure.message.startswith("out of memory")
+        declined = self._group.process.returncode == 1 and not _OUT_OF_MEMORY.search(failure.message)
         raise EngineError(replace(failure, kind="refused") if declined else failure)
 
     def declines(self) -> str | None:
         """What the server gave as its reason not to speculate."""
         return next((line for line in self._lines() if _DECLINES.search(line)), None)
 
-    def explain(self, failure: Failure) -> Failure:
+    def explain(self, failure: Failure, *, answered: bool = False) -> Failure:
         """Adds the log. If the server has exited, that is the failure."""
         if "Context size has been exceeded" in failure.message:
             # Slots that share a cache have filled it, which drafts do a little sooner.
             return replace(failure, kind="refused")
         with self._explaining:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._group.process.wait(0 if "HTTP" in failure.message else EXIT_SECONDS)
-            if exited := self._exited():
+                self._group.process.wait(0 if answered else EXIT_SECONDS)
+            if exited := self.has_exited():
                 # This waits for the last of the log.
                 self.stop()
                 failure = Failure(kind="crash", message=self._cause_of_exit())
@@ -93,9 +76,6 @@ class LaunchedServer:
     def stop(self) -> None:
         self._group.end()
 
-    def _exited(self) -> bool:
-        return self._group.process.poll() is not None
-
     def _lines(self) -> list[str]:
-        lines = self._group.log_tail(LOG_LINES_KEPT).splitlines()
+        lines = self.log().splitlines()
         return [" ".join(_PREFIX.sub("", line).split()) for line in lines if line.strip()]

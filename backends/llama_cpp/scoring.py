@@ -9,14 +9,14 @@ from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from ..standalone import Row
 from ..values import LISTED_TOKENS, TOP_CHOICES, Choice, Distribution, Request, TokenScore
-from .bodies import COLD, LEAST_PROBABILITY, NEUTRAL_OPTIONS, SCORED, STATEFUL_OPTIONS, completion_body
+from .bodies import NEUTRAL_OPTIONS, completion_body
+from .standalone import SCORED, STATEFUL_OPTIONS, cold_rows
 
 if TYPE_CHECKING:
-    from .server import Server
+    from .server import LlamaServer
 
-#: Logprobs by token id.
-Row = dict[int, float]
 #: Positions in the order of their requests, each with whether it may use the prompt cache.
 Steps = Mapping[int, bool]
 
@@ -30,17 +30,17 @@ _STATE_INTERVAL = 16
 _DRAWS = 8
 
 
-def score(server: Server, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
+def score(server: LlamaServer, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
     rows = _raw_rows(server, request, token_ids, _in_batches(server, len(token_ids)), TOP_CHOICES)
     return list(map(partial(_score, server), rows, token_ids))
 
 
-def distributions(server: Server, request: Request, token_ids: Sequence[int]) -> list[Distribution]:
+def distributions(server: LlamaServer, request: Request, token_ids: Sequence[int]) -> list[Distribution]:
     rows = _raw_rows(server, request, token_ids, _in_batches(server, len(token_ids)), LISTED_TOKENS)
     return list(map(partial(Distribution.of_row, count=LISTED_TOKENS), rows, token_ids))
 
 
-def follow(server: Server, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
+def follow(server: LlamaServer, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
     """Forward on the prompt cache, which repeats plain decoding bit for bit."""
     if not request.options.keys().isdisjoint(STATEFUL_OPTIONS):
         return list(_follow_cold(server, request, token_ids))
@@ -53,7 +53,7 @@ def follow(server: Server, request: Request, token_ids: Sequence[int]) -> list[T
     return list(map(partial(_score, server), rows, token_ids))
 
 
-def _in_batches(server: Server, length: int) -> Steps:
+def _in_batches(server: LlamaServer, length: int) -> Steps:
     """So that the earlier tokens are computed together, as when a draft is verified, and the noise shows.
 
     The last position comes first, and the others reuse its keys and values. A recurrent state cannot be
@@ -70,7 +70,7 @@ def _step(request: Request, before: Sequence[int], reuse: bool) -> dict[str, Any
 
 
 def _raw_rows(
-    server: Server, request: Request, token_ids: Sequence[int], steps: Steps, count: int
+    server: LlamaServer, request: Request, token_ids: Sequence[int], steps: Steps, count: int
 ) -> list[Row]:
     bare = Request(prompt_ids=request.prompt_ids, max_tokens=1)
     banned = server.eos_ids if request.ignore_eos else ()
@@ -89,14 +89,14 @@ def _raw_rows(
     return [rows[position] for position in sorted(rows)]
 
 
-def _processed_row(server: Server, body: Mapping[str, Any]) -> Row:
+def _processed_row(server: LlamaServer, body: Mapping[str, Any]) -> Row:
     entry = _entry(server, {**body, **SCORED, "temperature": 1}, [{"seed": seed} for seed in range(_DRAWS)])
     return (
         {item["id"]: math.log(item["prob"]) for item in entry["top_probs"] if item["prob"]} if entry else {}
     )
 
 
-def _entry(server: Server, body: Mapping[str, Any], attempts: Sequence[Mapping[str, Any]]) -> Any:
+def _entry(server: LlamaServer, body: Mapping[str, Any], attempts: Sequence[Mapping[str, Any]]) -> Any:
     """The server lists nothing when its token is half a character, so there is more than one attempt."""
     for attempt in attempts:
         if entries := server.post({**body, **attempt}).get("completion_probabilities"):
@@ -105,34 +105,17 @@ def _entry(server: Server, body: Mapping[str, Any], attempts: Sequence[Mapping[s
     return None
 
 
-def _follow_cold(server: Server, request: Request, token_ids: Sequence[int]) -> Iterator[TokenScore]:
+def _follow_cold(server: LlamaServer, request: Request, token_ids: Sequence[int]) -> Iterator[TokenScore]:
     """One decoding, as far as it agrees."""
     body = completion_body(replace(request, max_tokens=len(token_ids)))
     reply = server.post(body | SCORED | {"cache_prompt": False})
-    entries = list(reply.get("completion_probabilities", ()))
-    for emitted, token_id in zip(reply["tokens"], token_ids, strict=False):
-        if entries and entries[0]["id"] == emitted:
-            yield _cold_score(server, entries.pop(0)["top_probs"], token_id)
-        elif emitted == token_id:
-            # Half a character, but the engine's own choice.
-            yield _score(server, {emitted: 0.0}, token_id)
-        if emitted != token_id:
-            return
+    for (row, most), token_id in zip(cold_rows(reply, token_ids), token_ids, strict=False):
+        yield replace(_score(server, row, token_id), logprob=row.get(token_id, most))
 
 
 def _raw_row(listed: Sequence[Mapping[str, Any]]) -> Row:
     # JSON has no NaN, so the server writes null.
     return {item["id"]: math.nan if item["logprob"] is None else item["logprob"] for item in listed}
-
-
-def _cold_score(server: Server, listed: Sequence[Mapping[str, Any]], token_id: int) -> TokenScore:
-    """Back at temperature 1. The gaps are exact; the level is not, since most tokens are missing."""
-    probs = {item["id"]: item["prob"] for item in listed if item["prob"]}
-    level = math.log(sum(prob**COLD for prob in probs.values()))
-    score = _score(server, {id_: COLD * math.log(prob) - level for id_, prob in probs.items()}, token_id)
-    if score.exact or len(probs) == LISTED_TOKENS:
-        return score
-    return replace(score, logprob=min(score.logprob, COLD * math.log(LEAST_PROBABILITY) - level))
 
 
 def _without(banned: Sequence[int], row: Row) -> Row:
@@ -144,7 +127,7 @@ def _without(banned: Sequence[int], row: Row) -> Row:
     return {token_id: logprob - math.log(rest) for token_id, logprob in kept.items()}
 
 
-def _score(server: Server, row: Row, token_id: int) -> TokenScore:
+def _score(server: LlamaServer, row: Row, token_id: int) -> TokenScore:
     best = sorted(row, key=row.__getitem__, reverse=True)[:TOP_CHOICES]
     top = tuple(Choice(token_id=id_, piece=server.pieces((), [id_])[0], logprob=row[id_]) for id_ in best)
     return TokenScore(logprob=row.get(token_id, min(row.values())), top=top, exact=token_id in row)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
+from ..http.flags import flag_name
 from ..values import Setup
 from .model_file import QUANTISED, ModelFile
 from .program import NAME, PATH_OPTION, Program
@@ -59,19 +60,6 @@ def model_defaults(setup: Setup, model: ModelFile) -> Options:
 def engine_options(setup: Setup) -> dict[str, Any]:
     """`setup` has its `model_defaults` already."""
     return {key: value for key, value in {**_DEFAULTS, **setup.options}.items() if key != PATH_OPTION}
-
-
-def as_flags(options: Options) -> list[str]:
-    flags = []
-    for key, value in options.items():
-        flags.append(flag_name(key, value))
-        if not isinstance(value, bool):
-            flags.append(value if isinstance(value, str) else json.dumps(value))
-    return flags
-
-
-def flag_name(key: str, value: Any) -> str:
-    return ("--no-" if value is False else "--") + key.lstrip("-_").replace("_", "-")
 
 
 def check_engine_options(setup: Setup, program: Program) -> None:

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import EngineError, RefusedError, UsageError, did_you_mean
+from ..http.answers import answer, concurrency_of
+from ..http.standalone import together
 from ..protocol import Backend
 from ..search import SearchSpace
 from ..values import (
@@ -28,15 +30,12 @@ from ..vllm import sampling, speculation
 from ..vllm.search import request_options
 from . import repro
 from .bodies import check_options
+from .standalone import IDLE_SECONDS
 
 if TYPE_CHECKING:
-    from .launcher import LaunchedServer
-    from .server import Server
+    from .launcher import LaunchedVllm
+    from .server import OpenAIServer
 
-# Enough to fill a batch, and few enough that none waits out its time limit in the server's queue.
-DEFAULT_CONCURRENCY = 16
-# A busy server takes dozens of decoding steps in this time.
-_IDLE_SECONDS = 0.5
 _TRTLLM_OPTIONS = ("tokenizer", "max_draft_len")
 
 
@@ -59,13 +58,13 @@ class OpenAIBackend(Backend):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._launched: LaunchedServer | None = None
-        self._server: Server | None = None
+        self._launched: LaunchedVllm | None = None
+        self._server: OpenAIServer | None = None
         self._moves_when_idle: bool | None = None
         self._others_requests: float | None = None
 
     def describe(self) -> ModelInfo:
-        from .tokens import TEMPLATE_OPTIONS
+        from ..http.tokens import TEMPLATE_OPTIONS
         from .twins import check_twins
 
         if self.setup.serve_arguments is None:
@@ -75,7 +74,7 @@ class OpenAIBackend(Backend):
                     f"--engine {key}: a running server's options cannot be changed, and the client has only "
                     f"`concurrency`, and two for trtllm-serve.{did_you_mean(key, known)}"
                 )
-        self._concurrency()
+        concurrency_of(self.setup.options)
         servers = [self._any_server()]
         if self.setup.plain_url and self.setup.spec_url:
             servers.append(self._connect(self.setup.spec_url))
@@ -126,18 +125,16 @@ class OpenAIBackend(Backend):
         server = self._any_server()
         # Asked now, so that the probe does not run among the wave.
         _ = server.extensions
-        with ThreadPoolExecutor(self._concurrency()) as pool:
-            outputs = list(pool.map(self._complete, requests))
-            broken = [output for output in outputs if is_crash_or_hang(output)]
-            if broken and self._launched:
-                # A server of our own that is stuck or dead is replaced, and its log says why.
-                if broken[0].kind == "hang" or not self._launched.is_healthy():
-                    raise EngineError(self._launched.explain(broken[0]))
-                log = self._launched.explain(broken[0]).log
-                outputs = [replace(output, log=log) if output in broken else output for output in outputs]
-            return list(
-                pool.map(lambda out: server.with_pieces(out) if isinstance(out, Generation) else out, outputs)
-            )
+        concurrency = concurrency_of(self.setup.options)
+        outputs = together(partial(answer, server.complete, self.setup), requests, concurrency)
+        broken = [output for output in outputs if is_crash_or_hang(output)]
+        if broken and self._launched:
+            # A server of our own that is stuck or dead is replaced, and its log says why.
+            explained = self._launched.explain(broken[0])
+            if broken[0].kind == "hang" or not self._launched.is_healthy():
+                raise EngineError(explained)
+            outputs = [replace(out, log=explained.log) if is_crash_or_hang(out) else out for out in outputs]
+        return together(server.with_pieces, outputs, concurrency)
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         with _as_refusal():
@@ -157,10 +154,10 @@ class OpenAIBackend(Backend):
             self._launched.stop()
         self._launched = self._server = None
 
-    def _is_shared(self, server: "Server", totals: Counters) -> bool:
+    def _is_shared(self, server: "OpenAIServer", totals: Counters) -> bool:
         """Whether other clients' requests have moved the totals. It is asked before and after each wave."""
         if self._moves_when_idle is None:
-            time.sleep(_IDLE_SECONDS)
+            time.sleep(IDLE_SECONDS)
             self._moves_when_idle = server.counters() != totals
         # vLLM may count a request of ours a moment after its reply, so only a new height is someone else's.
         before, now = self._others_requests, server.others_requests()
@@ -168,34 +165,7 @@ class OpenAIBackend(Backend):
             self._others_requests = now if before is None else max(before, now)
         return self._moves_when_idle or (before is not None and now is not None and now > before)
 
-    def _complete(self, request: Request) -> Generation | Failure:
-        from .streams import complete_both_ways
-        from .transport import RejectedError
-
-        server = self._any_server()
-        try:
-            output = (
-                complete_both_ways(server, request)
-                if request.stream
-                else server.complete(request, stream=False)
-            )
-            return replace(output, retried=server.take_retried())
-        except UsageError as error:
-            return Failure(kind="unavailable", message=str(error))
-        except EngineError as error:
-            alone = self.setup.spec_url is not None and self.setup.plain_url is None
-            if alone and isinstance(error, RejectedError) and error.failure.kind == "crash":
-                # With no plain server to answer it, the request itself may be what is wrong.
-                return replace(error.failure, kind="unavailable")
-            return error.failure
-
-    def _concurrency(self) -> int:
-        concurrency = self.setup.options.get("concurrency", DEFAULT_CONCURRENCY)
-        if type(concurrency) is not int or concurrency < 1:
-            raise UsageError(f"--engine concurrency takes a whole number from 1, not {concurrency!r}.")
-        return concurrency
-
-    def _any_server(self) -> "Server":
+    def _any_server(self) -> "OpenAIServer":
         """Before a start, the plain server if there is one."""
         if self._server is None and self.setup.serve_arguments is None:
             self._server = self._connect(self.setup.plain_url or self.setup.spec_url or "")
@@ -204,14 +174,14 @@ class OpenAIBackend(Backend):
         assert self._server is not None
         return self._server
 
-    def _connect(self, url: str) -> "Server":
-        from .server import Server
-        from .transport import Transport, api_key
+    def _connect(self, url: str) -> "OpenAIServer":
+        from ..http.transport import Transport, api_key
+        from .server import OpenAIServer
         from .trtllm import OWNER, TrtllmServer
 
         setup = self.setup
         transport = Transport(url, api_key(setup.env), setup.timeout)
-        server = Server(transport, setup.model or None)
+        server = OpenAIServer(transport, setup.model or None)
         if server.owner == OWNER:
             return TrtllmServer(transport, server.name, setup.options, speculative=url == setup.spec_url)
         for key in setup.options.keys() & set(_TRTLLM_OPTIONS):
@@ -221,14 +191,15 @@ class OpenAIBackend(Backend):
         return server
 
     def _launch(self, speculative_config: Mapping[str, Any] | None) -> None:
-        from .launcher import LaunchedServer
-        from .server import Server
-        from .transport import Transport
+        from ..http.transport import Transport
+        from .launcher import LaunchedVllm
+        from .server import OpenAIServer
 
         self.stop()
-        options = {key: value for key, value in self.setup.options.items() if key != "concurrency"}
-        self._launched = LaunchedServer(replace(self.setup, options=options), speculative_config)
-        self._server = Server(Transport(self._launched.url, self._launched.key, self.setup.timeout), None)
+        self._launched = LaunchedVllm(self.setup, speculative_config)
+        self._server = OpenAIServer(
+            Transport(self._launched.url, self._launched.key, self.setup.timeout), None
+        )
         if speculative_config is None and self._server.counters() is not None:
             raise UsageError(
                 f"vLLM speculates with {self.setup.model} even without --speculative-config, so it has "

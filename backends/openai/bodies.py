@@ -1,9 +1,11 @@
-"""Turns a request into the JSON that a server is sent."""
+"""Turns a request into the JSON that a server is sent, and a setup into the arguments of `vllm serve`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UsageError
-from ..values import Request
+from ..http.flags import as_flags
+from ..values import Request, Setup
 
 # Sent in full, because a server fills what is left out from the checkpoint's generation_config.json.
 _NEUTRAL = {"top_p": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
@@ -68,3 +70,13 @@ def trtllm_body(request: Request, model: str, *, stream: bool, ids: bool) -> tup
         return path, {"detokenize": False, "include_stop_str_in_output": True} | body
     # An <unk> must show in the text. An EOS that is passed over must not, or a tie with it would fail.
     return path, {"skip_special_tokens": request.ignore_eos} | body
+
+
+def serve_arguments(setup: Setup) -> list[str]:
+    options = {key: value for key, value in setup.options.items() if key != "concurrency"}
+    dtype = ["--dtype", setup.dtype] if setup.dtype else []
+    return [setup.model, *(setup.serve_arguments or ()), *as_flags(options), *dtype]
+
+
+def speculation_flags(config: Mapping[str, Any] | None) -> list[str]:
+    return [] if config is None else as_flags({"speculative_config": config})

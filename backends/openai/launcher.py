@@ -1,91 +1,50 @@
 """Launches `vllm serve` on loopback, and shuts it down."""
 
-import contextlib
-import json
 import os
 import re
-import secrets
 import subprocess
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import httpx
-
 from ..errors import EngineError, UsageError
-from ..loopback import HOST, free_port
-from ..process import LOG_LINES_KEPT, ProcessGroup
+from ..http.launching import LaunchedServer
 from ..values import Failure, Setup
 from ..vllm import cpu, failures
 from ..worker.client import find_python
-from .flags import as_flags
+from .bodies import serve_arguments, speculation_flags
+from .standalone import serve_command
 
-POLL_SECONDS = 0.5
 SHUTDOWN_SECONDS = 10.0
 # Finding a package imports nothing.
 PROBE_SECONDS = 60.0
 _FIND_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin or '')"
-# Unlike `python -m`, this keeps the script's folder off the import path, as the `vllm` command does.
-_RUN_VLLM = "import sys; sys.path.pop(0); from vllm.entrypoints.cli.main import main; main()"
 
 
-class LaunchedServer:
+class LaunchedVllm(LaunchedServer):
     def __init__(self, setup: Setup, speculation: Mapping[str, Any] | None) -> None:
         """Returns once the server is up. Raises EngineError if it exits or takes too long."""
-        python = find_python(setup.python)
-        env = os.environ | dict(setup.env)
-        package = _find_vllm(python, env)
-        port = free_port()
-        self.url = f"http://{HOST}:{port}"
-        #: Keeps the machine's other users out, and is not on the command line for them to read.
-        self.key = secrets.token_urlsafe()
-        arguments = [
-            *(setup.serve_arguments or ()),
-            *as_flags(setup.options),
-            "--host",
-            HOST,
-            "--port",
-            str(port),
-        ]
-        if setup.dtype is not None:
-            arguments += ["--dtype", setup.dtype]
-        if speculation is not None:
-            arguments += ["--speculative-config", json.dumps(speculation)]
-        if cpu.is_cpu_build(package, env) and not any("enforce" in argument for argument in arguments):
-            arguments.append("--enforce-eager")
-        self._group = ProcessGroup(
-            [python, "-c", _RUN_VLLM, "serve", setup.model, *arguments],
-            env | cpu.default_variables(package, env) | {"VLLM_API_KEY": self.key},
-            piped=False,
-            folder=setup.serve_folder,
-        )
         #: As the server logs it, which is the only place where it tells.
         self.dtype: str | None = None
-        self._await_health(setup.start_timeout)
-
-    def _await_health(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
-        while self._group.process.poll() is None and time.monotonic() < deadline:
-            if logged := re.search(r"\bdtype=torch\.(\w+)", self.log()):
-                self.dtype = self.dtype or logged[1]
-            if self.is_healthy():
-                return
-            time.sleep(POLL_SECONDS)
-        exited = self._group.process.poll() is not None
-        self._group.end()
-        message = f"the server {self._group.describe_exit()}" if exited else f"not up after {patience:g} s"
-        raise EngineError(
-            self.explain(Failure(kind="crash" if exited else "hang", message=message), at_start=True)
+        python, env = find_python(setup.python), os.environ | dict(setup.env)
+        package = _find_vllm(python, env)
+        arguments = serve_arguments(setup) + speculation_flags(speculation)
+        command = serve_command(python, arguments, cpu.is_cpu_build(package, env))
+        super().__init__(
+            command, env | cpu.default_variables(package, env), "VLLM_API_KEY", setup.serve_folder
         )
+        if not self.comes_up(setup.start_timeout):
+            exited = self.has_exited()
+            self._group.end()
+            died = Failure(kind="crash", message=f"the server {self._group.describe_exit()}")
+            stuck = Failure(kind="hang", message=f"not up after {setup.start_timeout:g} s")
+            raise EngineError(self.explain(died if exited else stuck, at_start=True))
 
     def is_healthy(self) -> bool:
-        with contextlib.suppress(httpx.HTTPError):
-            return httpx.get(f"{self.url}/health", trust_env=False).status_code == 200
-        return False
-
-    def log(self) -> str:
-        return self._group.log_tail(LOG_LINES_KEPT).replace(self.key, "<hidden>")
+        # Looked for at each poll, since only the end of the log is kept.
+        if not self.dtype and (logged := re.search(r"\bdtype=torch\.(\w+)", self.log())):
+            self.dtype = logged[1]
+        return super().is_healthy()
 
     def explain(self, failure: Failure, *, at_start: bool = False) -> Failure:
         return failures.explain(failure, self.log(), at_start=at_start)

@@ -10,17 +10,20 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ..completions import read_completion
 from ..errors import EngineError, UsageError, did_you_mean, summarise
+from ..http.answers import MALFORMED, RejectedError
+from ..http.tokens import RemoteTokenizer
+from ..http.transport import Transport
+from ..standalone import Row
 from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore, Vocabulary
 from ..vllm.counters import total_counters
 from ..vllm.logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .bodies import EXTENSIONS, make_body
-from .tokens import RemoteTokenizer
-from .transport import RejectedError, Transport
-
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+from .standalone import prompt_rows
 
 
-class Server:
+class OpenAIServer:
+    metrics_path = "/metrics"
+
     def __init__(self, transport: Transport, wanted: str | None) -> None:
         """`wanted` names the model, where a server has several."""
         self._transport = transport
@@ -36,7 +39,7 @@ class Server:
         try:
             cards = {card["id"]: card for card in self._transport.json("/v1/models")["data"]}
             name = wanted or next(iter(cards))
-        except (EngineError, StopIteration, *_MALFORMED) as error:
+        except (EngineError, StopIteration, *MALFORMED) as error:
             reason = error if isinstance(error, EngineError) else "it lists no models"
             raise UsageError(
                 f"No OpenAI-compatible server at {self.url}: {reason}. Check the URL, and that it is up."
@@ -50,7 +53,7 @@ class Server:
         return dict(cards.get(name) or by_weights[0])
 
     def version(self) -> str:
-        with contextlib.suppress(EngineError, UsageError, *_MALFORMED):
+        with contextlib.suppress(EngineError, UsageError, *MALFORMED):
             return str(self._transport.json("/version")["version"])
         return ""
 
@@ -60,7 +63,7 @@ class Server:
     @cached_property
     def tokenizer(self) -> RemoteTokenizer | None:
         # A gateway may guard the paths outside /v1, which is no reason to give up.
-        with contextlib.suppress(EngineError, UsageError, *_MALFORMED):
+        with contextlib.suppress(EngineError, UsageError, *MALFORMED):
             return RemoteTokenizer(self._transport, self.name)
         return None
 
@@ -79,15 +82,15 @@ class Server:
             return dict(EXTENSIONS)
         return {}
 
-    def complete(self, request: Request, *, stream: bool) -> Generation:
+    def complete(self, request: Request, stream: bool) -> Generation:
         path, body = self._body(request, stream=stream)
         try:
             chunks = self._transport.events(path, body) if stream else [self._transport.json(path, body)]
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise _malformed(error) from error
         try:
             return self._read(chunks)
-        except (UsageError, *_MALFORMED) as error:
+        except (UsageError, *MALFORMED) as error:
             raise _malformed(error) from error
 
     def _body(self, request: Request, *, stream: bool) -> tuple[str, dict[str, Any]]:
@@ -96,10 +99,10 @@ class Server:
     def _read(self, chunks: list[Any]) -> Generation:
         return read_completion(chunks)
 
-    def with_pieces(self, output: Generation) -> Generation:
-        if output.token_ids is not None and self.tokenizer is not None:
+    def with_pieces(self, output: Generation | Failure) -> Generation | Failure:
+        if isinstance(output, Generation) and output.token_ids is not None and self.tokenizer is not None:
             # The output stands even if the server dies right after giving it.
-            with contextlib.suppress(EngineError, UsageError, *_MALFORMED):
+            with contextlib.suppress(EngineError, UsageError, *MALFORMED):
                 return replace(output, pieces=self.tokenizer.pieces((), output.token_ids))
         return output
 
@@ -121,18 +124,17 @@ class Server:
 
     def _teacher_forced(
         self, prompt_ids: Sequence[int], token_ids: Sequence[int], count: int
-    ) -> list[dict[int, float]] | None:
+    ) -> list[Row] | None:
         if self.tokenizer is None or not prompt_ids:
             return None
         token_ids = scorable(prompt_ids, token_ids, self.context_length and self.context_length - 1, None)
         body = {"model": self.name, "prompt": [*prompt_ids, *token_ids], "max_tokens": 1, "temperature": 0}
         reply = self._transport.json("/v1/completions", body | {"prompt_logprobs": count})
         try:
-            listed = reply["choices"][0]["prompt_logprobs"][len(prompt_ids) :]
-            rows = [{int(token_id): entry["logprob"] for token_id, entry in row.items()} for row in listed]
-        except _MALFORMED:
+            rows = prompt_rows(reply, len(prompt_ids))
+        except MALFORMED:
             return None
-        for row in listed:
+        for row in reply["choices"][0]["prompt_logprobs"][len(prompt_ids) :]:
             self.tokenizer.learn({int(id_): entry.get("decoded_token") for id_, entry in row.items()})
         return rows
 
@@ -140,12 +142,9 @@ class Server:
         return total_counters(self._metrics())
 
     def others_requests(self) -> float | None:
-        """Grows when vLLM finishes a request that is not ours. None on other servers."""
-        finished = [value for name, _, value in self._metrics() if name == "vllm:request_success_total"]
+        """Grows when the server finishes a request that is not ours. None if it does not count them."""
+        finished = [value for name, _, value in self._metrics() if name.endswith("request_success_total")]
         return sum(finished) - len(self._transport.completions) if finished else None
-
-    def take_retried(self) -> bool:
-        return self._transport.take_retried()
 
     def shows_speculation(self) -> bool:
         return self.counters() is not None
@@ -155,9 +154,9 @@ class Server:
         samples = self._metrics()
         return any(name.startswith("vllm:") for name, *_ in samples) and total_counters(samples) is None
 
-    def _metrics(self, path: str = "/metrics") -> list[tuple[str, int, float]]:
+    def _metrics(self) -> list[tuple[str, int, float]]:
         with contextlib.suppress(EngineError, UsageError, ValueError):
-            families = text_string_to_metric_families(self._transport.get(path))
+            families = text_string_to_metric_families(self._transport.text(self.metrics_path))
             samples = (sample for family in families for sample in family.samples)
             return [(sample.name, int(sample.labels.get("position", 0)), sample.value) for sample in samples]
         return []

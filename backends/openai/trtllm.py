@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EngineError, UsageError, summarise
+from ..http.transport import Transport
 from ..pieces import ready, split_text
 from ..tensorrt_llm.counters import from_steps
 from ..values import Counters, Failure, Generation, Request, Vocabulary
 from .bodies import TRTLLM_SERVE, trtllm_body
-from .server import Server
-from .transport import Transport
+from .server import OpenAIServer
 
 OWNER = "tensorrt_llm"
 # In these, a one-model engine that is asked for logprobs fails an assertion and takes the server with it.
@@ -24,7 +24,10 @@ _LOGITS_OPTIONS = ("logprobs", "prompt_logprobs", "return_context_logits", "retu
 _ECHO = "one two three four five " * 6
 
 
-class TrtllmServer(Server):
+class TrtllmServer(OpenAIServer):
+    # Its /metrics is a queue, which reading would empty for its other readers.
+    metrics_path = "/prometheus/metrics"
+
     def __init__(
         self, transport: Transport, wanted: str | None, options: Mapping[str, Any], *, speculative: bool
     ) -> None:
@@ -43,7 +46,7 @@ class TrtllmServer(Server):
         """The other special tokens are left out, since any of them may be the server's EOS."""
         return Vocabulary(unk_id=self._decoder and self._decoder.token_to_id("<unk>"))
 
-    def complete(self, request: Request, *, stream: bool) -> Generation:
+    def complete(self, request: Request, stream: bool) -> Generation:
         if self._speculative and (reason := self._why_not(request)):
             raise EngineError(Failure(kind="refused", message=f"not sent, since {reason}"))
         try:
@@ -55,8 +58,7 @@ class TrtllmServer(Server):
             raise
 
     def counters(self) -> Counters | None:
-        """Not from /metrics, which is a queue that reading would empty for its other readers."""
-        samples = self._metrics("/prometheus/metrics")
+        samples = self._metrics()
         drafted, accepted = (
             [value for name, _, value in samples if name == f"trtllm_spec_decode_num_{kind}_tokens_total"]
             for kind in ("draft", "accepted")

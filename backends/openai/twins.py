@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from ..errors import EngineError, UsageError
-from .server import Server
+from .server import OpenAIServer
 
 _PROBE = (
     "Nobody in the harbour town could say when the clock had stopped. A visitor counted 147 steps to the "
@@ -14,7 +14,7 @@ _PROBE = (
 _SAME_WEIGHTS_WITHIN = 0.15
 
 
-def check_twins(plain: Server, speculative: Server) -> None:
+def check_twins(plain: OpenAIServer, speculative: OpenAIServer) -> None:
     if plain.url == speculative.url and plain.name == speculative.name:
         raise UsageError(
             "--plain-url and --spec-url are the same server. With only one, give --spec-url alone."
@@ -40,7 +40,7 @@ def _last_part(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
 
 
-def _distance(plain: Server, speculative: Server) -> float | None:
+def _distance(plain: OpenAIServer, speculative: OpenAIServer) -> float | None:
     if plain.tokenizer is None or speculative.tokenizer is None:
         return None
     token_ids = plain.tokenizer.encode(_PROBE, {})

@@ -5,6 +5,7 @@ from functools import partial
 
 from ..pieces import HALF_A_CHARACTER, LONGEST_WAIT, split_text
 from ..transformers import scoring
+from ..transformers.standalone import resolution_of
 from ..values import Distribution, Generation
 from .model import Model
 from .row import Pick, Row
@@ -33,7 +34,7 @@ class Frontend:
         row.text += self.detokenise(row, final=False)
         if row.scores is not None:
             sequence = [*row.request.prompt_ids, *row.output]
-            resolution = scoring.resolution_of(pick.logits, self._model.module.dtype)
+            resolution = resolution_of(pick.logits, self._model.module.dtype)
             row.scores.append(
                 scoring.score_row(
                     self._model.checkpoint, pick.logits, sequence, len(sequence) - 1, resolution

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any
 
 from ..cutting import cut
 from ..errors import EngineError
+from ..http.answers import answer
 from ..protocol import Backend
+from ..standalone import Row, length_at_stop, through_first_other
 from ..values import (
     LISTED_TOKENS,
     TOP_CHOICES,
@@ -70,13 +72,13 @@ class SGLangBackend(Backend):
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
-        outputs = self._driver.together(self._answer, requests)
+        outputs = self._driver.together(partial(answer, self.complete, self.setup), requests)
         return [
             self._finished(request, output) if isinstance(output, Generation) else output
             for request, output in zip(requests, outputs, strict=True)
         ]
 
-    def complete(self, request: Request, *, stream: bool) -> Generation:
+    def complete(self, request: Request, stream: bool) -> Generation:
         chunks = self._driver.ask(bodies.generate_body(request, stream=stream))
         if not chunks:
             raise EngineError(Failure(kind="crash", message="the stream ends before its first chunk"))
@@ -95,10 +97,8 @@ class SGLangBackend(Backend):
         """The logprobs of a greedy output come after the penalties and the grammar."""
         result = self._with_logprobs(request, top_logprobs_num=LISTED_TOKENS)
         own = field(result, "output_ids")
-        pairs = enumerate(zip(own, token_ids, strict=False))
-        agreed = next((index for index, (left, right) in pairs if left != right), len(token_ids))
-        rows = logprob_rows(result, "output", own)
-        return read_scores(rows, request.prompt_ids, token_ids[: agreed + 1], self._driver.pieces)
+        rows = logprob_rows(result, "output", own)[: through_first_other(own, token_ids)]
+        return read_scores(rows, request.prompt_ids, token_ids, self._driver.pieces)
 
     def stop(self) -> None:
         if "_driver" in vars(self):
@@ -118,16 +118,6 @@ class SGLangBackend(Backend):
     def _info(self) -> ModelInfo:
         return self._driver.describe()
 
-    def _answer(self, request: Request) -> Generation | Failure:
-        from ..openai.streams import complete_both_ways
-
-        try:
-            if request.stream:
-                return complete_both_ways(cast(Any, self), request)
-            return self.complete(request, stream=False)
-        except EngineError as error:
-            return error.failure
-
     def _finished(self, request: Request, output: Generation) -> Generation:
         token_ids = output.token_ids or ()
         try:
@@ -137,14 +127,10 @@ class SGLangBackend(Backend):
             output = replace(output, pieces=None)
         # SGLang's ignore_eos ignores the stop ids too.
         stops = request.stop_token_ids if request.ignore_eos else ()
-        ends = (
-            index + 1 for index, id_ in enumerate(token_ids) if id_ in stops and index >= request.min_tokens
-        )
-        return output if (end := next(ends, None)) is None else cut(output, end, "stop")
+        end = length_at_stop(token_ids, stops, request.min_tokens)
+        return output if end is None else cut(output, end, "stop")
 
-    def _teacher_forced(
-        self, request: Request, token_ids: Sequence[int], count: int
-    ) -> list[dict[int, float]]:
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Row]:
         prompt_ids = request.prompt_ids
         token_ids = scorable(prompt_ids, token_ids, self._info.context_length, self._info.vocabulary.size)
         whole = Request(prompt_ids=(*prompt_ids, *token_ids), max_tokens=1)

@@ -1,11 +1,10 @@
 """What the adapter needs of SGLang, whether it runs in this process or behind a URL."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
+from ..http.standalone import Reply
 from ..values import Message, ModelInfo, Request, Spec
-
-Answer = TypeVar("Answer")
 
 
 class Driver(Protocol):
@@ -22,7 +21,7 @@ class Driver(Protocol):
     def start(self, spec: Spec | None) -> Mapping[str, Any]:
         """Returns the server arguments as SGLang has resolved them."""
 
-    def together(self, work: Callable[[Request], Answer], requests: Sequence[Request]) -> list[Answer]:
+    def together(self, work: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
         """Call `work` on all at once. Only such work may `ask`."""
 
     def ask(self, body: Mapping[str, Any]) -> list[Any]:

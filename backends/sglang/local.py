@@ -1,19 +1,18 @@
 """`sglang.Engine`, in this process."""
 
-import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .. import boundaries, fingerprint
-from ..checkpoint import Checkpoint, as_ids
+from .. import boundaries
+from ..checkpoint import Checkpoint
 from ..errors import EngineError, RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
+from ..http.standalone import Reply
 from ..installed import require_modules
 from ..values import Failure, Message, ModelInfo, Request, Setup, Spec
 from . import bodies, settings
 from .api import NEEDED, SAMPLING_PARAMS, SERVER_ARGS, SURFACE, field, fields_of
-from .driver import Answer
 from .failures import declines_request
+from .standalone import ask_engine, beside_loop
 
 # SGLang takes no prompt that comes closer than this to the end of the context.
 _MARGIN = 7
@@ -22,7 +21,6 @@ _EXTRA_STOPS = ("<|eom_id|>", "<|content_model_end_sampling|>", "<|ifm|im_end|>"
 _OURS = {"model_path": "--model", "dtype": "--dtype"}
 # These would take away the text, the stop strings, or the end of the context.
 _UNSUPPORTED = ("skip_tokenizer_init", "allow_auto_truncate")
-_MOST_AT_ONCE = 256
 
 
 class LocalEngine:
@@ -42,15 +40,9 @@ class LocalEngine:
         if missing := set(bodies.SENT) - fields_of(SAMPLING_PARAMS):
             raise SURFACE.moved(f"SamplingParams has no {', no '.join(sorted(missing))}")
         self._checkpoint = checkpoint = Checkpoint(self._setup.model, options, options.get("tokenizer_path"))
-        whole = checkpoint.read_json("config.json")
-        self._config = config = whole | (whole.get("text_config") or {})
+        self._config = config = checkpoint.text_config()
         added = checkpoint.tokenizer.get_added_vocab()
-        eos_ids = {
-            *as_ids(config.get("eos_token_id")),
-            *as_ids(checkpoint.read_json("generation_config.json").get("eos_token_id")),
-            *as_ids(checkpoint.tokenizer.eos_token_id),
-            *(added[text] for text in _EXTRA_STOPS if text in added),
-        }
+        eos_ids = {*checkpoint.eos_ids(config), *(added[text] for text in _EXTRA_STOPS if text in added)}
         lengths = boundaries.of_config(config)
         context = options.get("context_length") or lengths.get("trained length")
         return ModelInfo(
@@ -58,9 +50,7 @@ class LocalEngine:
             vocabulary=checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids)),
             context_length=context and context - _MARGIN,
             has_chat_template=bool(checkpoint.tokenizer.chat_template),
-            fingerprint=fingerprint.digest(
-                fingerprint.of_packages("sglang"), fingerprint.of_hardware(), checkpoint.fingerprint()
-            ),
+            fingerprint=checkpoint.fingerprint_with("sglang"),
             neutral_options=bodies.NEUTRAL_OPTIONS,
             boundaries=lengths,
         )
@@ -113,18 +103,12 @@ class LocalEngine:
             resolved["quantization"] = resolved.get("quantization") or "the checkpoint's"
         return resolved
 
-    def together(self, work: Callable[[Request], Answer], requests: Sequence[Request]) -> list[Answer]:
-        """The engine's loop must run in the main thread, so the work waits for it in others."""
-        loop = self._engine.loop
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            waiting = [loop.run_in_executor(pool, work, request) for request in requests]
-            if waiting:
-                loop.run_until_complete(asyncio.wait(waiting))
-        return [future.result() for future in waiting]
+    def together(self, work: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
+        return beside_loop(self._engine, work, requests)
 
     def ask(self, body: Mapping[str, Any]) -> list[Any]:
         try:
-            return asyncio.run_coroutine_threadsafe(self._chunks(body), self._engine.loop).result()
+            return ask_engine(self._engine, body)
         except ValueError as error:
             # This is also how it reports a request that the scheduler has aborted.
             declined = declines_request(str(error))
@@ -134,13 +118,6 @@ class LocalEngine:
     def stop(self) -> None:
         if self._engine is not None:
             self._engine.shutdown()
-
-    async def _chunks(self, body: Mapping[str, Any]) -> list[Any]:
-        answer = await self._engine.async_generate(**body)
-        if not body.get("stream"):
-            return [answer]
-        # The engine goes on adding to the list of ids that it has handed out.
-        return [{**chunk, "output_ids": list(field(chunk, "output_ids"))} async for chunk in answer]
 
     def _check_arguments(self, arguments: Collection[str], given: Collection[str]) -> None:
         known = fields_of(SERVER_ARGS)

@@ -1,18 +1,17 @@
 """SGLang servers that already run, through their native API."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 from ..errors import EngineError, RefusedError, UsageError
-from ..openai.adapter import DEFAULT_CONCURRENCY
-from ..openai.tokens import RemoteTokenizer
-from ..openai.transport import RejectedError, Transport, api_key
+from ..http.answers import AnsweredError, concurrency_of
+from ..http.standalone import Reply, together
+from ..http.tokens import RemoteTokenizer
+from ..http.transport import Transport, api_key
 from ..values import Message, ModelInfo, Request, Setup, Spec, Vocabulary
 from . import bodies
 from .api import field
-from .driver import Answer
 from .failures import declines_request
 from .settings import ALGORITHM
 
@@ -20,7 +19,7 @@ from .settings import ALGORITHM
 _TWINS_SHARE = ("model_path", "dtype", "quantization", "kv_cache_dtype")
 
 
-class _Tokenizer(RemoteTokenizer):
+class _SGLangTokenizer(RemoteTokenizer):
     def _tokenize(self, body: Mapping[str, Any]) -> list[int]:
         return list(field(self._transport.json("/v1/tokenize", {"model": self._model, **body}), "tokens"))
 
@@ -29,14 +28,14 @@ class _Tokenizer(RemoteTokenizer):
         return str(field(self._transport.json("/v1/detokenize", body), "text"))
 
 
-class _Server:
+class _SGLangServer:
     def __init__(self, url: str, setup: Setup) -> None:
         self.transport = Transport(url, api_key(setup.env), setup.timeout)
         self.url, asking = self.transport.root, "/server_info"
         try:
             self.resolved = self.transport.json(asking)
             asking = "/v1/tokenize or /v1/detokenize"
-            self.tokenizer = _Tokenizer(self.transport, field(self.resolved, "served_model_name"))
+            self.tokenizer = _SGLangTokenizer(self.transport, field(self.resolved, "served_model_name"))
         except EngineError as error:
             raise UsageError(
                 f"{self.url} does not answer {asking} as SGLang does: {error}. "
@@ -56,11 +55,9 @@ class RemoteEngine:
                 f"--engine {key}: a running server's options cannot be changed, "
                 "and the client has only `concurrency`."
             )
-        self._concurrency = setup.options.get("concurrency", DEFAULT_CONCURRENCY)
-        if type(self._concurrency) is not int or self._concurrency < 1:
-            raise UsageError(f"--engine concurrency takes a whole number from 1, not {self._concurrency!r}.")
-        self._plain = _Server(setup.plain_url, setup) if setup.plain_url else None
-        self._speculative = _Server(setup.spec_url or "", setup)
+        self._concurrency = concurrency_of(setup.options)
+        self._plain = _SGLangServer(setup.plain_url, setup) if setup.plain_url else None
+        self._speculative = _SGLangServer(setup.spec_url or "", setup)
         self._server = self._plain or self._speculative
 
     def describe(self) -> ModelInfo:
@@ -99,9 +96,8 @@ class RemoteEngine:
                 )
         return dict(self._server.resolved)
 
-    def together(self, work: Callable[[Request], Answer], requests: Sequence[Request]) -> list[Answer]:
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            return list(pool.map(work, requests))
+    def together(self, work: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
+        return together(work, requests, self._concurrency)
 
     def ask(self, body: Mapping[str, Any]) -> list[Any]:
         transport = self._server.transport
@@ -111,21 +107,17 @@ class RemoteEngine:
                 if body.get("stream")
                 else [transport.json("/generate", body)]
             )
-        except EngineError as error:
+        except AnsweredError as error:
             # A stream has begun with status 200 by the time that its request is checked.
-            answered = isinstance(error, RejectedError) or "reported an error" in str(error)
-            if answered and declines_request(str(error)):
+            if error.status < 500 and declines_request(str(error)):
                 raise EngineError(replace(error.failure, kind="refused")) from error
-            if isinstance(error, RejectedError) and self._plain is None:
-                # With no plain server to answer it, the request itself may be what is wrong.
-                raise EngineError(replace(error.failure, kind="unavailable")) from error
             raise
 
     def stop(self) -> None:
         return
 
 
-def _check_twins(plain: _Server, speculative: _Server) -> None:
+def _check_twins(plain: _SGLangServer, speculative: _SGLangServer) -> None:
     if algorithm := plain.setting(ALGORITHM):
         raise UsageError(
             f"The plain server at {plain.url} speculates, with {algorithm}. "

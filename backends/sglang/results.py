@@ -1,18 +1,19 @@
 """Reads what `generate` gives, which has the same shape in process and over HTTP."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import EngineError
+from ..standalone import Row
 from ..values import Counters, Failure, Generation, Request
 from .api import SURFACE, field
+from .standalone import ACCEPTED, DRAFTED, joined, listed_rows
 
-Result = Mapping[str, Any]
+_Chunk = Mapping[str, Any]
 _BAD_REQUEST = 400
 
 
-def read_output(request: Request, chunks: Sequence[Result], resolved: Mapping[str, Any]) -> Generation:
+def read_output(request: Request, chunks: Sequence[_Chunk], resolved: Mapping[str, Any]) -> Generation:
     """A whole result is a stream of one chunk. Raises EngineError for a request that was not carried out."""
     meta = field(chunks[-1], "meta_info")
     ending = field(meta, "finish_reason") or {"type": None}
@@ -26,13 +27,7 @@ def read_output(request: Request, chunks: Sequence[Result], resolved: Mapping[st
         message = f"SGLang lowers max_new_tokens to {budget}, to fit its context or its cache"
         raise EngineError(Failure(kind="refused", message=message))
 
-    # Chunks are cumulative unless a setting says otherwise. The older setting covers only the ids.
-    new_text = resolved.get("incremental_streaming_output")
-    new_ids = resolved.get("incremental_streaming_output", resolved.get("stream_output"))
-    text, token_ids = "", list[int]()
-    for chunk in chunks:
-        text += field(chunk, "text")[0 if new_text else len(text) :]
-        token_ids += field(chunk, "output_ids")[0 if new_ids else len(token_ids) :]
+    token_ids, text = joined(chunks, resolved)
     return Generation(
         token_ids=tuple(token_ids),
         text=text,
@@ -42,31 +37,25 @@ def read_output(request: Request, chunks: Sequence[Result], resolved: Mapping[st
     )
 
 
-def _counters(meta: Result) -> Counters | None:
+def _counters(meta: _Chunk) -> Counters | None:
     if "spec_verify_ct" not in meta:
         return None
-    accepted = field(meta, "spec_num_correct_drafts", "spec_accept_token_num")
+    accepted = field(meta, *ACCEPTED)
     # Entry j counts the steps that accepted exactly j tokens.
     histogram = meta.get("spec_correct_drafts_histogram") or meta.get("spec_accept_histogram") or []
     per_position = tuple(sum(histogram[place:]) for place in range(1, len(histogram)))
     return Counters(
-        drafted=field(meta, "spec_num_proposed_drafts", "spec_draft_token_num"),
+        drafted=field(meta, *DRAFTED),
         accepted=accepted,
         drafts=meta["spec_verify_ct"],
         accepted_per_position=per_position if sum(per_position) == accepted else (),
     )
 
 
-def logprob_rows(
-    result: Result, part: str, token_ids: Sequence[int], skip: int = 0
-) -> list[dict[int, float]]:
+def logprob_rows(result: _Chunk, part: str, token_ids: Sequence[int], skip: int = 0) -> list[Row]:
     """The listed logprobs, by id, at each of `token_ids`. `part` is "input" or "output"."""
     meta = field(result, "meta_info")
     own, best = (field(meta, f"{part}_{name}_logprobs")[skip:] for name in ("token", "top"))
     if [entry[1] for entry in own] != list(token_ids) or len(best) != len(own):
         raise SURFACE.moved(f"its {part}_token_logprobs do not line up with the tokens")
-    return [
-        # JSON has no infinity, so a banned token comes as null.
-        {id_: -math.inf if logprob is None else logprob for logprob, id_, *_ in (*(listed or ()), entry)}
-        for entry, listed in zip(own, best, strict=True)
-    ]
+    return listed_rows(meta, part)[skip:]

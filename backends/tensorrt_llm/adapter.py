@@ -2,17 +2,18 @@
 
 import os
 import traceback
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import boundaries, fingerprint
-from ..checkpoint import Checkpoint, as_ids
+from .. import boundaries
+from ..checkpoint import Checkpoint
 from ..errors import EngineError, RefusedError, UsageError, summarise
 from ..protocol import Backend
+from ..standalone import through_first_other
 from ..surface import argument_names
 from ..transformers import scoring
+from ..transformers.standalone import resolution_of
 from ..values import (
     LISTED_TOKENS,
     Distribution,
@@ -25,12 +26,13 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from ..vllm.logprobs import scorable
+from ..vllm.logprobs import has_raw_logits, scorable
 from ..vllm.settings import reason
 from . import counters, endings, limits, repro, settings, speculation
 from .api import REQUIRED, SURFACE
-from .sampling import NEUTRAL_OPTIONS, sampling_params
+from .sampling import NEUTRAL_OPTIONS, checked_params
 from .search import SEARCH
+from .standalone import read_stream, run_alone
 
 
 @SURFACE.guard
@@ -50,24 +52,18 @@ class TensorRTLLMBackend(Backend):
         options = self.setup.options
         settings.check_options(options)
         self._checkpoint = checkpoint = Checkpoint(self.setup.model, options, options.get("tokenizer"))
-        # As JSON, since the engine runs architectures that its transformers does not know.
-        config = checkpoint.read_json("config.json")
-        self._config = config = config | (config.get("text_config") or {})
+        self._config = config = checkpoint.text_config()
         self._context = settings.context_length(options, config)
         self._arguments = settings.engine_arguments(self.setup, self._context)
         settings.with_cache_config(self._arguments)
-        eos_ids = as_ids(checkpoint.tokenizer.eos_token_id)
-        eos_ids += as_ids(checkpoint.read_json("generation_config.json").get("eos_token_id"))
-        self._vocabulary = checkpoint.vocabulary(config.get("vocab_size"), list(dict.fromkeys(eos_ids)))
+        self._vocabulary = checkpoint.vocabulary(config.get("vocab_size"), checkpoint.eos_ids({}))
         self._dtype = settings.dtype_in_use(self.setup.dtype, config)
         return ModelInfo(
             engine_version=tensorrt_llm.__version__,
             vocabulary=self._vocabulary,
             context_length=self._context,
             has_chat_template=bool(checkpoint.tokenizer.chat_template),
-            fingerprint=fingerprint.digest(
-                fingerprint.of_packages("tensorrt_llm"), fingerprint.of_hardware(), checkpoint.fingerprint()
-            ),
+            fingerprint=checkpoint.fingerprint_with("tensorrt_llm"),
             neutral_options=NEUTRAL_OPTIONS,
             boundaries=boundaries.of_config(config),
         )
@@ -131,17 +127,12 @@ class TensorRTLLMBackend(Backend):
         return self._scores(self._teacher_forced(request, token_ids), request, token_ids)
 
     def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
-        listed = []
-        for row, token_id in zip(self._teacher_forced(request, token_ids), token_ids, strict=False):
-            own, ids, logprobs = scoring.best_of_row(row, token_id, LISTED_TOKENS)
-            listed.append(
-                Distribution(logprob=own, token_ids=ids, logprobs=logprobs, resolution=self._resolution(row))
-            )
-        return listed
+        rows = zip(self._teacher_forced(request, token_ids), token_ids, strict=False)
+        return [scoring.list_row(row, token_id, LISTED_TOKENS, self._torch_dtype) for row, token_id in rows]
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         # The engine returns its logits as they were before the processors.
-        if request.temperature or request.min_tokens or request.options.keys() - set(NEUTRAL_OPTIONS):
+        if request.temperature or not has_raw_logits(request, NEUTRAL_OPTIONS):
             return None
         plain = replace(request, max_tokens=max(len(token_ids), 1), stop=(), options={})
         output = self._run_alone(plain, return_generation_logits=True).outputs[0]
@@ -151,9 +142,7 @@ class TensorRTLLMBackend(Backend):
             return None
         if any(row[token_id] < row.max() for row, token_id in zip(rows, own, strict=False)):
             return None
-        pairs = enumerate(zip(own, token_ids, strict=False))
-        agreed = next((index for index, (chosen, given) in pairs if chosen != given), len(own))
-        return self._scores(rows[: min(agreed + 1, len(own))], request, token_ids)
+        return self._scores(rows[: through_first_other(own, token_ids)], request, token_ids)
 
     def stop(self) -> None:
         # Its workers are MPI processes, which may be outside our process group.
@@ -161,7 +150,7 @@ class TensorRTLLMBackend(Backend):
             self._llm.shutdown()
 
     def _params(self, request: Request, **more: Any) -> Any:
-        return sampling_params(request, self._vocabulary, self._checkpoint.tokenizer, **more)
+        return checked_params(request, self._vocabulary, self._checkpoint.tokenizer, **more)
 
     def _submit(self, request: Request) -> Any:
         from tensorrt_llm.llmapi import RequestError
@@ -177,27 +166,23 @@ class TensorRTLLMBackend(Backend):
     def _await(self, request: Request, result: Any) -> Generation | Failure:
         from tensorrt_llm.llmapi import RequestError
 
-        token_ids: list[int] = []
-        text = ""
         try:
-            for part in result if request.stream else ():
-                token_ids += part.outputs[0].token_ids_diff
-                text += part.outputs[0].text_diff
+            streamed = read_stream(result if request.stream else ())
             output = result.result().outputs[0]
         except RequestError as error:
             return _as_refusal(error)
         whole = endings.read_output(request, output, self._checkpoint, self._vocabulary)
         if request.stream:
-            whole = endings.with_stream(whole, token_ids, text, output)
+            whole = endings.with_stream(whole, streamed, output)
         return replace(whole, counters=self._decoding and counters.of_result(result, self._decoding))
 
     def _run_alone(self, request: Request, **more: Any) -> Any:
         """For the plain side only: asked for logits, some speculative engines die."""
         reuses = self._arguments["kv_cache_config"]["enable_block_reuse"]
         salts = reuses and "cache_salt" in argument_names(self._llm.generate_async)
-        params = self._params(request, detokenize=False, **more)
-        keywords = {"cache_salt": uuid.uuid4().hex} if salts else {}
-        return self._llm.generate_async(list(request.prompt_ids), params, **keywords).result()
+        return run_alone(
+            self._llm, request.prompt_ids, self._params(request, detokenize=False, **more), salts
+        )
 
     def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> Any:
         """From the logits, since `prompt_logprobs` came late, and at first listed only the best tokens."""
@@ -215,14 +200,17 @@ class TensorRTLLMBackend(Backend):
     def _scores(self, rows: Any, request: Request, token_ids: Sequence[int]) -> list[TokenScore]:
         sequence = [*request.prompt_ids, *token_ids]
         return [
-            scoring.score_row(self._checkpoint, row, sequence, position, self._resolution(row))
+            scoring.score_row(
+                self._checkpoint, row, sequence, position, resolution_of(row, self._torch_dtype)
+            )
             for position, row in enumerate(rows[: len(token_ids)], start=len(request.prompt_ids))
         ]
 
-    def _resolution(self, row: Any) -> float:
+    @property
+    def _torch_dtype(self) -> Any:
         import torch
 
-        return scoring.resolution_of(row, getattr(torch, self._dtype))
+        return getattr(torch, self._dtype)
 
 
 def _as_refusal(error: Exception) -> Failure:

@@ -1,6 +1,7 @@
 """Gives an output the protocol's ending, where the engine's differs by design and on both sides."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -36,11 +37,11 @@ def read_output(request: Request, output: Any, checkpoint: Checkpoint, vocabular
     return Generation(token_ids=token_ids[:length], text=text, pieces=pieces[:length], finish_reason="stop")
 
 
-def with_stream(whole: Generation, token_ids: list[int], text: str, output: Any) -> Generation:
+def with_stream(whole: Generation, streamed: Mapping[str, Any], output: Any) -> Generation:
     """The joined chunks, unless `read_output` has changed what they must add up to."""
     if (whole.token_ids, whole.text) != (tuple(output.token_ids), output.text):
         return whole
-    return replace(whole, streamed=Generation(token_ids=tuple(token_ids), text=text))
+    return replace(whole, streamed=Generation(token_ids=tuple(streamed["ids"]), text=streamed["text"]))
 
 
 def _first_stop(request: Request, pieces: list[str]) -> tuple[int, str] | None:

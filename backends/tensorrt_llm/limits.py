@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import RefusedError
 from ..values import Request, Spec
-from .speculation import Speculation
+from .speculation import DecodingPlan
 
 _FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
 _RELAXED = "use_relaxed_acceptance_for_thinking"
@@ -35,7 +35,7 @@ def declines(message: str) -> bool:
     return bool(_DECLINES.search(message))
 
 
-def refuse_spec(spec: Spec, speculation: Speculation, config: Mapping[str, Any]) -> None:
+def refuse_spec(spec: Spec, speculation: DecodingPlan, config: Mapping[str, Any]) -> None:
     """`config` is the target's."""
     if spec.method == "eagle":
         raise RefusedError("TensorRT-LLM runs EAGLE-3 heads only. For one of those, use eagle3.")
@@ -63,7 +63,7 @@ def silent_limit(request: Request, decoding: Any, arguments: Any) -> str | None:
         if ignored and getattr(arguments, "sampler_type", None) != "TRTLLMSampler":
             return f"A release as old as this may ignore {ignored[0]} on both sides."
         return None
-    if unheeded := ["min_tokens"] * bool(request.min_tokens) + _in_use(request, _BEYOND_ONE_MODEL):
+    if unheeded := ["min_tokens"] if request.min_tokens else _in_use(request, _BEYOND_ONE_MODEL):
         return f"This release has no {unheeded[0]} where the drafter runs inside the target's engine."
     switch = fields.get("allow_advanced_sampling")
     retired = switch and (switch.json_schema_extra or {}).get("status") == "deprecated"

@@ -5,6 +5,7 @@ from typing import Any
 from ..errors import UsageError, did_you_mean
 from ..surface import argument_names
 from ..values import Request, Vocabulary
+from .standalone import sampling_params
 
 #: These shape the response and not the logits.
 NEUTRAL_OPTIONS = ("logprobs", "return_perf_metrics", "skip_special_tokens", "spaces_between_special_tokens")
@@ -41,9 +42,8 @@ def sampling_fields(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
     }
 
 
-def sampling_params(request: Request, vocabulary: Vocabulary, tokenizer: Any, **more: Any) -> Any:
-    """A new one each time, since the engine changes it."""
-    from tensorrt_llm import SamplingParams, llmapi
+def checked_params(request: Request, vocabulary: Vocabulary, tokenizer: Any, **more: Any) -> Any:
+    from tensorrt_llm import SamplingParams
 
     known = argument_names(SamplingParams)
     for key in request.options:
@@ -52,16 +52,7 @@ def sampling_params(request: Request, vocabulary: Vocabulary, tokenizer: Any, **
             raise UsageError(f"{key!r} cannot be among the options. {why}.")
         if key not in known:
             raise UsageError(f"SamplingParams has no option {key!r}.{did_you_mean(key, known)}")
-    fields = sampling_fields(request, vocabulary) | more
     try:
-        if isinstance(fields.get("guided_decoding"), dict):
-            fields["guided_decoding"] = llmapi.GuidedDecodingParams(**fields["guided_decoding"])
-        params = SamplingParams(**fields)
+        return sampling_params(sampling_fields(request, vocabulary) | more, tokenizer)
     except (TypeError, ValueError) as error:
         raise UsageError(f"TensorRT-LLM rejects the request: {error}") from error
-    # Given an end_id, the engine leaves strings untokenised and then fails on them.
-    for key in fields.keys() & {"stop", "bad"} if request.ignore_eos else ():
-        words = [fields[key]] if isinstance(fields[key], str) else fields[key] or ()
-        spellings = [tokenizer.encode(word, add_special_tokens=False) for word in words]
-        setattr(params, f"_{key}_word_ids", spellings)
-    return params

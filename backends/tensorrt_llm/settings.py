@@ -2,12 +2,11 @@
 
 import copy
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
+from ..boundaries import context_of
 from ..errors import UsageError, did_you_mean
 from ..surface import argument_names
-from ..transformers import loading
 from ..values import Setup
 from ..vllm.settings import reason
 
@@ -33,7 +32,7 @@ _COARSEST_FIRST = ("bfloat16", "float16", "float32", "float64")
 def context_length(options: Mapping[str, Any], config: Mapping[str, Any]) -> int:
     length = options.get("max_seq_len")
     if length is None:
-        return min(loading.context_length(SimpleNamespace(**config)) or LONGEST_CONTEXT, LONGEST_CONTEXT)
+        return min(context_of(config) or LONGEST_CONTEXT, LONGEST_CONTEXT)
     if type(length) is not int or length < 2:
         raise UsageError(f"--engine max_seq_len takes a whole number from 2, not {length!r}.")
     return length

@@ -1,6 +1,5 @@
 """Turns a spec into one of TensorRT-LLM's decoding configs."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method
@@ -8,13 +7,9 @@ from ..surface import argument_names
 from ..values import DEFAULT_K, Spec
 from ..vllm.settings import reason
 from .api import SURFACE
+from .standalone import DRAFTER_KEYS, K_KEYS, SUFFIX, decoding_classes, folder_of, named_for_release
 
 METHODS = ("ngram", "draft", "eagle3", "mtp")
-SUFFIX = "DecodingConfig"
-#: Two names for one setting. The second is the older.
-DRAFTER_KEYS = ("speculative_model", "speculative_model_dir")
-#: MTP's k was the second of these until the 1.3 candidates, which take both.
-K_KEYS = ("max_draft_len", "num_nextn_predict_layers")
 # The classes that may serve, best first. Before there was an Eagle3, Eagle meant the same.
 _KINDS = {"draft": ("drafttarget",), "eagle3": ("eagle3", "eagle")}
 _CLASS_NAMES = {"ngram": "NGram", "drafttarget": "DraftTarget", "eagle3": "Eagle3", "mtp": "MTP"}
@@ -23,7 +18,7 @@ _NEED_A_DRAFTER = ("drafttarget", "eagle3", "eagle")
 _NGRAM_DEFAULTS = {"max_matching_ngram_size": 3, "is_public_pool": False}
 
 
-class Speculation(NamedTuple):
+class DecodingPlan(NamedTuple):
     """A spec in the engine's words, whichever the release."""
 
     #: Class names without SUFFIX, in lower case.
@@ -34,7 +29,7 @@ class Speculation(NamedTuple):
     k: int | None
 
 
-def translate(spec: Spec) -> Speculation:
+def translate(spec: Spec) -> DecodingPlan:
     """A config that has `decoding_type` is the user's own, and gets no defaults of ours."""
     pasted = spec.options.get("speculative_config")
     fields = dict(pasted if isinstance(pasted, dict) and len(spec.options) == 1 else spec.options)
@@ -57,56 +52,41 @@ def translate(spec: Spec) -> Speculation:
     if native is None and word == "ngram":
         fields = _NGRAM_DEFAULTS | fields
     k = own_k[0] if own_k else spec.k or (None if native else DEFAULT_K)
-    return Speculation(kinds, fields, str(drafters[0]) if drafters else None, k)
+    return DecodingPlan(kinds, fields, str(drafters[0]) if drafters else None, k)
 
 
 def check(spec: Spec) -> None:
     if spec.method is not None:
-        reject_misspelt_method(spec.method.lower(), (*METHODS, "eagle", "draft_target", *_classes()))
+        reject_misspelt_method(spec.method.lower(), (*METHODS, "eagle", "draft_target", *decoding_classes()))
     speculation = translate(spec)
-    if speculation.kinds[0] in _CLASS_NAMES or _classes().keys() & speculation.kinds:
+    if speculation.kinds[0] in _CLASS_NAMES or decoding_classes().keys() & speculation.kinds:
         make_config(speculation)
 
 
-def make_config(speculation: Speculation) -> Any:
+def make_config(speculation: DecodingPlan) -> Any:
     """A new one each time: the engine changes it, and it caches what is read from it."""
     kind = _find_class(speculation.kinds)
     known = argument_names(kind)
     for key in speculation.fields.keys() - known:
         raise UsageError(f"{kind.__name__} has no setting {key!r} in this release.{did_you_mean(key, known)}")
-    fields = dict(speculation.fields)
-    for keys, value, count in ((DRAFTER_KEYS, speculation.drafter, 1), (K_KEYS, speculation.k, 2)):
-        if value is not None:
-            if not known.intersection(keys):
-                raise SURFACE.moved(f"its {kind.__name__} has no {keys[0]}")
-            fields |= dict.fromkeys([key for key in keys if key in known][:count], value)
+    for keys, value in ((DRAFTER_KEYS, speculation.drafter), (K_KEYS, speculation.k)):
+        if value is not None and not known.intersection(keys):
+            raise SURFACE.moved(f"its {kind.__name__} has no {keys[0]}")
     try:
-        return kind(**fields)
+        return kind(**speculation.fields | named_for_release(known, speculation.drafter, speculation.k))
     except ValueError as error:
         raise UsageError(f"{kind.__name__} rejects the spec: {reason(error)}.") from error
 
 
-def downloaded(speculation: Speculation) -> Speculation:
-    """The first releases take a drafter's folder only."""
-    if speculation.drafter is None or Path(speculation.drafter).is_dir():
-        return speculation
-    from huggingface_hub import snapshot_download
-
+def downloaded(speculation: DecodingPlan) -> DecodingPlan:
     try:
-        return speculation._replace(drafter=snapshot_download(speculation.drafter))
+        return speculation._replace(drafter=folder_of(speculation.drafter))
     except Exception as error:
         raise UsageError(f"The drafter {speculation.drafter} cannot be downloaded: {error}") from error
 
 
-def _classes() -> dict[str, Any]:
-    from tensorrt_llm import llmapi
-
-    names = [name for name in dir(llmapi) if name.endswith(SUFFIX)]
-    return {name.removesuffix(SUFFIX).lower(): getattr(llmapi, name) for name in names}
-
-
 def _find_class(kinds: tuple[str, ...]) -> Any:
-    classes = _classes()
+    classes = decoding_classes()
     for kind in kinds:
         if kind in classes:
             return classes[kind]

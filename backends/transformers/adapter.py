@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from .. import boundaries, fingerprint, preloading
+from .. import boundaries, preloading
 from ..checkpoint import Checkpoint, has_experts
 from ..errors import RefusedError, UsageError
 from ..protocol import Backend
 from ..values import (
     OWN_CHOICES,
+    Counters,
     Distribution,
     EngineInfo,
     Generation,
@@ -22,9 +23,10 @@ from ..values import (
     stop_ids,
 )
 from . import arguments, loading, repro, scoring, speculation
+from .counting import DraftCounter
 from .refusals import is_refusal
 from .search import SEARCH
-from .tally import Tally
+from .standalone import Assisted, CollectingStreamer
 
 
 class TransformersBackend(Backend):
@@ -52,11 +54,7 @@ class TransformersBackend(Backend):
             vocabulary=self._vocabulary,
             context_length=loading.context_length(config),
             has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
-            fingerprint=fingerprint.digest(
-                fingerprint.of_packages("transformers"),
-                fingerprint.of_hardware(),
-                self._checkpoint.fingerprint(),
-            ),
+            fingerprint=self._checkpoint.fingerprint_with("transformers"),
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
             has_experts=has_experts(config.to_dict()),
@@ -75,18 +73,14 @@ class TransformersBackend(Backend):
             raise UsageError("exponential_decay_length_penalty needs an EOS or a stop id. Remove ignore_eos.")
 
     def start(self, spec: Spec | None) -> EngineInfo:
-        from .state import ModelState
-
         if spec is not None:
             speculation.refuse_unknown_method(spec)
         self._model, missing = loading.load_model(
             self._checkpoint, self.setup.dtype, self._options.device, self._options.loading
         )
-        self._speculation: dict[str, Any] | None = None
+        self._engine = Assisted(self._model, self._checkpoint.tokenizer, self._options.generation)
         if spec is not None:
-            self._speculation = speculation.prepare(spec, self._model, self._checkpoint, self._options)
-        drafter = (self._speculation or {}).get("assistant_model")
-        self._states: list[ModelState] = [ModelState(model) for model in (self._model, drafter) if model]
+            speculation.turn_on(spec, self._engine, self._options)
         return loading.describe_loaded(self._model, missing)
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
@@ -110,7 +104,7 @@ class TransformersBackend(Backend):
     def drafter_distributions(
         self, request: Request, token_ids: Sequence[int]
     ) -> Sequence[Distribution] | None:
-        keywords = self._speculation or {}
+        keywords = self._engine.speculation
         # Only a whole model with the target's vocabulary can be run by itself on the target's ids.
         if "assistant_model" not in keywords or keywords.keys() & {"assistant_tokenizer", "speculation_type"}:
             return None
@@ -118,36 +112,28 @@ class TransformersBackend(Backend):
             return scoring.distributions(keywords["assistant_model"], request.prompt_ids, token_ids)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
-        with self._leaving_no_trace():
-            return scoring.step_by_step(self._model, self._checkpoint, self._arguments(request), token_ids)
+        keywords = arguments.for_request(request, self._vocabulary)
+        return scoring.step_by_step(self._engine, self._checkpoint, keywords, token_ids)
 
     def _generate(self, request: Request, *, logprobs: bool = False) -> Generation:
-        import torch
-
-        if request.seed is not None:
-            torch.manual_seed(request.seed)
-        elif request.temperature > 0:
-            torch.seed()
-        streamer = arguments.CollectingStreamer() if request.stream else None
-        tally = Tally()
-        with self._leaving_no_trace():
-            if self._speculation is not None:
-                tally.watch(self._model)
-            try:
-                keywords = self._arguments(request) | (self._speculation or {})
-                if logprobs:
-                    keywords |= {"output_scores": True, "return_dict_in_generate": True}
-                output = self._model.generate(**keywords, streamer=streamer)
-            except Exception as error:
-                if tally.calls <= 1 and is_refusal(error):
-                    raise RefusedError(str(error)) from error
-                raise
+        streamer, counter = CollectingStreamer() if request.stream else None, DraftCounter()
+        if self._engine.speculation:
+            counter.watch(self._model)
+        more = {"output_scores": True, "return_dict_in_generate": True} if logprobs else {}
+        try:
+            output = self._engine.call(
+                arguments.for_request(request, self._vocabulary), streamer=streamer, **more
+            )
+        except Exception as error:
+            if counter.calls <= 1 and is_refusal(error):
+                raise RefusedError(str(error)) from error
+            raise
         token_ids = getattr(output, "sequences", output)[0, len(request.prompt_ids) :].tolist()
-        streamed = streamer.token_ids[len(request.prompt_ids) :] if streamer else None
+        streamed = None if streamer is None else streamer[len(request.prompt_ids) :]
         generation = self._generation(request, token_ids, streamed)
         listed = self._listed(output.scores, token_ids) if logprobs else None
         return replace(
-            generation, counters=tally.counters(), steps=tuple(tally.steps) or None, logprobs=listed
+            generation, counters=_counters(counter), steps=tuple(counter.steps) or None, logprobs=listed
         )
 
     def _listed(self, scores: Sequence[Any], token_ids: Sequence[int]) -> tuple[Distribution, ...]:
@@ -171,15 +157,22 @@ class TransformersBackend(Backend):
         text = self._checkpoint.decode(token_ids, special_tokens=False)
         return Generation(token_ids=tuple(token_ids), text=text)
 
-    def _arguments(self, request: Request) -> dict[str, Any]:
-        return arguments.for_request(
-            request, self._options, self._vocabulary, self._checkpoint.tokenizer, self._model.device
-        )
-
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:
         try:
             yield
         finally:
-            for state in self._states:
-                state.restore()
+            self._engine.restore()
+
+
+def _counters(counter: DraftCounter) -> Counters | None:
+    drafts = [(drafted, accepted) for drafted, accepted in counter.steps if drafted]
+    places = range(max((drafted for drafted, _ in drafts), default=0))
+    counters = Counters(
+        drafted=sum(drafted for drafted, _ in drafts),
+        accepted=sum(accepted for _, accepted in drafts),
+        drafts=len(drafts),
+        rejections=counter.rejections,
+        accepted_per_position=tuple(sum(place < accepted for _, accepted in drafts) for place in places),
+    )
+    return counters if counter.watching else None

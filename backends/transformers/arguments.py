@@ -1,11 +1,11 @@
 """Turns a request and the engine's options into the arguments that both sides give `generate`."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
 from ..values import Request, Vocabulary, stop_ids
+from .standalone import generate_keys, sort_options
 
 # The harness checks outputs against the case's own keys, so these may not be set behind its back.
 _SET_ELSEWHERE = {
@@ -28,14 +28,8 @@ _SET_ELSEWHERE = {
     "speculation_type": "--spec",
 }
 _LEAVE_LOGITS_ALONE = {"use_cache", "cache_implementation", "cache_config", "prefill_chunk_size"}
-_TENSOR_OPTIONS = ("negative_prompt_ids", "negative_prompt_attention_mask")
-
-
-def generate_keys() -> set[str]:
-    """The keywords that this release's `generate` takes."""
-    from transformers import GenerationConfig, GenerationMixin
-
-    return {*vars(GenerationConfig()), *inspect.signature(GenerationMixin.generate).parameters} - {"kwargs"}
+# None would bring the checkpoint's EOS back, so "no EOS" is an id that cannot be emitted.
+_NO_TOKEN = 2**31 - 1
 
 
 def check_options(options: Mapping[str, Any], allowed: tuple[str, ...] = ()) -> None:
@@ -58,10 +52,8 @@ class EngineOptions:
     """`--engine` options, sorted by where they go."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        known = generate_keys()
         self.device: str | None = options.get("device")
-        self.generation = {key: value for key, value in options.items() if key in known}
-        self.loading = {key: value for key, value in options.items() if key not in known and key != "device"}
+        self.loading, self.generation = sort_options(options)
         self.changes_logits = not self.generation.keys() <= _LEAVE_LOGITS_ALONE
         chunk = self.generation.get("prefill_chunk_size")
         self.boundaries = {"prefill chunk": chunk} if type(chunk) is int else {}
@@ -70,42 +62,24 @@ class EngineOptions:
             raise UsageError("Give the dtype with --dtype, not --engine.")
 
 
-def for_request(
-    request: Request, options: EngineOptions, vocabulary: Vocabulary, tokenizer: Any, device: Any
-) -> dict[str, Any]:
-    import torch
-
-    input_ids = torch.tensor([request.prompt_ids], device=device)
+def for_request(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
+    """As JSON-like data, with the seed among them."""
     keywords: dict[str, Any] = {
-        "input_ids": input_ids,
-        "attention_mask": torch.ones_like(input_ids),
+        "input_ids": list(request.prompt_ids),
         "max_new_tokens": request.max_tokens,
         "do_sample": request.temperature > 0,
-        # None would bring the checkpoint's EOS back, so "no EOS" is an id that cannot be emitted.
-        "eos_token_id": list(stop_ids(request, vocabulary)) or [vocabulary.size or len(tokenizer)],
+        "eos_token_id": list(stop_ids(request, vocabulary)) or [vocabulary.size or _NO_TOKEN],
     }
     if request.temperature > 0:
         top_k = max(request.top_k or 0, 0)
         keywords |= {"temperature": float(request.temperature), "top_p": request.top_p or 1.0, "top_k": top_k}
-    if request.min_tokens:
-        keywords["min_new_tokens"] = request.min_tokens
-    if request.stop:
-        keywords |= {"stop_strings": list(request.stop), "tokenizer": tokenizer}
-    keywords |= options.generation | dict(request.options)
-    for key in _TENSOR_OPTIONS:
-        if keywords.get(key) is not None:
-            keywords[key] = torch.tensor(keywords[key], device=device).reshape(1, -1)
-    return keywords
-
-
-class CollectingStreamer:
-    """Keeps what `generate` streams: the prompt, then the output."""
-
-    def __init__(self) -> None:
-        self.token_ids: list[int] = []
-
-    def put(self, value: Any) -> None:
-        self.token_ids += value.flatten().tolist()
-
-    def end(self) -> None:
-        return
+    optional = {
+        "min_new_tokens": request.min_tokens or None,
+        "stop_strings": list(request.stop) or None,
+        "seed": request.seed,
+    }
+    return (
+        keywords
+        | {key: value for key, value in optional.items() if value is not None}
+        | dict(request.options)
+    )

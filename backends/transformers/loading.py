@@ -7,6 +7,7 @@ from .. import boundaries, memory
 from ..checkpoint import Checkpoint, as_ids
 from ..errors import UsageError, summarise
 from ..values import EngineInfo
+from .standalone import load
 
 # The second engine holds the same weights, perhaps a drafter as large, and its working memory.
 _ROOM_IN_MODELS = 2.5
@@ -47,50 +48,12 @@ def load_model(
 ) -> tuple[Any, list[str]]:
     """The model, and the names of the weights that its checkpoint lacks."""
     import torch
-    import transformers
 
-    device = device or ("cuda" if torch.cuda.is_available() or "device_map" in options else "cpu")
-    dtype = dtype or ("float32" if device == "cpu" else "auto")
-    if dtype != "auto" and not isinstance(getattr(torch, dtype, None), torch.dtype):
+    if dtype not in (None, "auto") and not isinstance(getattr(torch, dtype or "", None), torch.dtype):
         raise UsageError(f"torch has no dtype {dtype!r}. Use float32, bfloat16, float16 or auto.")
-    release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
-    keywords = checkpoint.load_options | dict(options)
-    keywords["dtype" if release >= (4, 56) else "torch_dtype"] = getattr(torch, dtype, dtype)
-
-    # Missing weights are drawn at random, and both sides must draw the same ones.
-    torch.manual_seed(0)
-    loader = _loader(load_config(checkpoint, options))
-    model, report = loader.from_pretrained(checkpoint.name, output_loading_info=True, **keywords)
-    if "device_map" not in options and model.device.type == "cpu" and device != "cpu":
-        model = model.to(device)
-    if model.can_generate():
-        model.generation_config = _without_sampling_defaults(model.generation_config)
-    return model.eval(), sorted(report["missing_keys"])
-
-
-def _loader(config: Any) -> Any:
-    import transformers
-
-    if getattr(config, "is_encoder_decoder", False):
+    if getattr(config := load_config(checkpoint, options), "is_encoder_decoder", False):
         raise UsageError(f"{config.model_type} is an encoder-decoder model. Give a causal language model.")
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        # Multimodal targets and drafting heads are known by their class alone.
-        for name in config.architectures or ():
-            if hasattr(transformers, name):
-                return getattr(transformers, name)
-    return transformers.AutoModelForCausalLM
-
-
-def _without_sampling_defaults(original: Any) -> Any:
-    import transformers
-
-    pad_ids = as_ids(original.pad_token_id) or as_ids(original.eos_token_id) or [0]
-    neutral = transformers.GenerationConfig(
-        bos_token_id=original.bos_token_id, eos_token_id=original.eos_token_id, pad_token_id=pad_ids[0]
-    )
-    # Some architectures need their kind of cache.
-    neutral.cache_implementation = original.cache_implementation
-    return neutral
+    return load(checkpoint.name, dtype, device, checkpoint.load_options | dict(options))
 
 
 def describe_loaded(model: Any, missing_weights: Sequence[str]) -> EngineInfo:

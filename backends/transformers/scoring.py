@@ -8,6 +8,7 @@ from ..checkpoint import Checkpoint
 from ..pieces import CONTEXT_TOKENS
 from ..values import LISTED_TOKENS, TOP_CHOICES, Distribution, TokenScore
 from .logits import last_rows
+from .standalone import Assisted, force, resolution_of
 
 
 def teacher_forced(
@@ -38,50 +39,16 @@ def _logits(model: Any, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> 
 
 
 def step_by_step(
-    model: Any, checkpoint: Checkpoint, keywords: dict[str, Any], token_ids: Sequence[int]
+    engine: Assisted, checkpoint: Checkpoint, request: dict[str, Any], token_ids: Sequence[int]
 ) -> list[TokenScore]:
-    """Run the plain decoding loop, noting its scores at each step and then forcing the given token.
-
-    The model keeps the hook until its state is restored.
-    """
-    import torch
-
-    token_ids = up_to_first_invalid(model, token_ids)
-    prompt_ids = keywords["input_ids"][0].tolist()
-    sequence = [*prompt_ids, *token_ids]
-    # Guidance takes g times one pass less g - 1 times another, and so multiplies their rounding.
-    gain = max(2 * abs(keywords.get("guidance_scale") or 1) - 1, 1)
-    scores: list[TokenScore] = []
-    make_processors = model._get_logits_processor
-
-    def forcing(*args: Any, **kwargs: Any) -> Any:
-        processors = make_processors(*args, **kwargs)
-
-        def process(input_ids: Any, logits: Any) -> Any:
-            position = len(prompt_ids) + len(scores)
-            resolution = gain * resolution_of(logits[0], model.dtype)
-            scores.append(
-                score_row(checkpoint, processors(input_ids, logits)[0], sequence, position, resolution)
-            )
-            if len(scores) == len(token_ids):
-                raise _AllScoredError
-            forced = torch.full_like(logits, -math.inf)
-            forced[0, sequence[position]] = 0
-            return forced
-
-        return type(processors)([process])
-
-    model._get_logits_processor = forcing
-    try:
-        if token_ids:
-            model.generate(**keywords)
-    except _AllScoredError:
-        pass
-    return scores
-
-
-class _AllScoredError(Exception):
-    """Ends the loop without changing its length limit, which some processors read."""
+    token_ids, before = up_to_first_invalid(engine.model, token_ids), len(request["input_ids"])
+    sequence = [*request["input_ids"], *token_ids]
+    return force(
+        engine,
+        request,
+        token_ids,
+        lambda at, row, gap: score_row(checkpoint, row, sequence, before + at, gap),
+    )
 
 
 def up_to_first_invalid(model: Any, token_ids: Sequence[int]) -> Sequence[int]:
@@ -106,10 +73,3 @@ def best_of_row(logits: Any, token_id: int, count: int) -> tuple[float, tuple[in
     best = logprobs.topk(min(count, len(logprobs)))
     own = float(logprobs[token_id]) if 0 <= token_id < len(logprobs) else -math.inf
     return own, tuple(best.indices.tolist()), tuple(best.values.tolist())
-
-
-def resolution_of(logits: Any, dtype: Any) -> float:
-    import torch
-
-    best = abs(float(logits.max()))
-    return float(2.0 ** math.floor(math.log2(best)) * torch.finfo(dtype).eps) if 0 < best < math.inf else 0.0

@@ -1,11 +1,13 @@
 """Turns a spec into the arguments that only the speculative side gives `generate`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..checkpoint import HUB_OPTIONS, Checkpoint
 from ..errors import RefusedError, UsageError, reject_misspelt_method
 from ..values import DEFAULT_K, Spec
 from . import arguments, loading
+from .standalone import Assisted, generate_keys
 
 # Each method with the `generate` option that a release must have to offer it.
 _OPTION_OF_METHOD = {
@@ -55,13 +57,13 @@ def check(spec: Spec, options: arguments.EngineOptions) -> None:
         raise UsageError(f"transformers takes the draft length of {method} from the checkpoint. Remove k.")
     arguments.check_options(spec.options, allowed=(_OPTION_OF_METHOD[method], *_DRAFTER_SETTINGS))
     if spec.model is not None:
-        _drafter_checkpoint(spec.model, options)
+        Checkpoint(spec.model, drafter_options(options.loading))
 
 
 def refuse_unknown_method(spec: Spec) -> None:
     import transformers
 
-    known = arguments.generate_keys()
+    known = generate_keys()
     offered = [method for method, option in _OPTION_OF_METHOD.items() if option in known]
     method = method_of(spec) or ""
     if method not in offered:
@@ -70,70 +72,38 @@ def refuse_unknown_method(spec: Spec) -> None:
         )
 
 
-def prepare(
-    spec: Spec, target: Any, checkpoint: Checkpoint, options: arguments.EngineOptions
-) -> dict[str, Any]:
-    """Load and set up the drafter, if there is one, and return the arguments."""
+def plan(spec: Spec) -> dict[str, Any]:
+    """As JSON-like data: the arguments of `generate`, and the settings of the model that drafts."""
     method, k = method_of(spec), spec.k or DEFAULT_K
-    keywords: dict[str, Any] = {}
-    if method == "ngram":
-        keywords["prompt_lookup_num_tokens"] = k
-    elif method == "early_exit":
-        # A model that was not trained for early exit is right only from its last layers.
-        keywords["assistant_early_exit"] = max(target.config.get_text_config().num_hidden_layers - 1, 1)
-    elif method == "mtp":
-        keywords["use_mtp"] = True
-    elif method == "dflash":
-        keywords["speculation_type"] = "dflash"
-    if spec.model is not None:
-        keywords |= _load_drafter(
-            spec.model, target, checkpoint, options, shares_vocabulary=method == "dflash"
-        )
-
+    turned_on = {"ngram": k, "mtp": True, "dflash": "dflash"}
+    keywords = {_OPTION_OF_METHOD[method]: turned_on[method]} if method in turned_on else {}
     # The default schedule and threshold cut drafts short, which hides bugs; with these, k means k.
-    settings = {
+    drafting = {
         "num_assistant_tokens": k,
         "num_assistant_tokens_schedule": "constant",
         "assistant_confidence_threshold": 0,
     }
     for key, value in spec.options.items():
-        (settings if key in _DRAFTER_SETTINGS else keywords)[key] = value
-    if method in ("draft", "early_exit"):
-        for key, value in settings.items():
-            setattr(keywords.get("assistant_model", target).generation_config, key, value)
-    return keywords
+        (drafting if key in _DRAFTER_SETTINGS else keywords)[key] = value
+    return {
+        "method": method,
+        "arguments": keywords,
+        "drafting": drafting if method in ("draft", "early_exit") else {},
+    }
 
 
-def _drafter_checkpoint(name: str, options: arguments.EngineOptions) -> Checkpoint:
-    return Checkpoint(name, _drafter_options(options))
-
-
-def _drafter_options(options: arguments.EngineOptions) -> dict[str, Any]:
+def drafter_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """A revision, a quantisation or a config override describes the target alone."""
     shared = {*HUB_OPTIONS, "trust_remote_code", "attn_implementation"} - {"revision", "subfolder"}
-    return {key: value for key, value in options.loading.items() if key in shared}
+    return {key: value for key, value in options.items() if key in shared}
 
 
-def _load_drafter(
-    name: str,
-    target: Any,
-    checkpoint: Checkpoint,
-    options: arguments.EngineOptions,
-    *,
-    shares_vocabulary: bool,
-) -> dict[str, Any]:
-    source = _drafter_checkpoint(name, options)
-    dtype = str(target.dtype).removeprefix("torch.")
-    try:
-        drafter, _ = loading.load_model(source, dtype, str(target.device), _drafter_options(options))
-    except OSError as error:
-        raise UsageError(f"The drafter {name} does not load: {error} Check its files.") from error
-    keywords = {"assistant_model": drafter}
-    # transformers tells tokenizers apart by the configs' sizes, and rejects the arguments otherwise.
-    if not shares_vocabulary and _vocabulary_size(drafter) != _vocabulary_size(target):
-        keywords |= {"tokenizer": checkpoint.tokenizer, "assistant_tokenizer": source.tokenizer}
-    return keywords
-
-
-def _vocabulary_size(model: Any) -> int:
-    return int(model.config.get_text_config().vocab_size)
+def turn_on(spec: Spec, engine: Assisted, options: arguments.EngineOptions) -> None:
+    drafter, shared = None, drafter_options(options.loading)
+    if source := spec.model and Checkpoint(spec.model, shared):
+        dtype = str(engine.model.dtype).removeprefix("torch.")
+        try:
+            drafter, _ = loading.load_model(source, dtype, str(engine.model.device), shared)
+        except OSError as error:
+            raise UsageError(f"The drafter {spec.model} does not load: {error} Check its files.") from error
+    engine.speculate(plan(spec), drafter, lambda: source and source.tokenizer)

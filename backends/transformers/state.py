@@ -8,14 +8,13 @@ head replaced. Each would show up as a fault in whichever case came next.
 import copy
 from typing import Any
 
-import torch
-from transformers import GenerationConfig, PretrainedConfig
-
 # Larger buffers are weights in all but name (quantised ones, say), and a copy would double them.
 _LARGEST_COPIED_BUFFER = 1 << 20
 
 
 class ModelState:
+    """Puts a model back as it was loaded, since `generate` leaves traces in it."""
+
     def __init__(self, model: Any) -> None:
         parts = [*model.modules(), *_configs(model)]
         self._attributes = [(part, _copy_containers(vars(part))) for part in parts]
@@ -26,6 +25,8 @@ class ModelState:
         ]
 
     def restore(self) -> None:
+        import torch
+
         for part, attributes in self._attributes:
             vars(part).clear()
             vars(part).update(_copy_containers(attributes))
@@ -44,6 +45,8 @@ def _copy_containers(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _configs(model: Any) -> list[Any]:
     """Every config that the model or one of its parts holds, once each."""
+    from transformers import GenerationConfig, PretrainedConfig
+
     found: dict[int, Any] = {}
     holders = list(model.modules())
     while holders:

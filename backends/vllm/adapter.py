@@ -2,18 +2,16 @@
 
 import dataclasses
 import importlib.metadata
-import importlib.util
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from .. import boundaries, fingerprint, memory, preloading
+from .. import boundaries, memory, preloading
 from ..checkpoint import Checkpoint, as_ids, has_experts
 from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
 from ..protocol import Backend
+from ..standalone import Row
 from ..values import (
-    LISTED_TOKENS,
     OWN_CHOICES,
     TOP_CHOICES,
     Counters,
@@ -30,11 +28,11 @@ from ..values import (
 from . import ascend, cpu, failures, repro, settings, speculation
 from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, per_request_steps, total_counters
-from .logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
-from .sampling import NEUTRAL_OPTIONS, sampling_params
+from .logprobs import has_raw_logits, read_distributions, read_scores, scorable
+from .sampling import NEUTRAL_OPTIONS, checked_params, sampling_fields
 from .search import SEARCH
+from .standalone import by_id, decoded_rows, forced_rows, most_logprobs
 
-_PER_REQUEST = "per_request_spec_decode_metrics"
 _NAMES_NO_FOLDER = ("ngram", "[ngram]", "ngram_gpu", "suffix")
 
 
@@ -50,11 +48,7 @@ class VllmBackend(Backend):
     reproducer = staticmethod(repro.reproducer)
 
     def describe(self) -> ModelInfo:
-        # Before the import, which reads them.
-        module = importlib.util.find_spec("vllm")
-        package = Path(module.origin or "" if module else "").parent
-        os.environ.update(cpu.default_variables(package, os.environ))
-        self._on_cpu = cpu.is_cpu_build(package, os.environ)
+        self._on_cpu = cpu.prepare_variables()
         options = self.setup.options
         self._checkpoint = Checkpoint(self.setup.model, options, options.get("tokenizer"))
         if "speculators_config" in self._checkpoint.read_json("config.json"):
@@ -74,11 +68,7 @@ class VllmBackend(Backend):
             vocabulary=self._checkpoint.vocabulary(config.get_vocab_size(), sorted(set(eos_ids))),
             context_length=config.max_model_len,
             has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
-            fingerprint=fingerprint.digest(
-                fingerprint.of_packages("vllm", *_plugins(package)),
-                fingerprint.of_hardware(),
-                self._checkpoint.fingerprint(),
-            ),
+            fingerprint=self._checkpoint.fingerprint_with("vllm", *_plugins(cpu.own_package())),
             neutral_options=NEUTRAL_OPTIONS,
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.hf_text_config.to_dict()),
@@ -103,7 +93,7 @@ class VllmBackend(Backend):
             Checkpoint(spec.model or "", spec.options)
 
     def check_request(self, request: Request) -> None:
-        sampling_params(request)
+        checked_params(request)
         if len(request.prompt_ids) == self._info.context_length:
             raise UsageError(
                 "The prompt is too long: it fills the context, and vLLM needs room for one token."
@@ -126,14 +116,13 @@ class VllmBackend(Backend):
 
         arguments = dict(self._arguments)
         if spec is None:
-            # It changes only what `follow` is told, and raw logprobs would excuse an ignored penalty.
-            arguments["logprobs_mode"] = "processed_logprobs"
-            arguments.pop(_PER_REQUEST, None)
+            arguments |= settings.FOR_PLAIN
+            arguments.pop(settings.PER_REQUEST, None)
         else:
             arguments["speculative_config"] = speculation.speculative_config(spec)
             settings.refuse_if_invalid(self._arguments, arguments["speculative_config"])
-            if _PER_REQUEST in settings.engine_fields():
-                arguments[_PER_REQUEST] = "detailed"
+            if settings.PER_REQUEST in settings.engine_fields():
+                arguments[settings.PER_REQUEST] = "detailed"
         try:
             self._llm = vllm.LLM(**arguments)
         except (ValueError, RuntimeError, AssertionError) as error:
@@ -164,26 +153,21 @@ class VllmBackend(Backend):
         return self._generate(requests)
 
     def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
-        return self._generate(requests, logprobs=min(OWN_CHOICES, self._most_logprobs()))
+        return self._generate(requests, logprobs=min(OWN_CHOICES, most_logprobs(self._llm)))
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         rows = self._teacher_forced(request, token_ids, TOP_CHOICES)
         return read_scores(rows, request.prompt_ids, token_ids, self._checkpoint.pieces)
 
     def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
-        count = self._most_logprobs()
+        count = most_logprobs(self._llm)
         return read_distributions(self._teacher_forced(request, token_ids, count), token_ids, count)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
-        shaped = request.min_tokens or request.options.keys() - set(NEUTRAL_OPTIONS)
-        if shaped and self._device == ascend.DEVICE:
+        if self._device == ascend.DEVICE and not has_raw_logits(request, NEUTRAL_OPTIONS):
             return None
-        params = sampling_params(request, logprobs=self._most_logprobs())
-        output = self._run_alone(request.prompt_ids, params).outputs[0]
-        pairs = enumerate(zip(output.token_ids, token_ids, strict=False))
-        agreed = next((index for index, (own, given) in pairs if own != given), len(token_ids))
-        rows = _by_id(list(output.logprobs))
-        return read_scores(rows, request.prompt_ids, token_ids[: agreed + 1], self._checkpoint.pieces)
+        rows = decoded_rows(self._llm, request.prompt_ids, sampling_fields(request), token_ids)
+        return read_scores(rows, request.prompt_ids, token_ids, self._checkpoint.pieces)
 
     def counters(self) -> Counters | None:
         return total_counters(_samples(self._llm.get_metrics()))
@@ -202,7 +186,7 @@ class VllmBackend(Backend):
 
         prompt = {"prompt_token_ids": list(request.prompt_ids)}
         try:
-            self._llm.enqueue([prompt], sampling_params(request, **overrides), use_tqdm=False)
+            self._llm.enqueue([prompt], checked_params(request, **overrides), use_tqdm=False)
         except (ValueError, VLLMValidationError) as error:
             return Failure(kind="refused", message=f"vLLM declines the request: {settings.reason(error)}")
         return None
@@ -210,7 +194,7 @@ class VllmBackend(Backend):
     def _generation(self, request: Request, output: Any, listed: int | None) -> Generation:
         metrics = getattr(output, "spec_decode_metrics", None)
         summary = None if metrics is None else metrics.to_dict()
-        rows = _by_id(list(output.logprobs or ())) if listed else []
+        rows = by_id(output.logprobs or ()) if listed else []
         return Generation(
             token_ids=tuple(output.token_ids),
             text=output.text,
@@ -223,23 +207,9 @@ class VllmBackend(Backend):
             logprobs=tuple(read_distributions(rows, output.token_ids, listed)) if listed else None,
         )
 
-    def _run_alone(self, prompt_ids: Sequence[int], params: Any) -> Any:
-        return self._llm.generate([{"prompt_token_ids": list(prompt_ids)}], params, use_tqdm=False)[0]
-
-    def _most_logprobs(self) -> int:
-        most: int = self._llm.llm_engine.vllm_config.model_config.max_logprobs
-        return min(most, LISTED_TOKENS) if most > 0 else DEFAULT_MOST
-
-    def _teacher_forced(
-        self, request: Request, token_ids: Sequence[int], count: int
-    ) -> list[dict[int, float]]:
-        import vllm
-
-        longest = (self._info.context_length or 0) - 1
-        token_ids = scorable(request.prompt_ids, token_ids, longest, self._info.vocabulary.size)
-        params = vllm.SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=count, detokenize=False)
-        output = self._run_alone([*request.prompt_ids, *token_ids], params)
-        return _by_id(list(output.prompt_logprobs)[len(request.prompt_ids) :])
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Row]:
+        valid = scorable(request.prompt_ids, token_ids, None, self._info.vocabulary.size)
+        return forced_rows(self._llm, request.prompt_ids, valid, count)
 
 
 def _plugins(package: Path) -> list[str]:
@@ -247,10 +217,6 @@ def _plugins(package: Path) -> list[str]:
     beside = [path.name for path in package.parent.glob("vllm_*") if path.name.isidentifier()]
     entries = importlib.metadata.entry_points(group="vllm.platform_plugins")
     return sorted({*beside, *(entry.module.partition(".")[0] for entry in entries)})
-
-
-def _by_id(rows: Sequence[Any]) -> list[dict[int, float]]:
-    return [{token_id: entry.logprob for token_id, entry in row.items()} for row in rows]
 
 
 def _samples(metrics: Sequence[Any]) -> Iterator[tuple[str, int, float]]:

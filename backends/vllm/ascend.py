@@ -4,13 +4,13 @@ import importlib.util
 from pathlib import Path
 
 # Reading a config can open the NPU, which a forked engine then cannot. vLLM guards only CUDA against that.
-VARIABLES = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
+ASCEND_VARIABLES = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 VARIABLE_PREFIXES = ("ASCEND_", "HCCL_", "PYTORCH_NPU_", "SOC_VERSION", "TASK_QUEUE_ENABLE", "DYNAMIC_EPLB")
 #: Its model runner builds its sampler without `logprobs_mode`, so that its logprobs ignore penalties.
 DEVICE = "npu"
 
 
-def is_installed(package: Path) -> bool:
+def has_ascend(package: Path) -> bool:
     """Beside the vLLM whose folder is `package`, or anywhere on the path if that vLLM is our own."""
     own = importlib.util.find_spec("vllm")
     is_own = own is not None and Path(own.origin or "").parent == package

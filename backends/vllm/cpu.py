@@ -1,11 +1,13 @@
 """What a CPU build of vLLM needs in order to start. All are defaults: the user's own settings win."""
 
+import importlib.util
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import ascend
+from .ascend import ASCEND_VARIABLES, has_ascend
 
-VARIABLES = {
+CPU_VARIABLES = {
     # The makers' wheel with CPU kernels compiled in does not find its platform by itself.
     "VLLM_TARGET_DEVICE": "cpu",
     # GiB. Left to itself it takes nearly all memory, and a second engine cannot start.
@@ -30,16 +32,28 @@ def is_cpu_build(package: Path, environ: Mapping[str, str]) -> bool:
     if "VLLM_TARGET_DEVICE" in environ:
         return environ["VLLM_TARGET_DEVICE"] == "cpu"
     built = any(package.glob("_C_AVX*")) or any(package.parent.glob("vllm*cpu*.dist-info"))
-    return built and not ascend.is_installed(package)
+    return built and not has_ascend(package)
 
 
 def default_variables(package: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables to add for the vLLM whose folder is `package`."""
     wanted = {"VLLM_NO_USAGE_STATS": "1"}
     if is_cpu_build(package, environ):
-        wanted |= VARIABLES
-    elif ascend.is_installed(package):
-        wanted |= ascend.VARIABLES
+        wanted |= CPU_VARIABLES
+    elif has_ascend(package):
+        wanted |= ASCEND_VARIABLES
     if not Path("/sys/class/net/lo").exists():
         wanted.pop("GLOO_SOCKET_IFNAME", None)
     return {name: value for name, value in wanted.items() if name not in environ}
+
+
+def own_package() -> Path:
+    """The folder of this interpreter's vLLM, which is not imported for it."""
+    module = importlib.util.find_spec("vllm")
+    return Path(module.origin or "" if module else "").parent
+
+
+def prepare_variables() -> bool:
+    """To be called before the import, which reads them. Returns whether this is a CPU build."""
+    os.environ.update(default_variables(own_package(), os.environ))
+    return is_cpu_build(own_package(), os.environ)

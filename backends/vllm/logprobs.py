@@ -1,12 +1,17 @@
 """Reads vLLM's logprobs, which have the same shape in process and over HTTP."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..pieces import CONTEXT_TOKENS
-from ..values import TOP_CHOICES, Choice, Distribution, TokenScore
+from ..values import TOP_CHOICES, Choice, Distribution, Request, TokenScore
 
 #: The most logprobs that vLLM lists unless it is started with another `max_logprobs`.
 DEFAULT_MOST = 20
+
+
+def has_raw_logits(request: Request, neutral_options: Collection[str] = ()) -> bool:
+    """Whether no logits processor comes between the model and the choice of a token."""
+    return not request.min_tokens and request.options.keys() <= set(neutral_options)
 
 
 def read_scores(

@@ -13,13 +13,17 @@ from . import cpu
 
 #: Not an argument of vLLM's: it stands for the variable that chooses the model runner.
 RUNNER = "use_v2_model_runner"
+PER_REQUEST = "per_request_spec_decode_metrics"
+#: It changes only what `follow` is told, and raw logprobs would excuse an ignored penalty.
+FOR_PLAIN = {"logprobs_mode": "processed_logprobs"}
+ON_CPU: dict[str, Any] = {"dtype": "float32", "enforce_eager": True}
 _SET_ELSEWHERE = {
     "model": "--model",
     "dtype": "--dtype",
     **dict.fromkeys(("speculative_config", "spec_method", "spec_model", "spec_tokens"), "--spec"),
 }
 # Where a resolved config holds the settings that speculation is known to change without being asked.
-_WATCHED = {
+WATCHED = {
     RUNNER: None,
     "async_scheduling": "scheduler_config",
     "enable_chunked_prefill": "scheduler_config",
@@ -34,6 +38,14 @@ def engine_fields() -> set[str]:
     return {field.name for field in dataclasses.fields(EngineArgs)}
 
 
+def given_arguments(setup: Setup) -> tuple[dict[str, Any], dict[str, str]]:
+    """The setup as arguments of `LLM`, and as variables."""
+    dtype = {"dtype": setup.dtype} if setup.dtype else {}
+    arguments = {"model": setup.model, **setup.options, **dtype, "disable_log_stats": False}
+    runner = arguments.pop(RUNNER, None)
+    return arguments, {} if runner is None else {"VLLM_USE_V2_MODEL_RUNNER": str(int(bool(runner)))}
+
+
 def engine_arguments(setup: Setup, *, on_cpu: bool) -> dict[str, Any]:
     """The arguments of `LLM` for both sides."""
     import vllm
@@ -46,12 +58,9 @@ def engine_arguments(setup: Setup, *, on_cpu: bool) -> dict[str, Any]:
             raise UsageError(
                 f"--engine {key}: vLLM {vllm.__version__} has no such argument.{did_you_mean(key, known)}"
             )
-    defaults = {"dtype": "float32", "enforce_eager": True} if on_cpu else {}
-    arguments = {"model": setup.model, **defaults, **setup.options, "disable_log_stats": False}
-    if setup.dtype is not None:
-        arguments["dtype"] = setup.dtype
-    if RUNNER in arguments:
-        os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(bool(arguments.pop(RUNNER))))
+    given, variables = given_arguments(setup)
+    os.environ.update(variables)
+    arguments = (ON_CPU if on_cpu else {}) | given
     if on_cpu and "max_model_len" not in arguments:
         longest = model_config(arguments).max_model_len
         arguments |= {"max_model_len": cpu.LONGEST_CONTEXT} if longest > cpu.LONGEST_CONTEXT else {}
@@ -90,8 +99,7 @@ def refuse_if_invalid(arguments: Mapping[str, Any], speculation: Mapping[str, An
 
 def watched(config: Any) -> dict[str, Any]:
     values = {
-        name: getattr(getattr(config, part) if part else config, name, None)
-        for name, part in _WATCHED.items()
+        name: getattr(getattr(config, part) if part else config, name, None) for name, part in WATCHED.items()
     }
     return {name: value for name, value in values.items() if value is not None}
 

@@ -1,41 +1,61 @@
 """What a replay's report says of the bundle's own fault."""
 
-from collections.abc import Collection
+import os
 from dataclasses import replace
 
 from specparity.backends import Counters
+from specparity.bundles.loading import Bundle
 from specparity.judging.outcomes import combine, why_unproven
 from specparity.judging.verdicts import Outcome
+from specparity.reporting.assembly import volume_of
 from specparity.reporting.report import Report
 
 
-def conclude(report: Report, kind: str, failed: Collection[str]) -> Report:
-    """`failed` are the ids of the cases that showed it, and none for a check of the whole spec.
-
-    The other cases are there as neighbours and history, so their faults are another matter.
-    """
+def narrow(report: Report, bundle: Bundle) -> Report:
+    """To the cases that had failed. The others are neighbours and history, with faults of their own."""
+    failed = set(bundle._manifest.finding.cases)
     results = [
         result for result in report.results if not failed or (result.case and result.case.id in failed)
     ]
     findings = [
         finding
         for finding in report.findings
-        if (any(result in results for result in finding.results) if failed else finding.kind == kind)
+        if (any(result in results for result in finding.results) if failed else finding.kind == bundle.kind)
     ]
     others = sorted({finding.kind for finding in report.findings if finding not in findings})
     notes = [f"Besides, the cases show {', '.join(others)}; run them to see more."] if others else []
-    report = replace(report, results=tuple(results), findings=tuple(findings))
-    outcome, conclusion = _outcome(report, kind)
+    return replace(report, results=tuple(results), findings=tuple(findings), notes=(*report.notes, *notes))
+
+
+def shows_fault(report: Report, bundle: Bundle) -> bool:
+    return any(finding.kind == bundle.kind for finding in report.findings)
+
+
+def conclude(report: Report, bundle: Bundle, tries: int, doubt: str | None) -> Report:
+    """`report` is narrowed. `doubt` is what the tries after the first have left."""
+    fault, times = f"The bundle's {bundle.kind}", f" in {tries} tries" if tries > 1 else ""
+    if shows_fault(report, bundle):
+        outcome, conclusion = Outcome.FAIL, f"{fault} is still there."
+    elif (
+        doubt := _lacking_variables(bundle) or _doubt(report, bundle.kind) or doubt or bundle._manifest.doubt
+    ):
+        outcome, conclusion = (
+            Outcome.INCONCLUSIVE,
+            f"{fault} did not show{times}, but may not be gone. {doubt}",
+        )
+    else:
+        outcome, conclusion = (
+            Outcome.PASS,
+            f"{fault} is gone" + (f": it did not show{times}." if times else "."),
+        )
     specs = tuple(replace(summary, outcome=outcome, notes=()) for summary in report.specs)
-    return replace(report, outcome=outcome, specs=specs, notes=(*report.notes, *notes, conclusion))
+    return replace(report, outcome=outcome, specs=specs, notes=(*report.notes, conclusion))
 
 
-def _outcome(report: Report, kind: str) -> tuple[Outcome, str]:
-    if any(finding.kind == kind for finding in report.findings):
-        return Outcome.FAIL, f"The bundle's {kind} is still there."
-    if doubt := _doubt(report, kind):
-        return Outcome.INCONCLUSIVE, f"The bundle's {kind} did not show, but may not be gone. {doubt}"
-    return Outcome.PASS, f"The bundle's {kind} is gone."
+def _lacking_variables(bundle: Bundle) -> str | None:
+    known = {*os.environ, *bundle._setup.env}
+    names = ", ".join(name for name in bundle._manifest.withheld_variables if name not in known)
+    return f"It was found with {names} set. Ask for the values, and export them." if names else None
 
 
 def _doubt(report: Report, kind: str) -> str | None:
@@ -50,4 +70,4 @@ def _doubt(report: Report, kind: str) -> str | None:
     own = Counters.total(result.speculative.counters for result in report.results)
     if own is None and summary.drafted is not None:
         own = Counters(drafted=summary.drafted, accepted=summary.accepted or 0)
-    return why_unproven(own)
+    return why_unproven(own, volume_of(report.results))

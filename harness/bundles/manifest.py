@@ -1,82 +1,94 @@
-"""A bundle's manifest.json."""
+"""A bundle's manifest.json. A key with a default may be missing, as it is in an earlier release's bundle."""
 
-import os
-import platform
-import re
-from collections.abc import Sequence
-from dataclasses import asdict
-from importlib.metadata import version
+import json
+import math
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from specparity.bundles.privacy import BundleRedactor
-from specparity.reporting.report import Finding
-from specparity.reporting.reproduction import Reproduction
+import msgspec
+
+from specparity.backends import Setup, Spec, UsageError
+from specparity.reporting.reproduction import Recurrence
 
 SCHEMA = 1
 MANIFEST = "manifest.json"
 CASES = "cases.jsonl"
+_MOST_TRIES = 1000
+# How often a fault that is still there may pass all of its tries.
+_MISS_RATE = 0.01
 
 
-def make_manifest(
-    finding: Finding, packed: Reproduction, notes: Sequence[str], redactor: BundleRedactor
-) -> dict[str, Any]:
-    sent = [item for wave in packed.waves for item in wave]
-    held = {item.case.id for item in sent}
-    failing = [redactor.paths(result.case.id) for result in finding.results if result.case]
-    engine, options = packed.engine, packed.setup.options
-    settings = redactor.paths(redactor.settings(engine.settings if engine else {}))
-    return {
-        "schema": SCHEMA,
-        "finding": {
-            "kind": finding.kind,
-            "message": redactor.prose(finding.message),
-            "symptoms": [symptom.value for symptom in finding.symptoms],
-            "needs": [redactor.prose(need) for need in finding.needs],
-            "cases": [case_id for case_id in failing if case_id in held],
-        },
-        "notes": list(notes),
-        "holds_user_prompts": any(item.from_user for item in sent),
-        "setup": {name: value for name, value in asdict(packed.setup).items() if name != "python"},
-        "spec": asdict(packed.spec),
-        "strict": packed.strict,
-        "min_acceptance": acceptance_floor(finding),
-        # A release without such an option has nothing to pin, or to turn off.
-        "pinned": [name for name, value in options.items() if name in settings or value is False],
-        "found_with": {
-            "specparity": version("specparity"),
-            "engine_version": packed.model.engine_version or None,
-            "model": packed.model_name or None,
-            "dtype": (engine and engine.dtype) or None,
-            "device": (engine and engine.device) or None,
-            "settings": settings,
-            # A running server may be anywhere.
-            "machine": None if packed.setup.spec_url else _machine(),
-        },
-        "prompt_ids": {
-            item.case.id: item.request.prompt_ids
-            for item in sent
-            if item.request.prompt_ids and item.case.prompt_ids is None
-        },
-    }
+class RecordedFinding(msgspec.Struct, kw_only=True):
+    kind: str
+    message: str
+    symptoms: list[str] = []
+    needs: list[str] = []
+    #: The ids of the cases that failed. Empty for a check of the whole spec.
+    cases: list[str]
 
 
-def acceptance_floor(finding: Finding) -> float | None:
-    found = re.search(r"below the floor of ([\d.]+)%", finding.message) if not finding.results else None
-    return round(float(found[1]) / 100, 6) if found else None
+class FoundWith(msgspec.Struct, kw_only=True):
+    specparity: str = ""
+    engine_version: str | None = None
+    model: str | None = None
+    dtype: str | None = None
+    device: str | None = None
+    settings: dict[str, Any] = {}
+    #: None for a running server, which may be anywhere.
+    machine: dict[str, Any] | None = None
 
 
-def _machine() -> dict[str, Any]:
-    cards = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
-    return {
-        "system": platform.platform(),
-        "cpu": _model_name(Path("/proc/cpuinfo")) or platform.processor() or None,
-        "cores": os.cpu_count(),
-        "nvidia_gpus": [_model_name(card) for card in cards] or None,
-    }
+class Manifest(msgspec.Struct, kw_only=True):
+    schema: int = SCHEMA
+    finding: RecordedFinding
+    notes: list[str]
+    holds_user_prompts: bool = False
+    #: Whether the cases are as they were sent. If not, they have a mark in place of the home folder.
+    cases_verbatim: bool = False
+    setup: Setup
+    #: Variables that were set but are not shown. A replay needs them in its shell.
+    withheld_variables: list[str] = []
+    spec: Spec
+    strict: bool
+    min_acceptance: float | None = None
+    #: How often the cases must pass before the fault counts as gone.
+    tries: Annotated[int, msgspec.Meta(ge=1, le=_MOST_TRIES)] | None = None
+    #: Why passing cases cannot show that the fault is gone, if they cannot.
+    doubt: str | None = None
+    #: Options that a release may lack, which then has nothing to pin or to turn off.
+    pinned: list[str]
+    found_with: FoundWith = msgspec.field(default_factory=FoundWith)
+    #: By case, where its prompt is text.
+    prompt_ids: dict[str, list[int]]
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = msgspec.to_builtins(self, enc_hook=str)
+        del document["setup"]["python"]
+        return document
 
 
-def _model_name(information: Path) -> str | None:
-    text = information.read_text(errors="replace") if os.access(information, os.R_OK) else ""
-    found = re.search(r"^(?:model name|Model)\s*:\s*(.+)", text, re.MULTILINE)
-    return found[1] if found else None
+def tries_needed(recurrence: Recurrence | None) -> int:
+    """A few tries say little of a fault's rate, so it is taken to be half of a cautious estimate."""
+    tries, failures = recurrence if recurrence and recurrence.failures else (1, 1)
+    rate = 0.5 * failures / (tries + 2)
+    return min(math.ceil(math.log(_MISS_RATE) / math.log(1 - rate)), _MOST_TRIES)
+
+
+def read_document(path: Path, source: Path) -> dict[str, Any]:
+    """`source` is the bundle as the user named it."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{source}: {MANIFEST} cannot be read ({error}). Get the bundle again.") from error
+    schema = document.get("schema") if isinstance(document, dict) else None
+    if schema != SCHEMA:
+        way_out = "Upgrade specparity." if isinstance(schema, int) else "Is it a specparity bundle?"
+        raise UsageError(f"{source}: {MANIFEST} has the schema {schema!r}, not {SCHEMA}. {way_out}")
+    return dict(document)
+
+
+def as_manifest(document: Any, source: Path) -> Manifest:
+    try:
+        return msgspec.convert(document, Manifest)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"{source}: in {MANIFEST}: {error}. Correct it, or get the bundle again.") from error

@@ -9,19 +9,21 @@ from pathlib import Path
 
 from specparity import servers
 from specparity.backends import Setup, UsageError
-from specparity.bundles.conclusion import conclude
+from specparity.backends.redaction import is_secret
+from specparity.bundles.conclusion import conclude, narrow, shows_fault
 from specparity.bundles.loading import Bundle
-from specparity.bundles.models import copy_model, is_bundled
+from specparity.bundles.manifest import tries_needed
+from specparity.bundles.models import copy_model, data_files, is_bundled
 from specparity.bundles.unpacking import unpacked
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.config import RunConfig, make_config
-from specparity.judging.verdicts import Verdict
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.assembly import make_finding
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Report
-from specparity.runner.checks import ALL_CHECKS, NO_CHECKS
+from specparity.runner.checks import ALL_CHECKS, Checks
 from specparity.runner.progress import Progress
-from specparity.runner.scenario import Job, jobs_of
 from specparity.runner.session import Session
 from specparity.specs import format_spec
 
@@ -47,6 +49,7 @@ def replay_bundle(
         setup = replace(
             bundle._setup, model=model or "", python=None if python is None else os.fspath(python)
         )
+        setup = replace(setup, env=_from_the_shell(bundle) | dict(setup.env))
         if setup.serve_folder and not Path(setup.serve_folder).is_dir():
             setup = replace(setup, serve_folder=None)
         report = _run(bundle, _config(bundle, setup, drafter), progress)
@@ -55,8 +58,7 @@ def replay_bundle(
         replace(found, bundle=bundle.path, command=None, _reproduction=None) for found in report.findings
     )
     shown = {**report.setup, "model": bundle._setup.model or report.setup["model"]}
-    report = replace(report, findings=tuple(findings), setup=shown)
-    return conclude(report, bundle.kind, bundle._manifest["finding"]["cases"])
+    return replace(report, findings=tuple(findings), setup=shown)
 
 
 def require_trust(bundle: Bundle, trust: bool) -> None:
@@ -68,11 +70,17 @@ def require_trust(bundle: Bundle, trust: bool) -> None:
         )
 
 
+def _from_the_shell(bundle: Bundle) -> dict[str, str]:
+    """In the setup, their values stay out of the report. A bundle must not choose a key for its server."""
+    wanted = {name: os.environ[name] for name in bundle._manifest.withheld_variables if name in os.environ}
+    return {name: value for name, value in wanted.items() if not is_secret(name, value)}
+
+
 def _staged(name: str | None, folder: Path, stage: Path) -> str | None:
     """The engine gets a copy of a model's data, and so never sees any other file of the bundle."""
     if name is None or not is_bundled(name):
         return name
-    copy_model(folder / name, stage / name)
+    copy_model(folder / name, data_files(folder / name), stage / name)
     return str(stage / name)
 
 
@@ -81,11 +89,10 @@ def _config(bundle: Bundle, setup: Setup, drafter: str | None) -> RunConfig:
     # The cache would only fill with entries for models that are gone after the replay.
     config = make_config(
         dtype=setup.dtype,
-        strict=manifest["strict"],
-        min_acceptance=manifest.get("min_acceptance"),
+        strict=manifest.strict,
+        min_acceptance=manifest.min_acceptance,
         cache=False,
         drift=bundle.kind == Verdict.LOGPROB_DRIFT,
-        float32=False,
     )
     specs = {format_spec(bundle._spec): replace(bundle._spec, model=drafter)}
     return replace(config, setup=setup, given=setup, specs=specs)
@@ -98,7 +105,7 @@ def _run(bundle: Bundle, config: RunConfig, progress: Progress | None) -> Report
             return _run_cases(bundle, session)
     except UsageError as error:
         said, options = str(error).replace("-", "_"), config.setup.options
-        lacking = [name for name in bundle._manifest["pinned"] if name in options and name in said]
+        lacking = [name for name in bundle._manifest.pinned if name in options and name in said]
         if not lacking or not _UNKNOWN.search(said):
             raise
     setup = replace(config.setup, options={name: options[name] for name in options if name not in lacking})
@@ -107,29 +114,62 @@ def _run(bundle: Bundle, config: RunConfig, progress: Progress | None) -> Report
 
 
 def _run_cases(bundle: Bundle, session: Session) -> Report:
-    (label,) = session.config.specs
-    failed = bundle._manifest["finding"]["cases"]
-    pooled = not failed or any(case.temperature for case in bundle.cases if case.id in failed)
-    run = session.prepare(
-        {label: [Selected(case) for case in bundle.cases]}, checks=ALL_CHECKS if pooled else NO_CHECKS
-    )
-    jobs = [job for scenario in run.origin.scenarios for job in jobs_of(scenario)]
-    if not failed or not (changed := _with_recorded_ids(bundle, jobs)):
-        return run.finish()
-    selected = [Selected(changed.get(case.id, case)) for case in bundle.cases]
-    report = session.prepare({label: selected}, checks=ALL_CHECKS if pooled else NO_CHECKS).finish()
-    note = f"The prompt of {', '.join(changed)} gives other tokens here, so the recorded ones were sent."
-    return replace(report, notes=(*report.notes, note))
+    """The first try is judged as `run` judges. A fault that is still there mostly shows in it."""
+    (label,), manifest = session.config.specs, bundle._manifest
+    changed = _with_recorded_ids(bundle, session) if manifest.finding.cases else {}
+    cases = [changed.get(case.id, case) for case in bundle.cases]
+    run = session.prepare({label: list(map(Selected, cases))}, checks=replace(ALL_CHECKS, isolate=False))
+    report = narrow(run.finish(), bundle)
+    if changed:
+        note = f"The prompt of {', '.join(changed)} gives other tokens here, so the recorded ones were sent."
+        report = replace(report, notes=(*report.notes, note))
+    tries = manifest.tries or (tries_needed(None) if manifest.finding.cases else 1)
+    if tries == 1 or shows_fault(report, bundle):
+        return conclude(report, bundle, 1, None)
+    report, doubt = _try_again(bundle, session, cases, tries, report)
+    return conclude(report, bundle, tries, doubt)
 
 
-def _with_recorded_ids(bundle: Bundle, jobs: Sequence[Job]) -> dict[str, Case]:
+def _try_again(
+    bundle: Bundle, session: Session, cases: Sequence[Case], tries: int, first: Report
+) -> tuple[Report, str | None]:
+    """The first try's report, with the fault if a later try shows it. If none does, what doubt they leave."""
+    (label,), waves = session.config.specs, max(case.wave for case in cases) + 1
+    copies = [
+        (replace(case, id=f"{case.id} (try {number + 2})", wave=number * waves + case.wave), case, number + 2)
+        for number in range(tries - 1)
+        for case in cases
+    ]
+    failed = {
+        copy.id: (case, number) for copy, case, number in copies if case.id in bundle._manifest.finding.cases
+    }
+    # Copies of one case are no independent samples, so nothing is pooled over them.
+    run = session.prepare({label: [Selected(copy) for copy, *_ in copies]}, checks=Checks(plain_control=True))
+    doubt = None
+    for result in run.results():
+        if result.case is None or result.case.id not in failed:
+            continue
+        case, number = failed[result.case.id]
+        if result.outcome is Outcome.FAIL and result.verdict == bundle.kind and not result._pooled:
+            shown = (replace(result, case=case),)
+            note = f"The fault is intermittent: it showed in try {number}."
+            return replace(
+                first, results=shown, findings=(make_finding(shown, None),), notes=(*first.notes, note)
+            ), None
+        is_sound_sample = case.temperature and result.verdict is Verdict.DIFFERS
+        if result.outcome is not Outcome.PASS and not is_sound_sample:
+            doubt = doubt or f"Try {number} gave {result.verdict}: {result.message}"
+    return first, doubt
+
+
+def _with_recorded_ids(bundle: Bundle, session: Session) -> dict[str, Case]:
     """A tokenizer or a chat template may have changed since, and the fault needs the ids that were sent."""
-    recorded = bundle._manifest["prompt_ids"]
+    recorded = bundle._manifest.prompt_ids
     # A server's chat endpoint is under test too, and takes no ids.
     chats = bundle._setup.backend == servers.BACKEND
     return {
-        job.case.id: replace(job.case, prompt=None, messages=None, prompt_ids=recorded[job.case.id])
-        for job in jobs
-        if job.case.id in recorded and not (chats and job.case.messages)
-        if list(job.request.prompt_ids) not in ([], recorded[job.case.id])
+        case.id: replace(case, prompt=None, messages=None, prompt_ids=recorded[case.id])
+        for case in bundle.cases
+        if case.id in recorded and not (chats and case.messages)
+        if list(session.job(Selected(case)).request.prompt_ids) not in ([], recorded[case.id])
     }

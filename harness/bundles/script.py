@@ -1,118 +1,154 @@
-"""Writes repro.py: the adapter's part, and the one check that the finding needs."""
+"""Writes repro.py: the adapter's part, the one check that the finding needs, and what runs them."""
 
 import ast
+import math
 import re
+import textwrap
+from collections import defaultdict
+from dataclasses import fields, replace
+from types import ModuleType
 from typing import Any
 
+from specparity.backends import ModelInfo, Request
 from specparity.backends.engine import REQUESTS_PER_TIMEOUT
 from specparity.backends.registry import find_backend
+from specparity.backends.repro import HOME_MARK, Statement, constants, source_of, statements
 from specparity.backends.values import stop_ids
-from specparity.bundles.manifest import acceptance_floor
-from specparity.bundles.privacy import BundleRedactor
-from specparity.bundles.rendering import render
+from specparity.bundles import standalone, standalone_checks, standalone_replay
+from specparity.bundles.manifest import Manifest
+from specparity.bundles.packing import Packer
+from specparity.bundles.privacy import map_strings
 from specparity.reporting.checks import Check
-from specparity.reporting.report import Finding, Result
-from specparity.reporting.reproduction import Reproduction
+from specparity.reporting.escaping import one_line
+from specparity.reporting.report import Result
 
-#: What the template can check, each with the optional function that it uses.
-_USES = {
-    "wrong_token": "regrets",
-    "acceptance": "counters",
-    **dict.fromkeys(("overrun", "truncated", "bad_response"), "decode"),
-    **dict.fromkeys(("vocabulary", "near_tie", "differs", "crash", "hang")),
-}
-_OPTIONAL = {"regrets", "decode", "counters"}
 # Longer data goes to the end, so that the code is the first thing that a reader meets.
 _LONGEST_DATA = 30
+_COMMENT_WIDTH = 108
 # An error's type and first words: its numbers, names and paths vary.
 _ERROR = re.compile(r"\b\w*(?:Error|Exception)\b(?:: [A-Za-z ]{0,40}[A-Za-z])?")
-_DEATH = re.compile(r"the engine's process (was killed|exited)")
+# Stands in for the mark where a prompt has those very words, which must not become a folder.
+_MARK_AS_TEXT = "<home-folder, as text>"
+_HOME = 'HOME = os.path.expanduser("~")\n'
 
 
 def make_script(
-    finding: Finding, check: Check | None, packed: Reproduction, redactor: BundleRedactor
+    packer: Packer, model: ModelInfo, result: Result | None, check: Check | None
 ) -> tuple[str, bool]:
-    """The script, and whether it can decide the finding."""
-    setup, result = packed.setup, next(iter(finding.results), None)
-    values = {"kind": finding.kind, "message": redactor.prose(finding.message), "packed": packed}
-    rule, helper = _rule(finding.kind, result)
-    # Only a `differs` has waves after its case's, and a script judges that one case.
-    waves = packed.waves[: _position(result, packed, redactor)[0] + 1] if result else packed.waves
-    requests = [[sent.request for sent in wave] for wave in waves]
-    source = find_backend(setup.backend).reproducer(setup, packed.model, packed.spec, requests)
-    engine, data, defined = _split(source or "", unused=_OPTIONAL - {helper})
-    if source is None or rule not in _USES or (helper == "counters" and helper not in defined):
-        return render("undecided.py.jinja", **values), False
+    """The script, and whether it can decide the finding by itself."""
+    manifest, setup = packer.manifest, packer.manifest.setup
+    backend, case_id = (
+        find_backend(setup.backend),
+        result and result.case and packer.redactor.paths(result.case.id),
+    )
+    places = {sent.case.id: (n, at) for n, wave in enumerate(packer.waves) for at, sent in enumerate(wave)}
+    last, index = places.get(case_id or "", (len(packer.waves) - 1, 0))
+    waves = [[_as_text(sent.request) for sent in wave] for wave in packer.waves[: last + 1]]
+    engine = backend.reproducer(setup, model, manifest.spec, waves)
+    defined = {name for statement in statements(engine or "") for name in statement.defines}
+    functions = engine and _functions(manifest.finding.kind, result, defined)
+    if not functions:
+        return _script(standalone_replay, manifest, ""), False
 
-    alone = setup.spec_url is not None and setup.plain_url is None
     interval = check and check.figures.get("interval")
-    script = render(
-        "repro.py.jinja",
-        **values,
-        **(_case_values(result, packed, redactor) if result else {}),
-        rule=rule,
-        engine=engine,
-        data=data,
-        uses=helper if helper in defined else None,
-        alone=alone,
-        tolerance=result and result.tolerance,
-        floor=acceptance_floor(finding),
-        highest_rate=interval[1] if interval else 0.0,
-        requests_per_timeout=REQUESTS_PER_TIMEOUT,
+    error = _ERROR.search(manifest.finding.message)
+    raised = result and result.log.startswith("Traceback")
+    values = constants(
+        ENV=setup.env,
+        WITHHELD=manifest.withheld_variables,
+        TRIES=manifest.tries,
+        DOUBT=manifest.doubt,
+        ALONE=setup.spec_url is not None and setup.plain_url is None,
+        INDEX=index,
+        START_TIMEOUT=setup.start_timeout,
+        TIMEOUTS=[setup.timeout * math.ceil(len(wave) / REQUESTS_PER_TIMEOUT) for wave in waves],
+        FLOOR=manifest.min_acceptance,
+        DEAD_RATE=interval[1] if interval else 0.0,
+        ERROR=error[0] if error else "",
+        # A crash that names no error is the death of the engine's process, unless that is a server's.
+        DIES=not (error or raised or backend.is_client or setup.spec_url),
+        **(_of_the_case(result, waves[-1][index], model, packer) if result else {}),
     )
-    return script, True
+    chosen = "observe, check = {}, {}\n".format(*functions)
+    parts = "\n".join([_HOME, values, engine or "", source_of(standalone_checks), chosen])
+    return _script(standalone, manifest, parts).replace(_MARK_AS_TEXT, HOME_MARK), True
 
 
-def _rule(kind: str, result: Result | None) -> tuple[str, str | None]:
-    """The template's check for a finding, and the adapter's optional function that it needs."""
+def _functions(kind: str, result: Result | None, defined: set[str]) -> tuple[str, str] | None:
+    """The names of the `observe` and the `check` function, given what the adapter's part defines."""
     if result is None or result.case is None:
-        return kind, _USES.get(kind)
-    if result._cause == "vocabulary":
-        kind = "vocabulary"
-    elif kind == "wrong_token" and result.case.temperature:
+        return (
+            ("observe_counts", "check_acceptance") if kind == "acceptance" and "counters" in defined else None
+        )
+    cause = result._cause
+    if cause == "vocabulary":
+        return "observe_output", "check_vocabulary"
+    if kind == "wrong_token":
         # Regret says nothing of a sample.
-        kind = "differs"
-    reads_text = result.case.stop or result._cause == "text"
-    return kind, None if _USES.get(kind) == "decode" and not reads_text else _USES.get(kind)
+        scored = "regrets" in defined and not result.case.temperature
+        return ("observe_regrets", "check_wrong_token") if scored else ("observe_output", "check_differs")
+    check = "check_stream" if cause.startswith("streamed") else f"check_{kind}"
+    reads_text = (result.case.stop and kind in ("overrun", "truncated")) or cause == "text"
+    observe = "observe_text" if reads_text and "decode" in defined else "observe_output"
+    return (observe, check) if hasattr(standalone_checks, check) else None
 
 
-def _position(result: Result, packed: Reproduction, redactor: BundleRedactor) -> tuple[int, int]:
-    case_id = result.case and redactor.paths(result.case.id)
-    return next(
-        (number, index)
-        for number, wave in enumerate(packed.waves)
-        for index, sent in enumerate(wave)
-        if sent.case.id == case_id
-    )
-
-
-def _case_values(result: Result, packed: Reproduction, redactor: BundleRedactor) -> dict[str, Any]:
-    wave, index = _position(result, packed, redactor)
-    request, context = packed.waves[wave][index].request, packed.model.context_length
-    room = request.max_tokens if context is None else context - len(request.prompt_ids)
-    error = _ERROR.search(redactor.prose(result.message))
+def _of_the_case(result: Result, request: Request, model: ModelInfo, packer: Packer) -> dict[str, Any]:
+    room = model.context_length - len(request.prompt_ids) if model.context_length else request.max_tokens
     return {
-        "index": index,
-        "request": request,
-        "fitting": min(request.max_tokens, room),
-        "stop_ids": stop_ids(request, packed.model.vocabulary),
-        "knows_eos": bool(packed.model.vocabulary.eos_ids) or request.ignore_eos,
-        "cause": result._cause,
-        "seen": redactor.paths(result.speculative.token_ids or result.speculative.text),
-        "error": "The process died" if _DEATH.search(result.message) else error[0] if error else "",
+        "CAUSE": result._cause,
+        "TOLERANCE": result.tolerance,
+        "SEEN": packer.redactor.output(result.speculative.token_ids or result.speculative.text),
+        "VOCABULARY_SIZE": model.vocabulary.size or 2**32,
+        "MAX_TOKENS": request.max_tokens,
+        "MIN_TOKENS": request.min_tokens,
+        "FULL_LENGTH": min(request.max_tokens, room),
+        "STOP": request.stop,
+        "STOP_IDS": stop_ids(request, model.vocabulary),
+        "KNOWS_EOS": bool(model.vocabulary.eos_ids) or request.ignore_eos,
     }
 
 
-def _split(source: str, unused: set[str]) -> tuple[str, str, set[str]]:
-    """The adapter's part without its unused functions and long data, that data, and the functions left."""
-    lines, data, defined = source.split("\n"), "", set()
-    for node in reversed(ast.parse(source).body):
-        span = slice(node.lineno - 1, node.end_lineno)
-        if isinstance(node, ast.FunctionDef) and node.name in unused:
-            del lines[span]
-        elif isinstance(node, ast.FunctionDef):
-            defined.add(node.name)
-        elif isinstance(node, ast.Assign) and len(lines[span]) > _LONGEST_DATA:
-            data = "\n".join([*lines[span], data]).strip()
-            del lines[span]
-    return re.sub(r"\n{4,}", "\n\n\n", "\n".join(lines)).strip(), data, defined
+def _as_text(request: Request) -> Request:
+    values = {field.name: getattr(request, field.name) for field in fields(request)}
+    return replace(request, **map_strings(values, lambda text: text.replace(HOME_MARK, _MARK_AS_TEXT)))
+
+
+def _script(runner: ModuleType, manifest: Manifest, parts: str) -> str:
+    """The imports, `parts` and `runner`, less all that its last statement does not come to."""
+    everything = list({each.text: each for each in statements(parts + source_of(runner))}.values())
+    *body, main = _reached(everything)
+    imports = _imports(body, {name for each in (*body, main) for name in each.uses})
+    body = sorted((each for each in body if not each.is_import), key=_is_long_data)
+    text = ""
+    for before, each in zip([main, *body], [*body, main], strict=True):
+        text += ("\n" if before.is_data and each.is_data else "\n\n\n") + each.text
+    release = f"{manifest.setup.backend} {manifest.found_with.engine_version or ''}".strip()
+    seen = one_line(f"Seen on {release}: {manifest.finding.kind}. {manifest.finding.message}")
+    comment = "".join(f"# {line}\n" for line in textwrap.wrap(seen, _COMMENT_WIDTH))
+    return f'"""{runner.__doc__}"""\n\n{comment}\n' + "\n".join(imports) + text + "\n"
+
+
+def _imports(body: list[Statement], used: set[str]) -> list[str]:
+    """One line for each module, with the names that are used."""
+    by_start: dict[str, set[str]] = defaultdict(set)
+    for node in (each.node for each in body):
+        if isinstance(node, ast.ImportFrom):
+            by_start[f"from {node.module} import "] |= {
+                ast.unparse(a) for a in node.names if (a.asname or a.name) in used
+            }
+    plain = {ast.unparse(each.node) for each in body if isinstance(each.node, ast.Import)}
+    return [*sorted(plain), *(start + ", ".join(sorted(names)) for start, names in sorted(by_start.items()))]
+
+
+def _reached(everything: list[Statement]) -> list[Statement]:
+    needed: set[str] = set()
+    while True:
+        kept = [each for each in everything if not each.defines or each.defines & needed]
+        if (used := {name for each in kept for name in each.uses}) <= needed:
+            return kept
+        needed |= used
+
+
+def _is_long_data(statement: Statement) -> bool:
+    return statement.is_data and statement.text.count("\n") > _LONGEST_DATA

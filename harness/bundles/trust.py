@@ -104,7 +104,7 @@ def _refuse_to_run_among_code(folder: Path) -> None:
 
 def _risky_model(model: Path, source: Path) -> Iterator[tuple[str, Any]]:
     """Only a model's data files reach the engine, but its configs can name code, or a pickle."""
-    reason = why_left_out(model) if model.exists() else "is missing"
+    reason = why_left_out(data_files(model)) if model.exists() else "is missing"
     if reason:
         raise UsageError(
             f"{source}: its {model.name} {reason}. A replay loads no pickles. Get the bundle again."

@@ -1,6 +1,7 @@
 """Writes a bundle for each finding of a report."""
 
 import json
+import platform
 import re
 import shutil
 import tempfile
@@ -11,16 +12,15 @@ from typing import Any
 from specparity.backends import fingerprint
 from specparity.backends.errors import summarise
 from specparity.bundles.issue import make_issue
-from specparity.bundles.manifest import CASES, MANIFEST, SCHEMA, make_manifest
+from specparity.bundles.manifest import CASES, MANIFEST, SCHEMA
 from specparity.bundles.packing import Packer
-from specparity.bundles.privacy import BundleRedactor
 from specparity.bundles.script import make_script
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Finding, Report, Result
 from specparity.reporting.reproduction import Reproduction
 from specparity.runner.rerun import program, quote
 
-_NAME_LENGTH = 60
+_NAME_LENGTH, _DIGEST_LENGTH = 60, 10
 
 
 def write_bundles(report: Report, folder: Path) -> Report:
@@ -39,10 +39,10 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         folder = folder.expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
-            written, redactor = Path(staging, "bundle"), BundleRedactor(source.setup)
+            written = Path(staging, "bundle")
             written.mkdir()
-            notes = _write(written, *_on_its_own_model(report, finding), source, redactor)
-            bundle = folder / _name(finding, source, redactor)
+            packer = _write(written, *_on_its_own_model(report, finding), source)
+            bundle = folder / _name(finding, source, packer)
             if bundle.exists():
                 shutil.move(bundle, Path(staging, "earlier"))
             written.rename(bundle)
@@ -52,7 +52,7 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         return replace(finding, notes=(*finding.notes, note))
     python = ["--python", source.setup.python] if source.setup.python else []
     command = " ".join(map(quote, [*program(), "replay", str(bundle), *python]))
-    return replace(finding, bundle=bundle, command=command, notes=(*finding.notes, *notes))
+    return replace(finding, bundle=bundle, command=command, notes=(*finding.notes, *packer.manifest.notes))
 
 
 def _on_its_own_model(report: Report, finding: Finding) -> tuple[Report, Finding]:
@@ -63,54 +63,59 @@ def _on_its_own_model(report: Report, finding: Finding) -> tuple[Report, Finding
     return replace(report, results=results, specs=specs), replace(finding, results=failing)
 
 
-def _name(finding: Finding, source: Reproduction, redactor: BundleRedactor) -> str:
-    """The digest tells apart the findings, specs and setups that share a folder."""
-    case_id, setup = finding.case.id if finding.case else "", source.setup
-    words = f"{finding.kind} {source.spec.method or ''} {redactor.paths(case_id)}"
-    settings = (setup.dtype, sorted(setup.options.items()), sorted(redactor.settings(setup.env).items()))
-    where = (setup.backend, source.model.engine_version, source.model_name, *settings)
-    digest = fingerprint.digest(finding.kind, finding.cause, finding.spec, case_id, where)
-    return f"{re.sub(r'[^a-z0-9_]+', '-', words.lower())[:_NAME_LENGTH].strip('-')}-{digest[:6]}"
+def _name(finding: Finding, source: Reproduction, packer: Packer) -> str:
+    """Its digest covers all that was asked and of whom, so that only the same finding gets the same name."""
+    manifest, setup = packer.manifest, source.setup
+    case_id = packer.redactor.paths(finding.case.id) if finding.case else ""
+    # With words that the bundle lacks, so that the name cannot be used to try guesses at a private value.
+    private = [(setup.env.get(name), platform.node(), Path.home()) for name in manifest.withheld_variables]
+    identity = [
+        (finding.kind, finding.cause, finding.spec, case_id, manifest.strict, manifest.min_acceptance),
+        (source.model.engine_version, source.model_name, setup.model, source.spec.model, setup.python),
+        (asdict(manifest.setup), asdict(manifest.spec), private),
+        [[sent.case.to_dict() for sent in wave] for wave in packer.waves],
+    ]
+    words = re.sub(r"[^a-z0-9_]+", "-", f"{finding.kind} {source.spec.method or ''} {case_id}".lower())
+    digest = fingerprint.digest(json.dumps(identity, default=str))
+    return f"{words[:_NAME_LENGTH].strip('-')}-{digest[:_DIGEST_LENGTH]}"
 
 
-def _write(
-    folder: Path, report: Report, finding: Finding, source: Reproduction, redactor: BundleRedactor
-) -> list[str]:
-    packer = Packer(folder, redactor)
-    packed = packer.pack(report, finding, source)
-    manifest = make_manifest(finding, packed, packer.notes, redactor)
+def _write(folder: Path, report: Report, finding: Finding, source: Reproduction) -> Packer:
+    packer = Packer(folder, report, finding, source)
     checks = (check for summary in report.specs if summary.spec == finding.spec for check in summary.checks)
     check = next((check for check in checks if check.name == finding.kind), None)
-    script, decides = make_script(finding, check, packed, redactor)
-    results = finding.results[:1]
+    result = next(iter(finding.results), None)
+    script, decides = make_script(packer, source.model, result, check)
     outputs = {
         "schema": SCHEMA,
-        "results": [_outputs(result, redactor) for result in results],
-        "figures": check and redactor.paths(check.figures),
+        "results": [_outputs(result, packer)] if result else [],
+        "figures": check and packer.redactor.output(check.figures),
     }
-    cases = (sent.case.to_dict() for wave in packed.waves for sent in wave)
-    log = "".join(redactor.prose(result.log) for result in results) or redactor.prose(source.log)
+    cases = (sent.case.to_dict() for wave in packer.waves for sent in wave)
+    log = packer.redactor.log((result and result.log) or source.log)
     files = {
-        MANIFEST: _json(manifest),
+        MANIFEST: _json(packer.manifest.to_dict()),
         CASES: "".join(json.dumps({"schema": 1, **case}) + "\n" for case in cases),
         "outputs.json": _json(outputs),
         "engine.log": many_lines(log) or "The engine printed nothing.\n",
-        "issue.md": make_issue(finding, check, packed, manifest, redactor, decides=decides),
+        "issue.md": make_issue(packer, finding, check, log if result and result.log else "", decides=decides),
         "repro.py": script,
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
-    return packer.notes
+    return packer
 
 
-def _outputs(result: Result, redactor: BundleRedactor) -> Any:
-    document: dict[str, Any] = result.to_dict() | {"message": redactor.prose(result.message)}
+def _outputs(result: Result, packer: Packer) -> Any:
+    document: dict[str, Any] = result.to_dict() | {"message": packer.manifest.finding.message}
     for name, output in (("plain", result.plain), ("speculative", result.speculative)):
         # The pieces are left out: a secret that is spread over them would not be seen.
         del document[name]["pieces"]
         streamed = output.streamed and asdict(replace(output.streamed, pieces=None))
         document[name] |= {"completion_tokens": output.completion_tokens, "streamed": streamed}
-    return redactor.paths({key: value for key, value in document.items() if key not in ("spec", "log")})
+    return packer.redactor.output(
+        {key: value for key, value in document.items() if key not in ("spec", "log")}
+    )
 
 
 def _json(document: Any) -> str:

@@ -34,6 +34,17 @@ def test_a_bundle_of_schema_1_opens():
     assert [(case.id, case.prompt, case.max_tokens) for case in bundle.cases] == [("it", "ab ab ab", 4)]
 
 
+def test_the_home_mark_in_the_cases_of_an_earlier_release_is_the_reader_s_folder():
+    beside, failing = load_bundle(STORED.with_name("schema_1_home")).cases
+    assert (beside.prompt, failing.prompt) == ("hello", f"Read {Path.home()}/notes")
+    assert list(failing.stop) == [str(Path.home())]
+
+
+def test_an_earlier_release_s_bundle_of_a_whole_spec_opens():
+    bundle = load_bundle(STORED.with_name("schema_1_acceptance"))
+    assert (bundle.kind, len(bundle.cases), bundle._manifest.min_acceptance) == ("acceptance", 12, 0.5)
+
+
 @pytest.mark.parametrize("inside", ["bundle", "."])
 def test_a_zip_of_the_folder_or_of_its_contents_opens(inside, bundle, tmp_path_factory):
     root = bundle.parent if inside == "bundle" else bundle
@@ -62,9 +73,10 @@ def test_a_zip_has_limits(limit, message, bundle, monkeypatch):
     ("section", "values", "message"),
     [
         (None, {"schema": 2}, "Upgrade specparity"),
-        (None, {"setup": []}, "'setup' is missing"),
-        ("setup", {"env": {"A": 1}}, "'setup.env.A'"),
+        (None, {"setup": []}, r"got `array` - at `\$.setup`"),
+        ("setup", {"env": {"A": 1}}, r"at `\$.setup.env"),
         ("setup", {"timeout": -1}, "above 0"),
+        (None, {"tries": 10**9}, "<= 1000"),
         ("spec", {"k": 0}, "whole number"),
         ("finding", {"cases": ["other"]}, "lacks the failing case"),
         ("setup", {"model": "./model"}, "is missing"),

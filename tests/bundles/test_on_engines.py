@@ -110,6 +110,6 @@ def test_a_fault_in_vllm(launch, tmp_path):
         backend="vllm", python=python, specs=["ngram"], cases=cases, env=planted.env, engine=OPTIONS, **how
     )
     (finding,) = write_bundles(report, tmp_path / "out").findings
-    done = run_script(finding.bundle, python)
+    done = run_script(finding.bundle, python, PLANTED_FAULTS=planted.env["PLANTED_FAULTS"])
     assert done.returncode == 1, done.stdout
     assert f"Token {planted.position('wrong_accept')} scores" in done.stdout

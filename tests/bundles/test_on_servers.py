@@ -1,5 +1,6 @@
 """Bundles of servers: quick, so the command line is tested here too."""
 
+import itertools
 import json
 import os
 import shutil
@@ -7,8 +8,11 @@ import shutil
 import pytest
 
 import specparity
-from support.bundles import bundle_of, run_script
+from specparity.bundles.loading import load_bundle
+from specparity.bundles.replaying import replay_bundle
+from support.bundles import bundle_of, edit_manifest, run_script
 from support.commands import specparity as command
+from support.drafting_server import DraftingServer
 from support.text_server import TextServer
 
 KEY = "a-key-for-this-test"
@@ -22,6 +26,7 @@ FAULTS = {
     "crash": lambda handler: handler.fail(500, f"IndexError: with {KEY}"),
     "overrun": lambda handler: handler.answer("overrun STOP and on"),
     "bad_response": mute_stream,
+    "refused": lambda handler: handler.fail(400, "not supported with drafts"),
     "differs": lambda handler: handler.answer("diff<unk><unk>"),
 }
 
@@ -81,3 +86,60 @@ def test_gone_without_counters_is_not_a_pass(found):
     done = command("replay", archive, "--trust", "--bisect")
     assert done.returncode == 125
     assert "no draft counters" in done.stdout
+
+
+@pytest.fixture
+def drafting(tmp_path):
+    """A crash's bundle, which needs a variable, and its server, whose counters can show that it is gone."""
+    plain, faulty = TextServer(), DraftingServer({0: 0.7}, faults={"it": FAULTS["crash"]})
+    report = specparity.run(
+        plain_url=plain.url, spec_url=faulty.url, cases=[{"prompt": "it"}], env={"MODE": "quick"}
+    )
+    yield bundle_of(report, tmp_path), faulty
+    plain.close()
+    faulty.close()
+
+
+def statuses(bundle):
+    return replay_bundle(load_bundle(bundle), trust=True).exit_code, run_script(bundle).returncode
+
+
+def test_an_intermittent_fault_is_not_called_gone(drafting, monkeypatch):
+    bundle, server = drafting
+    monkeypatch.setenv("MODE", "quick")
+    calls = itertools.count(1)
+    server.faults["it"] = lambda handler: handler.answer() if next(calls) % 9 else FAULTS["crash"](handler)
+    assert statuses(bundle) == (1, 1)
+    # As in a bundle that does not say how often to try.
+    edit_manifest(bundle, None, tries=None)
+    done = command("replay", bundle, "--trust", "--bisect")
+    assert (done.returncode, "intermittent" in done.stdout) == (1, True)
+
+
+def test_a_fault_is_gone_only_with_the_variables_that_it_was_found_with(drafting, monkeypatch):
+    bundle, server = drafting
+    server.faults.clear()
+    assert statuses(bundle) == (3, 2)
+    monkeypatch.setenv("MODE", "quick")
+    assert statuses(bundle) == (0, 0)
+
+
+def test_a_bundle_cannot_choose_a_key_of_the_shell_for_its_server(drafting, monkeypatch):
+    bundle, server = drafting
+    server.key = "for-openai"
+    monkeypatch.setenv("OPENAI_API_KEY", server.key)
+    edit_manifest(bundle, None, withheld_variables=["OPENAI_API_KEY"])
+    with pytest.raises(specparity.UsageError, match="needs an API key"):
+        replay_bundle(load_bundle(bundle), trust=True)
+
+
+def test_a_floor_of_acceptance_is_kept_to_the_last_digit(tmp_path):
+    plain, poor = TextServer(), DraftingServer({0: 0.3})
+    cases = [{"prompt": f"p{number}"} for number in range(12)]
+    report = specparity.run(plain_url=plain.url, spec_url=poor.url, cases=cases, min_acceptance=0.40004)
+    bundle = bundle_of(report, tmp_path)
+    assert (load_bundle(bundle)._manifest.min_acceptance, statuses(bundle)) == (0.40004, (1, 1))
+    poor.keep[0] = 0.9
+    assert statuses(bundle) == (0, 0)
+    plain.close()
+    poor.close()

@@ -1,6 +1,7 @@
 """How repro.py judges, with an engine's part that answers as it is told."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -19,6 +20,8 @@ def start(speculative):
 
 
 def generate(told, wave):
+    TOLD["calls"] = TOLD.get("calls", 0) + 1
+    told = TOLD.get("later", told) if TOLD["calls"] == 20 else told
     if isinstance(told, str):
         exec(told)
     told = told if isinstance(told, dict) else {"ids": told}
@@ -36,14 +39,14 @@ def decode(told, ids):
 def regrets(told, request, ids):
     return TOLD["regrets"]
 """
-PLAIN, PARTED = [5, 6, 7, 8], [5, 9, 9, 9]
+PLAIN, DIVERGED = [5, 6, 7, 8], [5, 9, 9, 9]
 RAISES, DIES, HANGS = "raise IndexError('index 3 is bad')", "os.abort()", "__import__('time').sleep(99)"
 MUTE = {"ids": PLAIN, "streamed": {"ids": [], "text": ""}}
 
 
 def scored(regret):
     evidence = Evidence(own=scores([5, 6, 9, 9], [0, regret, 0, 0]))
-    return {"failing": pair(PLAIN, PARTED), "evidence": evidence, "dtype": "bfloat16"}
+    return {"failing": pair(PLAIN, DIVERGED), "evidence": evidence, "dtype": "bfloat16"}
 
 
 def failing(kind, message):
@@ -63,6 +66,9 @@ FINDINGS = {
     "usage": {"failing": pair(PLAIN, output(PLAIN, completion_tokens=9))},
     "stream": {"failing": pair(PLAIN, output(PLAIN, streamed=output([])))},
     "raises": failing("crash", "IndexError: index 7 is bad"),
+    "refuses": {
+        "failing": replace(failing("refused", "no drafts with that")["failing"], must_be_served=True)
+    },
     "dies": failing("crash", "the engine's process was killed by SIGABRT"),
     "hangs": failing("hang", "no answer in 1 s") | {"timeout": 1.0},
 }
@@ -71,19 +77,19 @@ FINDINGS = {
 @pytest.mark.parametrize(
     ("finding", "told", "status"),
     [
-        ("wrong token", {"speculative": PARTED, "regrets": [0, 2, 0, 0]}, 1),
-        ("wrong token", {"speculative": PARTED, "regrets": [0, 0.2, 0, 2]}, 1),
-        ("wrong token", {"speculative": PARTED, "regrets": [0, 0.2, 0, 0]}, 0),
-        ("wrong token", {"speculative": PARTED, "regrets": [0]}, 2),
-        ("wrong token", {"speculative": PARTED, "regrets": [0, float("nan"), 0, 0]}, 2),
+        ("wrong token", {"speculative": DIVERGED, "regrets": [0, 2, 0, 0]}, 1),
+        ("wrong token", {"speculative": DIVERGED, "regrets": [0, 0.2, 0, 2]}, 1),
+        ("wrong token", {"speculative": DIVERGED, "regrets": [0, 0.2, 0, 0]}, 0),
+        ("wrong token", {"speculative": DIVERGED, "regrets": [0]}, 2),
+        ("wrong token", {"speculative": DIVERGED, "regrets": [0, float("nan"), 0, 0]}, 2),
         ("wrong token", {"speculative": RAISES}, 2),
-        ("strict tie", {"speculative": PARTED}, 1),
+        ("strict tie", {"speculative": DIVERGED}, 1),
         ("no such id", {"speculative": [5, 77]}, 1),
         ("marked token", {"speculative": [5, 0, 7, 8]}, 1),
-        ("marked token", {"speculative": PARTED}, 2),
+        ("marked token", {"speculative": DIVERGED}, 2),
         ("max_tokens", {"speculative": [*PLAIN, 9]}, 1),
-        ("max_tokens", {"speculative": [*PARTED, 9]}, 1),
-        ("max_tokens", {"speculative": PARTED}, 0),
+        ("max_tokens", {"speculative": [*DIVERGED, 9]}, 1),
+        ("max_tokens", {"speculative": DIVERGED}, 0),
         ("stop id", {"speculative": [9, EOS, 7]}, 1),
         ("stop id", {"speculative": [9, EOS]}, 0),
         ("stop string", {"plain": [5, 6], "speculative": [9, 6, 7]}, 1),
@@ -92,14 +98,19 @@ FINDINGS = {
         ("truncated", {"speculative": [5, 9]}, 1),
         ("truncated", {"speculative": [5, EOS]}, 0),
         ("text", {"speculative": {"ids": PLAIN, "text": "bc"}}, 1),
-        ("text", {"speculative": PARTED}, 2),
-        ("usage", {"speculative": {"ids": PARTED, "usage": 9}}, 1),
+        ("text", {"speculative": DIVERGED}, 2),
+        ("usage", {"speculative": {"ids": DIVERGED, "usage": 9}}, 1),
         ("stream", {"speculative": MUTE}, 1),
         ("stream", {"plain": MUTE, "speculative": MUTE}, 0),
         ("raises", {"speculative": RAISES}, 1),
         ("raises", {"speculative": "raise ValueError('not supported')"}, 2),
         ("raises", {"plain": RAISES, "speculative": RAISES}, 2),
+        ("refuses", {"speculative": RAISES}, 1),
+        ("refuses", {"speculative": [5]}, 2),
         ("dies", {"speculative": DIES}, 1),
+        ("raises", {"speculative": PLAIN, "later": RAISES}, 1),
+        ("wrong token", {"speculative": PLAIN, "later": DIVERGED, "regrets": [0, 2, 0, 0]}, 1),
+        ("wrong token", {"speculative": PLAIN, "later": DIVERGED, "regrets": [0, 0.2, 0, 0]}, 0),
         ("dies", {"speculative": "os._exit(0)"}, 1),
         ("dies", {"speculative": "import no_such_engine"}, 2),
         ("hangs", {"speculative": HANGS}, 1),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from specparity.backends import Setup, Spec, UsageError
+from specparity.backends.http.flags import as_flags
 from specparity.backends.llama_cpp import settings
 from specparity.backends.llama_cpp.builder import Builder
 from specparity.backends.llama_cpp.model_file import ModelFile
@@ -44,7 +45,7 @@ def test_the_coarsest_rounding_is_the_dtype(gguf_file, name, dtype, options, acc
     ],
 )
 def test_only_our_own_methods_get_defaults(spec, flags):
-    assert settings.as_flags(speculation_options(spec)) == flags.split()
+    assert as_flags(speculation_options(spec)) == flags.split()
 
 
 def test_a_folder_stands_for_its_one_model_in_any_number_of_parts(gguf_file, tmp_path):

@@ -81,7 +81,7 @@ def test_min_tokens_is_refused_alone(plain):
     [(signal.SIGKILL, "crash"), pytest.param(signal.SIGSTOP, "hang", marks=pytest.mark.long)],
 )
 def test_a_dead_or_stuck_server_fails_the_whole_wave(fresh, monkeypatch, sent, kind):
-    monkeypatch.setattr("specparity.backends.openai.transport.RETRY_PAUSES", ())
+    monkeypatch.setattr("specparity.backends.http.transport.RETRY_PAUSES", ())
     fresh.start(Spec(method="ngram"))
     os.kill(fresh._server.launched._group.process.pid, sent)
     with pytest.raises(EngineError) as raised:

@@ -10,7 +10,7 @@ import pytest
 import specparity
 from specparity.backends import Setup, Spec
 from specparity.backends.conformance import check_conformance
-from specparity.backends.openai.launcher import LaunchedServer
+from specparity.backends.openai.launcher import LaunchedVllm
 from specparity.options import DEFAULT_MODEL
 from support.commands import specparity as command
 from support.vllm_faults import OPTIONS, SYMPTOMS, PlantedFaults, case
@@ -39,9 +39,9 @@ def servers(vllm_python, planted):
     setup = Setup(
         backend="openai", model=DEFAULT_MODEL, dtype="float32", python=vllm_python, serve_arguments=arguments
     )
-    plain = LaunchedServer(setup, None)
+    plain = LaunchedVllm(setup, None)
     try:
-        speculative = LaunchedServer(replace(setup, options=OPTIONS, env=planted.env), NGRAM)
+        speculative = LaunchedVllm(replace(setup, options=OPTIONS, env=planted.env), NGRAM)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("SPECPARITY_API_KEY", KEY)
             yield {"plain_url": plain.url, "spec_url": speculative.url}

@@ -39,6 +39,7 @@ def test_a_spec_replaces_the_scripts_own():
         ({"spec_url": "ftp://127.0.0.1"}, "not a server's address"),
         ({"spec_url": "http://127.0.0.1:port"}, "not a server's address"),
         ({"spec_url": "http://me:pw@127.0.0.1"}, "no password"),
+        ({"spec_url": "http://127.0.0.1/sk-A0123456789abcdefgh/v1"}, "no password"),
         ({"spec_url": "127.0.0.1:1", "specs": ["ngram"]}, "is fixed"),
         ({"spec_url": "127.0.0.1:1", "backend": "transformers"}, "Leave out --backend"),
         ({"spec_url": "127.0.0.1:1", "launch": LINE}, "Leave out --plain-url"),
@@ -69,7 +70,7 @@ def test_secrets_leave_a_command_line():
     line = (
         "HF_TOKEN='a b' vllm serve M --enforce-eager --api-key c1 c2 --hf-token=d --max-num-batched-tokens 8"
     )
-    expected = "HF_TOKEN=hidden vllm serve M --enforce-eager --api-key hidden --hf-token=hidden"
+    expected = 'HF_TOKEN="$HF_TOKEN" vllm serve M --enforce-eager --api-key hidden --hf-token=hidden'
     assert shown_command(line) == f"{expected} --max-num-batched-tokens 8"
 
 

@@ -50,6 +50,10 @@ def bundle_of(report, folder):
     return finding.bundle
 
 
+def everything_in(folder):
+    return "\n".join(path.read_text() for path in folder.rglob("*") if path.is_file())
+
+
 def run_script(bundle, python=None, **env):
     """From another folder, and where specparity cannot be imported."""
     (bundle.parent / "specparity.py").write_text(_NO_SPECPARITY)

@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Iterator):
             text = "".join(f"data: {e if isinstance(e, str) else json.dumps(e)}\n\n" for e in reply)
         else:
-            text = json.dumps(reply)
+            text = reply.decode() if isinstance(reply, bytes) else json.dumps(reply)
         # The client may have been killed.
         with contextlib.suppress(ConnectionError):
             self.send_response(status)

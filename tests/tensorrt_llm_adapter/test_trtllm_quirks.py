@@ -1,7 +1,5 @@
 """Each way in which the engine could give a false result."""
 
-import json
-import os
 from dataclasses import replace
 
 import pytest
@@ -243,7 +241,7 @@ def test_the_script_keeps_the_stops_while_the_eos_is_ignored(release, adapter):
     backend = adapter(None)
     said = answer(backend).token_ids
     request = ask(backend, stop=(backend._checkpoint.decode(said[1:3]),))
-    script = {"json": json, "os": os}
+    script = {"__name__": __name__}
     exec(backend.reproducer(backend.setup, backend.describe(), NGRAM, [[request]]), script)
     (output,) = script["generate"](script["start"](True), script["WAVES"][0])
     assert output["ids"] == list(said[:3])

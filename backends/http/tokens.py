@@ -6,7 +6,8 @@ from typing import Any
 from ..errors import UsageError
 from ..pieces import HALF_A_CHARACTER, split_text
 from ..values import Message
-from .transport import RejectedError, Transport
+from .answers import RejectedError
+from .transport import Transport
 
 TEMPLATE_OPTIONS = (
     "add_generation_prompt",

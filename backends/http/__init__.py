@@ -1,0 +1,1 @@
+"""What the backends that talk to servers share. `transport`, `launching` and `tokens` import httpx."""
