@@ -24,6 +24,8 @@ PLUGIN = "specparity.pytest_plugin"
 LONG_PREFIX = "--specparity-"
 _ADDOPTS = "PYTEST_ADDOPTS"
 _OPT_IN_FILES = ("conftest.py", "pyproject.toml", "pytest.toml", "pytest.ini", "tox.ini", "setup.cfg")
+# They may not exist yet, but will when xdist's workers read the same arguments, and those cannot restart.
+_FOLDERS_TO_MAKE = ("-out", "-database")
 _FLAGS_WITH_VALUES = {
     flag
     for option in PYTEST_OPTIONS
@@ -85,7 +87,7 @@ def _arguments_for_restart(given: Sequence[str]) -> tuple[list[str], list[str]] 
 def _join_paths_to_flags(args: Sequence[str], flags: set[str]) -> list[str]:
     joined: list[str] = []
     for argument in args:
-        if joined and joined[-1] in flags and _is_path(argument):
+        if joined and joined[-1] in flags and (joined[-1].endswith(_FOLDERS_TO_MAKE) or _is_path(argument)):
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)

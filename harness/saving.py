@@ -146,7 +146,7 @@ class OutFolder:
         shutil.copymode(self.path, kept)
         for name in names:
             (self.path / name).rename(kept / name)
-        self._notes.append(f"The report that was here is now in {kept.relative_to(self.path)}.")
+        self._notes.append(f"{kept.relative_to(self.path)} has the report that was here.")
         bundles = {Path(finding.bundle).name for finding in stored.findings if finding.bundle}
         if bundles and stored.outcome is Outcome.FAIL:
             with contextlib.suppress(OSError):

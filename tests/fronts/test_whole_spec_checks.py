@@ -15,7 +15,7 @@ def pytest_collection_modifyitems(items):
     if "SHUFFLE" in os.environ:
         random.Random(1).shuffle(items)
 """
-ENGINE = ["--backend=scripted", "--model=made-up", "--cases=c.jsonl", "--out=out"]
+ENGINE = ["--backend=scripted", "--model=made-up", "--cases=c.jsonl", "--out", "out"]
 # The scripted engine accepts half of its drafts.
 TOO_LOW = "--min-acceptance=0.7"
 
