@@ -45,12 +45,12 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            from specparity.cli.output import Output
+            from specparity.cli.output import CommandOutput
 
             self._record(error.format_message(), ctx)
             if not as_json:
                 raise
-            Output(as_json).error(error.format_message())
+            CommandOutput(as_json).error(error.format_message())
             sys.exit(error.exit_code)
 
     def _record(self, message: str, ctx: click.Context) -> None:

@@ -18,7 +18,7 @@ out_option = click.option("--out", metavar="DIR", help="Write report.json and th
 
 
 def answering(command: Callable[..., int]) -> _Command:
-    """Adds --json. The command gets an Output first, and returns its exit status."""
+    """Adds --json. The command gets a CommandOutput first, and returns its exit status."""
 
     @json_option
     @wraps(command)

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from specparity.backends import UsageError
-from specparity.cli.output import EXIT_USAGE, Output
+from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.collecting import interruptible
 from specparity.gate.assessment import Scope
 from specparity.gate.candidates import candidate_of_pipeline
@@ -50,7 +50,7 @@ class GateOptions:
     out: str
 
 
-def gate_command(options: GateOptions, output: Output) -> int:
+def gate_command(options: GateOptions, output: CommandOutput) -> int:
     if options.init:
         return _init(options.file, output)
     folder = (
@@ -98,7 +98,7 @@ def merge_command(
     baselines: Sequence[str],
     candidate: str | None,
     out: str,
-    output: Output,
+    output: CommandOutput,
 ) -> int:
     folder = output.claim(out, baselines or baselines_in(file))
     scope = make_scope(load_gate(file), folder.path, baselines=baselines)
@@ -107,7 +107,7 @@ def merge_command(
     return _conclude(run, folder, output, [])
 
 
-def _init(file: str, output: Output) -> int:
+def _init(file: str, output: CommandOutput) -> int:
     path = Path(file).expanduser()
     if path.exists():
         raise UsageError(f"{file} exists already, and was left as it is. Give another name.")
@@ -139,7 +139,7 @@ def _progress(run: GateRun, cell: str, event: StepEvent) -> Text:
     return Text(one_line(f"{count} {cell}: {describe_step(event.step)}: {said}{kept}"))
 
 
-def _conclude(run: GateRun, folder: OutFolder, output: Output, notes: Sequence[str]) -> int:
+def _conclude(run: GateRun, folder: OutFolder, output: CommandOutput, notes: Sequence[str]) -> int:
     """The verdict stands even if it cannot be saved."""
     document = run.document(*notes)
     try:

@@ -24,7 +24,7 @@ EXIT_USAGE = 2
 EXIT_INCONCLUSIVE = 3
 
 
-class Output:
+class CommandOutput:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._answered = False
@@ -71,9 +71,9 @@ class Output:
             sys.stdout.writelines(json_parts(document))
 
 
-def deliver(command: Callable[[Output], int], *, as_json: bool) -> int:
+def deliver(command: Callable[[CommandOutput], int], *, as_json: bool) -> int:
     """Run a command, and return its exit status."""
-    output = Output(as_json)
+    output = CommandOutput(as_json)
     try:
         with warnings.catch_warnings(), interruptible():
             warnings.showwarning = output.warn  # type: ignore[assignment]

@@ -11,7 +11,7 @@ from specparity.backends import UsageError
 from specparity.backends.worker.client import find_python
 from specparity.bundles.loading import Bundle, load_bundle
 from specparity.bundles.replaying import replay_bundle, require_trust
-from specparity.cli.output import EXIT_USAGE, Output
+from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
@@ -29,7 +29,9 @@ class _Replayed(NamedTuple):
     report: Report
 
 
-def replay_command(path: str, pythons: Sequence[str], output: Output, *, trust: bool, bisect: bool) -> int:
+def replay_command(
+    path: str, pythons: Sequence[str], output: CommandOutput, *, trust: bool, bisect: bool
+) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if bisect and pythons[1:]:
@@ -50,7 +52,7 @@ def replay_command(path: str, pythons: Sequence[str], output: Output, *, trust: 
     return _SKIP if bisect and status >= EXIT_USAGE else status
 
 
-def _consents(bundle: Bundle, output: Output) -> bool:
+def _consents(bundle: Bundle, output: CommandOutput) -> bool:
     if not (bundle.needs_trust and sys.stdin and sys.stdin.isatty()):
         return False
     output.stderr.print("The bundle has settings that could run code or reach another machine:")
@@ -62,7 +64,7 @@ def _consents(bundle: Bundle, output: Output) -> bool:
     return True
 
 
-def _replay(bundle: Bundle, python: str | None, output: Output, *, lenient: bool) -> _Replayed:
+def _replay(bundle: Bundle, python: str | None, output: CommandOutput, *, lenient: bool) -> _Replayed:
     try:
         with TerminalProgress(output.stderr) as progress:
             return _Replayed(python, replay_bundle(bundle, python=python, trust=True, progress=progress))
@@ -74,7 +76,7 @@ def _replay(bundle: Bundle, python: str | None, output: Output, *, lenient: bool
         )
 
 
-def _show_several(replays: Sequence[_Replayed], output: Output) -> int:
+def _show_several(replays: Sequence[_Replayed], output: CommandOutput) -> int:
     """As one report, with each release's own under `replays`."""
     reports = [report for _, report in replays]
     whole = Report(

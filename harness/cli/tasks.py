@@ -6,7 +6,7 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.cases.selection import select
-from specparity.cli.output import EXIT_USAGE, Output
+from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
 from specparity.collecting import Collector
 from specparity.config import config_from_options, positive
@@ -19,7 +19,7 @@ from specparity.runner.task import Task
 _Values = Mapping[str, Any]
 
 
-def carry_out(make_task: Callable[[_Values, Progress], Task], values: _Values, output: Output) -> int:
+def carry_out(make_task: Callable[[_Values, Progress], Task], values: _Values, output: CommandOutput) -> int:
     folder = None if values["out"] is None else output.claim(values["out"])
     with TerminalProgress(output.stderr) as progress:
         collector = Collector(folder, progress)

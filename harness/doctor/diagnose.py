@@ -7,7 +7,7 @@ from typing import Any
 from specparity.backends import Spec, UsageError
 from specparity.doctor.context import check_context, check_rope
 from specparity.doctor.eagle import check_eagle
-from specparity.doctor.files import DamagedError, UnavailableError
+from specparity.doctor.files import DamagedError, UnreadableError
 from specparity.doctor.medusa import check_medusa
 from specparity.doctor.methods import FILELESS, HEADS, evident_method, method_by_name, stated_method
 from specparity.doctor.model import ModelFiles, open_files, section
@@ -65,7 +65,7 @@ class Doctor:
                 remarks.extend(check)
             except DamagedError as error:
                 remarks.append(error.problem)
-            except UnavailableError as error:
+            except UnreadableError as error:
                 remarks.append(Unchecked(f"A file could not be read: {error}.", decisive=True))
         return list(dict.fromkeys(remarks))
 

@@ -6,9 +6,10 @@ from specparity.doctor.auxiliary import check_auxiliary_states, state_count
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import Module, check_shapes, leaves, modules_of
 from specparity.doctor.quantisation import check_quantisation
-from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
 from specparity.doctor.vocabulary_map import check_offsets
 from specparity.doctor.zeros import check_values
+from specparity.reporting.wording import listed
 
 _WIDTH = "head_width"
 _JOINER = re.compile(r"(model\.)?(fc|fusion_fc|eagle_linear)")
@@ -74,4 +75,4 @@ def _check_present(
     missing += [f"{leaf}.weight" for leaf in needed if needed[leaf] and leaf not in leaves(modules)]
     if missing:
         advice = "Check that this is the head's folder and the right method, or export the head again."
-        yield Problem("head_missing", "error", f"{head.name} lacks {some(missing)}.", advice)
+        yield Problem("head_missing", "error", f"{head.name} lacks {listed(missing)}.", advice)

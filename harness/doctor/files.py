@@ -23,7 +23,7 @@ class DamagedError(Exception):
         self.problem = Problem("damaged_file", "error", str(self), advice)
 
 
-class UnavailableError(Exception):
+class UnreadableError(Exception):
     """A file may well be sound, but cannot be read from here."""
 
 

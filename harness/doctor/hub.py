@@ -11,7 +11,7 @@ from huggingface_hub import constants, utils
 
 from specparity.backends import UsageError
 from specparity.backends.errors import summarise
-from specparity.doctor.files import Files, UnavailableError, is_inside
+from specparity.doctor.files import Files, UnreadableError, is_inside
 
 # Three times the hub client's own default, since a header can take a few megabytes.
 _TIMEOUT_SECONDS = 30.0
@@ -75,7 +75,7 @@ class Repository(Files):
         if self._lacks(file) or self.on_disk(file):
             return super().read_range(file, start, length)
         if self._offline:
-            raise UnavailableError(f"the hub is offline or out of reach, and {file} is not in its cache")
+            raise UnreadableError(f"the hub is offline or out of reach, and {file} is not in its cache")
         url = hub.hf_hub_url(self.name, self._prefix + file, revision=self._revision)
         headers = {"Range": f"bytes={start}-{start + length - 1}", "Accept-Encoding": "identity"}
         try:
@@ -112,7 +112,7 @@ def _part(response: httpx.Response, start: int, length: int) -> tuple[bytes, int
     skipped = 0 if ranged else start
     size = response.headers.get("content-range" if ranged else "content-length", "").rpartition("/")[2]
     if skipped > _MOST_SKIPPED_BYTES or not size.isdecimal():
-        raise UnavailableError("the server does not answer range requests")
+        raise UnreadableError("the server does not answer range requests")
     data = bytearray()
     for chunk in response.iter_bytes():
         data += chunk

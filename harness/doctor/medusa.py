@@ -2,7 +2,7 @@
 
 import re
 
-from specparity.doctor.files import UnavailableError
+from specparity.doctor.files import UnreadableError
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import check_shapes, modules_of
 from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
@@ -45,7 +45,7 @@ def check_medusa(target: ModelFiles, medusa: ModelFiles, k: int | None) -> Remar
                 yield Problem(
                     "vocabulary_map", "error", wrong, "Build the map again, from this target's ids."
                 )
-        except UnavailableError as error:
+        except UnreadableError as error:
             yield Unchecked(f"The values of token_map: {error}.")
     yield from check_values(target, medusa, outputs)
 

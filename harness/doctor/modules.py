@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from specparity.doctor.headers import Tensor
-from specparity.doctor.remarks import Problem, Remarks, some
+from specparity.doctor.remarks import Problem, Remarks
 from specparity.doctor.weights import Tensors
+from specparity.reporting.wording import listed
 
 FULL_PRECISION = ("BF16", "F16", "F32", "F64")
 FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
@@ -68,7 +69,7 @@ def check_shapes(kind: str, wanted: Iterable[tuple[Module, tuple[int | None, ...
         advice = (
             "Use a drafter that was trained for this target, with the config.json that it was saved with."
         )
-        yield Problem(kind, "error", f"{some(wrong)} ({basis}).", advice)
+        yield Problem(kind, "error", f"{listed(wrong)} ({basis}).", advice)
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:

@@ -16,10 +16,10 @@ from specparity.doctor.mtp_layouts import (
     usual_name,
 )
 from specparity.doctor.quantisation import check_quantisation
-from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked, some
+from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked
 from specparity.doctor.weights import INDEX, Tensors, read_headers
 from specparity.doctor.zeros import check_values
-from specparity.reporting.wording import counted
+from specparity.reporting.wording import counted, listed
 
 _MISSING = "mtp_missing"
 _RESTORE = (
@@ -101,7 +101,7 @@ def _check_complete(owner: ModelFiles, layout: Layout, head: Modules, places: li
         layer = [module for name, module in head.items() if name.startswith(prefix) and name not in own]
         missing += [prefix + part for part in _lost_parts(layer, trunk, has_experts=layout.has_experts)]
     if missing:
-        message = f"The MTP head of {owner.name} lacks {some(dict.fromkeys(missing))}."
+        message = f"The MTP head of {owner.name} lacks {listed(list(dict.fromkeys(missing)))}."
         return Problem(_MISSING, "error", message, _RESTORE)
     return Checked(
         f"The MTP head is complete: {counted(len(places), 'layer')}, {counted(len(head), 'module')}."
@@ -132,7 +132,7 @@ def _check_precision(
     plain = joiners if layout is None or layout.plain_joiner else []
     if layout and (quantised := [joiner.name for joiner in plain if joiner.quantised]):
         message = (
-            f"{some(quantised)} is stored quantised, but vLLM builds it in full precision in this family."
+            f"{listed(quantised)} is stored quantised, but vLLM builds it in full precision in this family."
         )
         yield Problem("head_quantisation", "error", message, "Restore it from the unquantised checkpoint.")
     yield from check_quantisation(owner, [module for module in head.values() if module not in plain])

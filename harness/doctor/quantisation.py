@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import FUSED, Module
-from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
 from specparity.doctor.schemes import Claims, Scheme, read_scheme
-from specparity.reporting.wording import counted
+from specparity.reporting.wording import counted, listed
 
 _KIND = "head_quantisation"
 # Embeddings, output heads and routers, which engines keep in full precision whether listed or not.
@@ -22,7 +22,7 @@ def check_quantisation(model: ModelFiles, head: Collection[Module]) -> Remarks:
     scheme = read_scheme(model)
     if scheme is None:
         if quantised := [module.name for module in linear if module.quantised]:
-            message = f"{model.name} has no quantisation config, but stores quantised: {some(quantised)}."
+            message = f"{model.name} has no quantisation config, but stores quantised: {listed(quantised)}."
             yield Problem(_KIND, "error", message, f"{_RESTORE} Or restore the quantization_config.")
     elif scheme.claims is None:
         yield Unchecked(f"The head's quantisation: the method {scheme.name!r} is not one that we know.")
@@ -51,19 +51,17 @@ def _problems(scheme: Scheme, claims: Claims, linear: list[Module]) -> Iterator[
         inferred = " (Given no list at all, vLLM 0.32 infers one.)" if scheme.name in ("gptq", "awq") else ""
         message = (
             f"The {scheme.name} config does not exempt modules of the head that are in full precision: "
-            f"{some(unlisted)}. An engine that goes by the config looks for quantised tensors, and can start "
-            "without them and accept nothing."
+            f"{listed(unlisted)}. An engine that goes by the config looks for quantised tensors, and can "
+            "start without them and accept nothing."
         )
         yield Problem(_KIND, "error", message, f"{exempt}, or quantise them too.{inferred}")
-    if listed := [module.name for module in linear if module.quantised and claims(module.name) is False]:
-        message = (
-            f"The {scheme.name} config exempts modules of the head that are stored quantised: {some(listed)}."
-        )
+    if named := [module.name for module in linear if module.quantised and claims(module.name) is False]:
+        message = f"The {scheme.name} config exempts modules of the head that are quantised: {listed(named)}."
         yield Problem(
             _KIND, "error", message, f"{_RESTORE} Or stop exempting them under {scheme.exemptions}."
         )
     if unscaled := [module.name for module in linear if module.quantised and not module.has_scale]:
-        message = f"Quantised modules of the head have no scales: {some(unscaled)}."
+        message = f"Quantised modules of the head have no scales: {listed(unscaled)}."
         yield Problem(_KIND, "error", message, f"Quantise the head again. Or: {_RESTORE} {exempt}.")
 
 

@@ -5,9 +5,9 @@ import re
 from specparity.doctor.files import Files
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import check_shapes, modules_of
-from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
 from specparity.doctor.tokens import Tokens, read_tokens, shared_opaque_file
-from specparity.reporting.wording import counted
+from specparity.reporting.wording import counted, listed
 
 # Spare ids, which later releases of one family name or renumber: Llama 3's, Gemma's, Mistral's.
 _PLACEHOLDER = re.compile(
@@ -24,7 +24,7 @@ def check_vocabulary(target: ModelFiles, tokenizer: Files, drafter: ModelFiles, 
     compared = True
     if ours and theirs:
         if clashes := _clashes(ours, theirs):
-            message = f"The tokenizers differ at {counted(len(clashes), 'id')}: {some(clashes)}."
+            message = f"The tokenizers differ at {counted(len(clashes), 'id')}: {listed(clashes)}."
             yield Problem("tokenizer_mismatch", "error", message, _MISMATCH_ADVICE)
             return
         yield from _check_coverage(ours, theirs)
@@ -64,7 +64,7 @@ def _check_coverage(ours: Tokens, theirs: Tokens) -> Remarks:
         yield Problem(
             "unknown_tokens",
             "note" if len(unknown) <= _most_padding(len(ours)) else "warning",
-            f"The drafter does not know {counted(len(unknown), 'token')} of the target: {some(unknown)}.",
+            f"The drafter does not know {counted(len(unknown), 'token')} of the target: {listed(unknown)}.",
             "Expect rejections around them. If they are common in your traffic, use a drafter that has them.",
         )
 

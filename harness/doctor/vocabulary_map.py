@@ -3,7 +3,7 @@
 import re
 import struct
 
-from specparity.doctor.files import UnavailableError
+from specparity.doctor.files import UnreadableError
 from specparity.doctor.headers import Tensor
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked
@@ -43,7 +43,7 @@ def check_offsets(target: ModelFiles, head: ModelFiles, tensors: Tensors) -> Rem
     else:
         try:
             offsets, mask = read_integers(head, d2t), read_integers(head, t2d) if t2d else None
-        except UnavailableError as error:
+        except UnreadableError as error:
             yield Unchecked(f"The values of the vocabulary map: {error}.")
             return
         marked = None if mask is None else [id_ for id_, flag in enumerate(mask) if flag]
@@ -81,9 +81,9 @@ def why_invalid(name: str, ids: list[int], full: int) -> str | None:
 
 def read_integers(model: ModelFiles, tensor: Tensor) -> list[int]:
     if not tensor.has_data:
-        raise UnavailableError("its file is a header alone")
+        raise UnreadableError("its file is a header alone")
     if tensor.dtype not in _FORMATS or len(tensor.shape) != 1 or not 0 < tensor.shape[0] <= _MOST_ENTRIES:
-        raise UnavailableError(f"it is {tensor.dtype} {list(tensor.shape)}, not a short list of integers")
+        raise UnreadableError(f"it is {tensor.dtype} {list(tensor.shape)}, not a short list of integers")
     data, _ = model.files.read_range(tensor.file, tensor.start, tensor.end - tensor.start)
     return list(struct.unpack(f"<{tensor.shape[0]}{_FORMATS[tensor.dtype]}", data))
 

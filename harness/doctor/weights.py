@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from specparity.doctor.files import DamagedError, Files, UnavailableError
+from specparity.doctor.files import DamagedError, Files, UnreadableError
 from specparity.doctor.headers import Tensor, read_header
-from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked, some
-from specparity.reporting.wording import counted
+from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked
+from specparity.reporting.wording import counted, listed
 
 INDEX = "model.safetensors.index.json"
 _SINGLE = "model.safetensors"
@@ -34,14 +34,14 @@ def read_weights(files: Files) -> Weights:
         headers = read_headers(files, names or [_SINGLE])
     except DamagedError as error:
         return Weights(None, (error.problem,))
-    except UnavailableError as error:
+    except UnreadableError as error:
         return Weights(None, (Unchecked(f"The tensors of {files.name}: {error}."),))
     if not headers and not names:
         others = [name for name in files.listing() if name.endswith(_OTHER_FORMATS)]
-        reason = f"only safetensors can be read, and it has {some(others) or 'none'}"
+        reason = f"only safetensors can be read, and it has {listed(others) or 'none'}"
         return Weights(None, (Unchecked(f"The tensors of {files.name}: {reason}."),))
     if missing := [name for name in names if name not in headers]:
-        message = f"{files.name} lacks {some(missing)}, of {counted(len(names), 'weight file')}."
+        message = f"{files.name} lacks {listed(missing)}, of {counted(len(names), 'weight file')}."
         return Weights(None, (Problem("missing_shard", "error", message, "Download or copy them again."),))
     tensors = {name: tensor for header in headers.values() for name, tensor in header.items()}
     return Weights(tensors, tuple(_describe(files, index, tensors)))
@@ -86,14 +86,14 @@ def _describe(files: Files, index: Mapping[str, str], tensors: Tensors) -> Remar
         yield Problem(
             "stale_index",
             "error",
-            f"{INDEX} of {files.name} lists tensors that no shard holds: {some(lost)}.",
+            f"{INDEX} of {files.name} lists tensors that no shard holds: {listed(lost)}.",
             "Export the checkpoint again, or restore the shards that belong to this index.",
         )
     elif not tensors:
         yield Unchecked(f"The tensors of {files.name}: its safetensors hold none.")
     else:
         shards = counted(len({tensor.file for tensor in tensors.values()}), "safetensors file")
-        listed = ", as its index says" if index else ""
-        yield Checked(f"{files.name} has {counted(len(tensors), 'tensor')} in {shards}{listed}.")
+        as_indexed = ", as its index says" if index else ""
+        yield Checked(f"{files.name} has {counted(len(tensors), 'tensor')} in {shards}{as_indexed}.")
     if bare := sorted({tensor.file for tensor in tensors.values() if not tensor.has_data}):
-        yield Unchecked(f"The data of {files.name}: {some(bare)} is a header alone, which no engine loads.")
+        yield Unchecked(f"The data of {files.name}: {listed(bare)} is a header alone, which no engine loads.")

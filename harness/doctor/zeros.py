@@ -6,7 +6,8 @@ from itertools import islice
 from specparity.doctor.headers import Tensor
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import Module
-from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked, some
+from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
+from specparity.reporting.wording import listed
 
 _CHUNK = 2**20
 # A float that was multiplied by zero keeps its sign bit.
@@ -22,14 +23,14 @@ def check_values(target: ModelFiles, owner: ModelFiles, vital: Collection[Module
     if not all(_is_at_hand(owner, module.weight) for module in vital):
         yield Unchecked("Whether the head is all zeros: its data is not on this machine.")
     elif not (zeroed := [module.name for module in vital if _is_zero(owner, module.weight)]):
-        yield Checked(f"The head is not all zeros ({some([module.name for module in vital])}).")
+        yield Checked(f"The head is not all zeros ({listed([module.name for module in vital])}).")
     elif is_blank(target):
         yield Unchecked("Whether the head was zeroed: the target's own weights are blank too.")
     else:
         yield Problem(
             "zeroed_head",
             "error",
-            f"Every value of {some(zeroed)} in {owner.name} is zero, so next to no draft can be accepted.",
+            f"Every value of {listed(zeroed)} in {owner.name} is zero, so next to no draft can be accepted.",
             "Copy the head's tensors from the original checkpoint, and keep the export from touching them.",
         )
 

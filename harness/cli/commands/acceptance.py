@@ -5,7 +5,7 @@ import click
 from specparity.cli.flags import answering
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 
 @click.command()
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 )
 @answering
 def acceptance(
-    output: "Output",
+    output: "CommandOutput",
     files: tuple[str, ...],
     baseline: str | None,
     min_acceptance: str | None,

@@ -8,7 +8,7 @@ from specparity.options import ENGINE_OPTIONS
 
 if TYPE_CHECKING:
     from specparity.backends.inventory import BackendStatus
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 _FOR_LISTING = ("backend", "python", "engine", "env")
 
@@ -17,7 +17,7 @@ _FOR_LISTING = ("backend", "python", "engine", "env")
 @click.option("--check", is_flag=True, help="Run the conformance suite on the engine that the options name.")
 @with_options(ENGINE_OPTIONS)
 @answering
-def backends(output: "Output", check: bool, **values: Any) -> int:
+def backends(output: "CommandOutput", check: bool, **values: Any) -> int:
     """List the engines, or check an adapter on its real engine.
 
     The list tells what is installed, here or under --python. --check exits 1 if the adapter and the engine
@@ -27,7 +27,7 @@ def backends(output: "Output", check: bool, **values: Any) -> int:
     return (_check if check else _list)(values, output)
 
 
-def _list(values: dict[str, Any], output: "Output") -> int:
+def _list(values: dict[str, Any], output: "CommandOutput") -> int:
     from rich.text import Text
 
     from specparity.backends import Setup, UsageError
@@ -71,7 +71,7 @@ def _row(entry: "BackendStatus") -> tuple[str, str, str, str]:
     return entry.name, state, "yes" if entry.proven else "no", ", ".join(entry.methods)
 
 
-def _check(values: dict[str, Any], output: "Output") -> int:
+def _check(values: dict[str, Any], output: "CommandOutput") -> int:
     from rich.text import Text
 
     from specparity.backends import UsageError

@@ -6,7 +6,7 @@ from specparity.cli.flags import answering, with_options
 from specparity.options import CASE_OPTIONS, ENGINE_OPTIONS
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 
 @click.command()
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @click.option("--repeats", metavar="N", help="Samples of each prompt. Default: more until it is settled.")
 @click.option("--margin", metavar="SHARE", help="The drop to allow, of the baseline's rate. Default: 10%.")
 @answering
-def compare(output: "Output", **values: Any) -> int:
+def compare(output: "CommandOutput", **values: Any) -> int:
     """Compare the acceptance of two speculative setups on the same prompts.
 
     The options give the baseline, and --against turns it into the candidate. Exits 1 if the candidate's

@@ -5,7 +5,7 @@ import click
 from specparity.cli.flags import answering
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 
 @click.command()
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     "--tokenizer", metavar="NAME", help="A hub name, folder or tokenizer.json, to compare by token."
 )
 @answering
-def diff(output: "Output", plain_file: str, speculative_file: str, tokenizer: str | None) -> int:
+def diff(output: "CommandOutput", plain_file: str, speculative_file: str, tokenizer: str | None) -> int:
     """Compare two saved outputs, with no engine.
 
     Each file is text, a list of token ids, or an OpenAI-style response. Exits 1 whenever they differ.

@@ -6,7 +6,7 @@ import click
 from specparity.cli.flags import answering
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 
 @click.command()
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     help="An engine option that bears on the files: revision, tokenizer, max_model_len. Repeatable.",
 )
 @answering
-def doctor(output: "Output", model: str, labels: tuple[str, ...], engine: tuple[str, ...]) -> int:
+def doctor(output: "CommandOutput", model: str, labels: tuple[str, ...], engine: tuple[str, ...]) -> int:
     """Check a target and its drafter, with no engine.
 
     Reads configs, tokenizers and safetensors headers, and neither loads nor downloads weights.

@@ -6,7 +6,7 @@ from specparity.cli.flags import answering, out_option, with_options
 from specparity.options import ENGINE_OPTIONS, FUZZ_OPTIONS, STRICT, Option
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 _NO_CACHE = Option("--no-cache", None, "Neither read nor write the default database of examples.")
 
@@ -15,7 +15,7 @@ _NO_CACHE = Option("--no-cache", None, "Neither read nor write the default datab
 @with_options((*ENGINE_OPTIONS, *FUZZ_OPTIONS, STRICT, _NO_CACHE))
 @out_option
 @answering
-def fuzz(output: "Output", **values: Any) -> int:
+def fuzz(output: "CommandOutput", **values: Any) -> int:
     """Search for requests on which speculation fails, and shrink them. With no --spec, it picks specs."""
     from specparity.cli.tasks import carry_out, fuzz_task
 

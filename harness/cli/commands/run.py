@@ -6,14 +6,14 @@ from specparity.cli.flags import answering, out_option, with_options
 from specparity.options import RUN_OPTIONS
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 
 @click.command()
 @with_options(RUN_OPTIONS)
 @out_option
 @answering
-def run(output: "Output", **values: Any) -> int:
+def run(output: "CommandOutput", **values: Any) -> int:
     """Run cases on an engine with and without speculation, and judge the differences."""
     from specparity.cli.tasks import carry_out, run_task
 

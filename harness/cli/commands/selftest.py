@@ -7,7 +7,7 @@ from specparity.cli.flags import answering, with_options
 from specparity.options import ENGINE_OPTIONS
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 
 @click.command()
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 )
 @click.option("--max-tokens", metavar="N", help="For each natural prompt. Default: 32.")
 @answering
-def selftest(output: "Output", **values: Any) -> int:
+def selftest(output: "CommandOutput", **values: Any) -> int:
     """Plant faults, and show what is caught, at what cost in tokens, and the false alarms.
 
     Here the default is the reference backend on tiny:llama. Faults are always planted in the reference

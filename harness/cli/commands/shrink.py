@@ -6,7 +6,7 @@ from specparity.cli.flags import answering, out_option, with_options
 from specparity.options import CASE_OPTIONS, DEFAULT_SHRINK_BUDGET, ENGINE_OPTIONS, STRICT, Option
 
 if TYPE_CHECKING:
-    from specparity.cli.output import Output
+    from specparity.cli.output import CommandOutput
 
 _BUDGET = Option("--budget", "SECONDS", f"Then the best so far is given. Default: {DEFAULT_SHRINK_BUDGET:g}.")
 
@@ -15,7 +15,7 @@ _BUDGET = Option("--budget", "SECONDS", f"Then the best so far is given. Default
 @with_options((*ENGINE_OPTIONS, *CASE_OPTIONS, _BUDGET, STRICT))
 @out_option
 @answering
-def shrink(output: "Output", **values: Any) -> int:
+def shrink(output: "CommandOutput", **values: Any) -> int:
     """Make failing cases small, and say which settings each failure needs."""
     from specparity.cli.tasks import carry_out, shrink_task
 
