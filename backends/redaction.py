@@ -182,7 +182,8 @@ def _parsed(word: str) -> Any:
 
 
 def _is_named_secret(name: str, value: Any) -> bool:
-    if isinstance(value, bool | None) or value == "":
+    # A usage message says KEY=VALUE.
+    if isinstance(value, bool | None) or str(value).rstrip(",.") in ("", "VALUE"):
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z\d]", "_", name).lower()
     if _CREDENTIAL_NAME.search(words):
