@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from specparity.gate.baseline import PastSpec
-from specparity.gate.records import Record
+from specparity.gate.records import Record, fails_by_chance
 from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.report import Finding, case_digest
 from specparity.reporting.schema import FindingDoc, FindingKey, RecurrenceDoc, ResultDoc
 from specparity.reporting.wording import listed
 
@@ -22,9 +23,13 @@ class Watched(NamedTuple):
     #: The cases that passed, by their digests, or by their ids where the baseline has none.
     passed: Collection[str | None] = ()
 
+    def spread_of(self, finding: Finding) -> set[str]:
+        cases = (result.case for result in finding.results if result.case and not fails_by_chance(result))
+        return {case.id for case in cases if case.id in self.passed or case_digest(case) in self.passed}
+
 
 class Spread(NamedTuple):
-    #: Those that passed in the baseline, the largest regret first.
+    #: Those that passed in the baseline, in the finding's order.
     cases: Sequence[str] = ()
     #: FAIL if that makes the finding new, and INCONCLUSIVE if it cannot be told.
     outcome: Outcome = Outcome.PASS
@@ -42,12 +47,12 @@ def watched_in(specs: Sequence[PastSpec]) -> Watched:
 
 
 def judge_spread(finding: FindingDoc, record: Record, past: PastSpec) -> Spread:
-    pairs, cases = past.pair(record.results), set(finding.cases)
+    pairs, cases = past.pair(record.results), {case: place for place, case in enumerate(finding.cases)}
     failed_before = {case for old in past.findings if old.key == finding.key for case in old.cases}
     spread = [(old, new) for old, new in pairs if old.outcome is Outcome.PASS and new.case in cases]
     if not spread:
         return Spread()
-    spread.sort(key=lambda pair: -(pair[1].regret or 0))
+    spread.sort(key=lambda pair: cases[str(pair[1].case)])
     failing = [new for old, new in spread if not _has_other_length(old, new)]
     passing = sum(old.case in failed_before and new.outcome is Outcome.PASS for old, new in pairs)
     clear = [new for new in failing if new.case not in record.by_chance and not _is_borderline(new)]

@@ -216,7 +216,7 @@ def _with_status(
 
 
 def _excerpt(finding: FindingDoc, record: Record, spread: Spread) -> str | None:
-    """Where it has spread, the smallest case may be the old fault's, so the worst new one is shown."""
+    """Where it has spread, the smallest case may be the old fault's, so a new one is shown."""
     cases = (spread.cases if spread.outcome is Outcome.FAIL else finding.cases)[:1]
     own = (r for r in record.results if r.outcome is Outcome.FAIL and r.case in cases)
     if (result := next(own, None)) is None:

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,10 +25,10 @@ from specparity.gate.candidates import code_digest
 from specparity.gate.cells import Cell, GateStep, working_in
 from specparity.gate.devices import DEVICE_VARIABLES
 from specparity.gate.journal import bundle_name, read_bundles
-from specparity.gate.records import Record, fails_by_chance, gap_record, make_record
+from specparity.gate.records import Record, gap_record, make_record
 from specparity.gate.spread import Watched
 from specparity.reporting.gate_schema import Gap
-from specparity.reporting.report import Report, case_digest
+from specparity.reporting.report import Finding, Report
 from specparity.reporting.schema import recast
 from specparity.runner.cache import setup_key
 from specparity.runner.progress import Progress
@@ -187,12 +187,28 @@ class _CellWork(Progress):
         session.config = replace(session.config, min_acceptance=step.min_acceptance)
         self._current = step, (run := session.prepare({step.spec: cases}))
         report, watched = run.finish(), self._job.watched.get(step.key, Watched())
-        known = [finding for finding in report.findings if finding.key in watched.known]
-        for finding in known:
-            failed = (r.case for r in finding.results if r.case and not fails_by_chance(r))
-            spread = {c.id for c in failed if c.id in watched.passed or case_digest(c) in watched.passed}
-            run.repeat_failures(step.spec, spread)
-        return run.report() if known else report
+        if not (known := [finding for finding in report.findings if finding.key in watched.known]):
+            return report
+        spread = {finding.key: watched.spread_of(finding) for finding in known}
+        for case_ids in spread.values():
+            run.repeat_failures(step.spec, case_ids)
+        report = run.report()
+        findings = (self._shown_by_spread(step, f, spread.get(f.key, ())) for f in report.findings)
+        return replace(report, findings=tuple(findings))
+
+    def _shown_by_spread(self, step: GateStep, finding: Finding, spread: Collection[str]) -> Finding:
+        """Its smallest case may be the old fault's, and a bundle of that would not show the new one."""
+        again = (
+            r for r in finding.results if r.recurrence and 0 < r.recurrence.tries == r.recurrence.failures
+        )
+        steady = next((result for result in again if result.case and result.case.id in spread), None)
+        if steady is None or steady is finding.results[0]:
+            return finding
+        cases = [item for item in self._cases if steady.case and item.case.id == steady.case.id]
+        found = self._session().prepare({step.spec: cases}).finish().findings
+        own = next((other for other in found if other.key == finding.key), None)
+        others = (result for result in finding.results if result is not steady)
+        return replace(own, results=(*own.results, *others), symptoms=finding.symptoms) if own else finding
 
     def _fuzz(self, step: GateStep) -> Report:
         from specparity.search.fuzzing import fuzzing

@@ -3,6 +3,7 @@
 import itertools
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,9 @@ def test_a_known_crash_is_new_in_another_case_unless_it_comes_and_goes(drafting,
     drafting.faults["prompt 5"] = crash
     status, document, said = gate("gate.toml", "new", "--baseline", "old")
     assert (status, document["findings"][0]["spread"], "came each time" in said) == (1, ["c5"], True), said
+    (finding,) = document["findings"]
+    bundled = Path(finding["bundle"], "cases.jsonl").read_text()
+    assert (finding["cases"], "prompt 5" in bundled, "prompt 0" in bundled) == (["c5", "c0"], True, False)
     tries = itertools.count()
     drafting.faults["prompt 5"] = lambda handler: crash(handler) if next(tries) < 2 else handler.answer()
     status, document, said = gate("gate.toml", "new", "--baseline", "old")

@@ -135,7 +135,7 @@ def hostile_document():
 
 
 def large_document(cells, results_each, findings_each=1, word="nightly"):
-    """Every result parts from the plain output, which is the most that a page can be asked to hold."""
+    """Every result diverges from the plain output, which is the most that a page can be asked to hold."""
     plain = [4 + position % 23 for position in range(64)]
     wrong = scored(plain, [*plain[:30], *plain[31:], 5], [0] * 30 + [3.0] + [0] * 33)
     one = gate_document(run=run_document(trials={"wrong": wrong}, word=word), word=word)
