@@ -36,7 +36,8 @@ def parse_spec(label: str) -> Spec:
         fields = parse_value(label) if label.startswith("{") else _short_fields(label)
         return _spec(fields)
     except UsageError as error:
-        raise UsageError(Redactor().prose(f"--spec {label}: {error}")) from None
+        hide = Redactor().prose
+        raise UsageError(f"--spec {hide(label)}: {hide(str(error))}") from None
 
 
 def format_spec(spec: Spec) -> str:

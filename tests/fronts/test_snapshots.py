@@ -37,10 +37,10 @@ LOG = (
 MASKS = {
     r"(?m)^reference / tiny:llama: .*\n": "",
     r"\d+ engine starts?": "# engine starts",
+    r"(?<=-)[0-9a-f]{6,}(-[0-9a-f]{8})?\b|\b[0-9a-f]{12,}\b": "DIGEST",
     r"(?<![\w.])\d+\.\d+\.\d+[\w.+]*": "VERSION",
     r"(?<![\w.=])-?\d+(\.\d+(e[-+]?\d+)?|e[-+]?\d+)": "#.#",
     r"\b\d+ s\b": "#.# s",
-    r"(?<=-)[0-9a-f]{6}([0-9a-f]{10}|-[0-9a-f]{8})?\b|\b[0-9a-f]{12,}\b": "DIGEST",
     r"\d{4}-\d\d-\d\dT[\d:.+Z]+": "TIME",
 }
 MASKED_KEYS = ("engine_version", "version", "threads", "speedup", "seconds", "engine_starts", "cached_cases")
