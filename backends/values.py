@@ -138,6 +138,8 @@ class Failure:
     message: str
     #: A traceback, or the engine's last log lines.
     log: str = ""
+    #: False for a refusal that is the adapter's own precaution, and so no fault that was seen.
+    sent: bool = True
 
 
 def is_crash_or_hang(output: object) -> TypeGuard[Failure]:

@@ -87,7 +87,7 @@ def judge(pair: OutputPair, evidence: Evidence, noise: Noise, *, strict: bool = 
 def _failure(failure: Failure, *, alone: bool, must_be_served: bool) -> Judgement:
     if failure.kind == "unavailable":
         return no_baseline(f"The request could not be made: {failure.message}")
-    if failure.kind == "refused" and (alone or not must_be_served):
+    if failure.kind == "refused" and (alone or not must_be_served or not failure.sent):
         return Judgement(verdict=Verdict.REFUSED, outcome=Outcome.SKIPPED, message=failure.message)
     return Judgement(
         verdict=Verdict(failure.kind),

@@ -263,3 +263,9 @@ class TestIdZero:
     )
     def test_in_text(self, text, outcome):
         assert verdict(pair(Generation(text="It is so and on"), Generation(text=text)))[1] == outcome
+
+
+@pytest.mark.parametrize(("sent", "outcome"), [(True, "fail"), (False, "skipped")])
+def test_only_the_engine_s_own_refusal_fails_a_user_s_request(sent, outcome):
+    refused = pair([5, 6], Failure(kind="refused", message="not with drafts", sent=sent))
+    assert judge(replace(refused, must_be_served=True), Evidence(), measure_noise("", [])).outcome == outcome
