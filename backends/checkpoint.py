@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import fingerprint
+from . import boundaries, fingerprint
 from .errors import UsageError, summarise
 from .pieces import split_text
-from .values import Choice, Message, Vocabulary
+from .values import Choice, Message, ModelInfo, Vocabulary
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only")
 
@@ -80,10 +80,26 @@ class Checkpoint:
         named = (self.tokenizer.eos_token_id, generation.get("eos_token_id"), config.get("eos_token_id"))
         return list(dict.fromkeys(token_id for ids in named for token_id in as_ids(ids)))
 
-    def fingerprint_with(self, *packages: str) -> str:
-        """For `ModelInfo.fingerprint`, on the engine that those packages make up."""
-        return fingerprint.digest(
-            fingerprint.of_packages(*packages), fingerprint.of_hardware(), self.fingerprint()
+    def describe(
+        self,
+        version: str,
+        packages: Sequence[str],
+        config: Mapping[str, Any],
+        vocabulary: Vocabulary,
+        context: int | None,
+        **more: Any,
+    ) -> ModelInfo:
+        """`packages` make up the engine. `config` is the text model's. `more` are fields of the result."""
+        machine = fingerprint.of_packages(*packages), fingerprint.of_hardware()
+        return ModelInfo(
+            engine_version=version,
+            vocabulary=vocabulary,
+            context_length=context,
+            has_chat_template=bool(self.tokenizer.chat_template),
+            fingerprint=fingerprint.digest(*machine, self.fingerprint()),
+            has_experts=has_experts(config),
+            boundaries=more.pop("boundaries", None) or boundaries.of_config(config),
+            **more,
         )
 
     @cached_property

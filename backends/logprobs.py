@@ -1,12 +1,9 @@
-"""Reads vLLM's logprobs, which have the same shape in process and over HTTP."""
+"""Turns the logprobs that an engine lists into scores."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from ..pieces import CONTEXT_TOKENS
-from ..values import TOP_CHOICES, Choice, Distribution, Request, TokenScore
-
-#: The most logprobs that vLLM lists unless it is started with another `max_logprobs`.
-DEFAULT_MOST = 20
+from .pieces import CONTEXT_TOKENS
+from .values import TOP_CHOICES, Choice, Distribution, Request, TokenScore
 
 
 def has_raw_logits(request: Request, neutral_options: Collection[str] = ()) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 Json = dict[str, Any]
 #: Logprobs by token id.
-Row = Mapping[int, float]
+Logprobs = Mapping[int, float]
 #: A statement that assigns this is left out of a script, which has the value from its writer.
 FILLED_IN: Any = None
 WAVES: list[list[Json]] = FILLED_IN
@@ -23,7 +23,7 @@ def through_first_other(own: Sequence[int], ids: Sequence[int]) -> int:
     return next(others, min(len(own), len(ids)))
 
 
-def regrets_of(ids: Sequence[int], decoded: Sequence[Row], forced: Sequence[Row]) -> list[float]:
+def regrets_of(ids: Sequence[int], decoded: Sequence[Logprobs], forced: Sequence[Logprobs]) -> list[float]:
     """By the decoding loop as far as it went, and from there by one pass over the prompt and `ids`."""
     rows = zip([*decoded, *forced[len(decoded) :]], ids, strict=False)
     return [max(row.values()) - row.get(token, min(row.values())) for row, token in rows]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..http.answers import concurrency_of, script_urls
+from ..logprobs import has_raw_logits
 from ..repro import constants, source_of
 from ..values import ModelInfo, Request, Setup, Spec
-from ..vllm.logprobs import has_raw_logits
 from . import plans, standalone, tabby_standalone
 from .options import spare_tokens
 from .tabby_bodies import make_body

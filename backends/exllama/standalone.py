@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..standalone import FILLED_IN, Json, Row, regrets_of, through_first_other
+from ..standalone import FILLED_IN, Json, Logprobs, regrets_of, through_first_other
 from .options import uses_spare
 
 TARGET = DRAFTER = ARGUMENTS = REVISION = SPARE = FILLED_IN
@@ -87,9 +87,12 @@ def forced_logits(generator: Any, prompt: list[int], ids: list[int]) -> Any:
         generator.reset_page_table()
 
 
-def listed_rows(generator: Any, logits: Any, ids: Sequence[int]) -> list[Row]:
+def listed_rows(generator: Any, logits: Any, ids: Sequence[int]) -> list[Logprobs]:
     """The best logprobs, and that of each of `ids`. The padding is left out: the sampler never picks it."""
-    size, rows = min(generator.model.config.vocab_size, generator.tokenizer.get_vocab_size()), list[Row]()
+    size, rows = (
+        min(generator.model.config.vocab_size, generator.tokenizer.get_vocab_size()),
+        list[Logprobs](),
+    )
     for row, token in zip(logits, ids, strict=False):
         logprobs = row[:size].float().cpu().log_softmax(-1)
         best = logprobs.topk(min(64, len(logprobs)))
@@ -98,7 +101,7 @@ def listed_rows(generator: Any, logits: Any, ids: Sequence[int]) -> list[Row]:
     return rows
 
 
-def decoded_rows(generator: Any, output: Json, ids: Sequence[int]) -> list[Row]:
+def decoded_rows(generator: Any, output: Json, ids: Sequence[int]) -> list[Logprobs]:
     """The sampler applies penalties and biases in place, so the logits that come back have them."""
     return listed_rows(generator, output["logits"], ids[: through_first_other(output["ids"], ids)])
 

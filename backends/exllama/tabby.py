@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import EngineError, UsageError
-from ..http.answers import answer, concurrency_of
+from ..http.answers import answer, concurrency_of, require_twins
 from ..http.standalone import together
 from ..protocol import Backend
 from ..values import EngineInfo, Failure, Generation, Message, ModelInfo, Request, Setup, Spec, Vocabulary
@@ -127,9 +127,4 @@ class TabbyBackend(Backend):
                 f"The plain server at {self._plain.url} has the drafter {drafters[0]}. "
                 "Are --plain-url and --spec-url swapped?"
             )
-        for name in _TWINS_SHARE:
-            if self._loaded[name] != speculative[name]:
-                raise UsageError(
-                    f"The servers differ in more than speculation: {name} is {self._loaded[name]} on the "
-                    f"plain one and {speculative[name]} on the other. Load both alike."
-                )
+        require_twins(self._loaded.get, speculative.get, _TWINS_SHARE)

@@ -8,8 +8,9 @@ from ..checkpoint import Checkpoint
 from ..cutting import cut
 from ..errors import RefusedError, UsageError, reject_misspelt_method, summarise
 from ..installed import require_modules
+from ..logprobs import read_distributions, read_scores, scorable
 from ..protocol import Backend
-from ..standalone import Row
+from ..standalone import Logprobs
 from ..surface import Surface, argument_names
 from ..values import (
     LISTED_TOKENS,
@@ -24,7 +25,6 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from ..vllm.logprobs import read_distributions, read_scores, scorable
 from . import plans, standalone
 from .options import check_keys, count, spare_tokens, uses_spare
 
@@ -77,14 +77,9 @@ class ExLlamaV2Backend(Backend):
         if self._spare >= context:
             raise UsageError(f"spare_tokens={self._spare} leaves nothing of a context of {context}.")
         self._target = plans.target_plan(self.setup, "", context)
-        self._info = ModelInfo(
-            engine_version=exllamav2.__version__,
-            vocabulary=checkpoint.vocabulary(config.get("vocab_size"), sorted(checkpoint.eos_ids(config))),
-            context_length=context - self._spare,
-            has_chat_template=bool(checkpoint.tokenizer.chat_template),
-            fingerprint=checkpoint.fingerprint_with("exllamav2"),
-            boundaries=lengths,
-        )
+        vocabulary = checkpoint.vocabulary(config.get("vocab_size"), sorted(checkpoint.eos_ids(config)))
+        usable = context - self._spare
+        self._info = checkpoint.describe(exllamav2.__version__, ["exllamav2"], config, vocabulary, usable)
         return self._info
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -193,7 +188,7 @@ class ExLlamaV2Backend(Backend):
             return cut(generation, request.max_tokens, "length")
         return generation
 
-    def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> list[Row]:
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int]) -> list[Logprobs]:
         prompt = list(request.prompt_ids)
         token_ids = scorable(prompt, token_ids, self._info.context_length, self._info.vocabulary.size)
         logits = standalone.forced_logits(self._generator, prompt, token_ids) if token_ids else []

@@ -1,7 +1,7 @@
 """One request to a server, as a Generation or a Failure."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,6 +39,18 @@ def concurrency_of(options: Mapping[str, Any]) -> int:
     if type(concurrency) is not int or concurrency < 1:
         raise UsageError(f"--engine concurrency takes a whole number from 1, not {concurrency!r}.")
     return concurrency
+
+
+def require_twins(
+    plain: Callable[[str], Any], speculative: Callable[[str], Any], names: Iterable[str]
+) -> None:
+    """Each function gives one server's setting of a name."""
+    for name in names:
+        if plain(name) != speculative(name):
+            raise UsageError(
+                f"The servers differ in more than speculation: {name} is {plain(name)} on the plain one and "
+                f"{speculative(name)} on the other. Start both alike."
+            )
 
 
 def script_urls(setup: Setup) -> dict[str, str]:

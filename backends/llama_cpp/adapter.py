@@ -48,7 +48,7 @@ _CACHE_PADDING = 256
 class LlamaCppBackend(Backend):
     methods = speculation.METHODS
     default_model = "tiny:llama"
-    model_builder = f"{__package__}.builder:Builder"
+    model_builder = f"{__package__}.builder:GgufBuilder"
     variable_prefixes = ("LLAMA_", "GGML_")
     is_client = True
     search = SEARCH

@@ -10,7 +10,7 @@ from ..errors import UsageError
 FILE_NAME = "model.gguf"
 
 
-class Builder:
+class GgufBuilder:
     def __init__(self) -> None:
         if find_spec("gguf") is None:
             raise UsageError(

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from ..standalone import Row
+from ..standalone import Logprobs
 from ..values import LISTED_TOKENS, TOP_CHOICES, Choice, Distribution, Request, TokenScore
 from .bodies import NEUTRAL_OPTIONS, completion_body
 from .standalone import SCORED, STATEFUL_OPTIONS, cold_rows
@@ -71,7 +71,7 @@ def _step(request: Request, before: Sequence[int], reuse: bool) -> dict[str, Any
 
 def _raw_rows(
     server: LlamaServer, request: Request, token_ids: Sequence[int], steps: Steps, count: int
-) -> list[Row]:
+) -> list[Logprobs]:
     bare = Request(prompt_ids=request.prompt_ids, max_tokens=1)
     banned = server.eos_ids if request.ignore_eos else ()
     rows = {}
@@ -89,7 +89,7 @@ def _raw_rows(
     return [rows[position] for position in sorted(rows)]
 
 
-def _processed_row(server: LlamaServer, body: Mapping[str, Any]) -> Row:
+def _processed_row(server: LlamaServer, body: Mapping[str, Any]) -> Logprobs:
     entry = _entry(server, {**body, **SCORED, "temperature": 1}, [{"seed": seed} for seed in range(_DRAWS)])
     return (
         {item["id"]: math.log(item["prob"]) for item in entry["top_probs"] if item["prob"]} if entry else {}
@@ -113,12 +113,12 @@ def _follow_cold(server: LlamaServer, request: Request, token_ids: Sequence[int]
         yield replace(_score(server, row, token_id), logprob=row.get(token_id, most))
 
 
-def _raw_row(listed: Sequence[Mapping[str, Any]]) -> Row:
+def _raw_row(listed: Sequence[Mapping[str, Any]]) -> Logprobs:
     # JSON has no NaN, so the server writes null.
     return {item["id"]: math.nan if item["logprob"] is None else item["logprob"] for item in listed}
 
 
-def _without(banned: Sequence[int], row: Row) -> Row:
+def _without(banned: Sequence[int], row: Logprobs) -> Logprobs:
     """`ignore_eos` does not ignore an EOS: it bans it, and the other tokens share its probability."""
     lost = sum(math.exp(row[token_id]) for token_id in banned if token_id in row)
     kept = {token_id: logprob for token_id, logprob in row.items() if token_id not in banned}
@@ -127,7 +127,7 @@ def _without(banned: Sequence[int], row: Row) -> Row:
     return {token_id: logprob - math.log(rest) for token_id, logprob in kept.items()}
 
 
-def _score(server: LlamaServer, row: Row, token_id: int) -> TokenScore:
+def _score(server: LlamaServer, row: Logprobs, token_id: int) -> TokenScore:
     best = sorted(row, key=row.__getitem__, reverse=True)[:TOP_CHOICES]
     top = tuple(Choice(token_id=id_, piece=server.pieces((), [id_])[0], logprob=row[id_]) for id_ in best)
     return TokenScore(logprob=row.get(token_id, min(row.values())), top=top, exact=token_id in row)

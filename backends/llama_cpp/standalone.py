@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..http.standalone import Connection, answered, launch, together
-from ..standalone import FILLED_IN, Json, Row, give_up, length_at_stop
+from ..standalone import FILLED_IN, Json, Logprobs, give_up, length_at_stop
 
 SERVER = MODEL = DRAFTER = FLAGS = SPECULATION = SPECIAL_IDS = FILLED_IN
 FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
@@ -52,7 +52,7 @@ def lacks_only_the_end(streamed: str, whole: str) -> bool:
     return whole.endswith("\ufffd") and whole.startswith(streamed)
 
 
-def cold_rows(reply: Json, ids: Sequence[int]) -> Iterator[tuple[Row, float]]:
+def cold_rows(reply: Json, ids: Sequence[int]) -> Iterator[tuple[Logprobs, float]]:
     """Of a SCORED reply, as far as it agrees with `ids`: each row, and the most that an unlisted token has.
 
     They are back at temperature 1. The gaps are exact; the level is not, since most tokens are missing.

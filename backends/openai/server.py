@@ -13,12 +13,15 @@ from ..errors import EngineError, UsageError, did_you_mean, summarise
 from ..http.answers import MALFORMED, RejectedError
 from ..http.tokens import RemoteTokenizer
 from ..http.transport import Transport
-from ..standalone import Row
+from ..logprobs import read_distributions, read_scores, scorable
+from ..standalone import Logprobs
 from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore, Vocabulary
 from ..vllm.counters import total_counters
-from ..vllm.logprobs import DEFAULT_MOST, read_distributions, read_scores, scorable
 from .bodies import EXTENSIONS, make_body
 from .standalone import prompt_rows
+
+# vLLM lists no more unless it is started with another --max-logprobs.
+_MOST_LOGPROBS = 20
 
 
 class OpenAIServer:
@@ -113,7 +116,7 @@ class OpenAIServer:
         return read_scores(rows, prompt_ids, token_ids, self.tokenizer.pieces)
 
     def distributions(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[Distribution] | None:
-        count = DEFAULT_MOST
+        count = _MOST_LOGPROBS
         try:
             rows = self._teacher_forced(prompt_ids, token_ids, count)
         except RejectedError:
@@ -124,7 +127,7 @@ class OpenAIServer:
 
     def _teacher_forced(
         self, prompt_ids: Sequence[int], token_ids: Sequence[int], count: int
-    ) -> list[Row] | None:
+    ) -> list[Logprobs] | None:
         if self.tokenizer is None or not prompt_ids:
             return None
         token_ids = scorable(prompt_ids, token_ids, self.context_length and self.context_length - 1, None)

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ..http.standalone import Connection, answered, connect, launch, together
-from ..standalone import FILLED_IN, WAVES, Json, Row, give_up, regrets_of
+from ..standalone import FILLED_IN, WAVES, Json, Logprobs, give_up, regrets_of
 from ..vllm.cpu import prepare_variables
 
 PLAIN_URL = SPEC_URL = LAUNCH = NAME = CONCURRENCY = EXTENSIONS = LONGEST_PROMPT = PROMPT_IDS = FILLED_IN
@@ -24,7 +24,7 @@ def serve_command(python: str, arguments: list[str], on_cpu: bool) -> list[str]:
     return [python, "-c", RUN_VLLM, "serve", *arguments, *eager]
 
 
-def prompt_rows(reply: Any, skip: int) -> list[Row]:
+def prompt_rows(reply: Any, skip: int) -> list[Logprobs]:
     listed = reply["choices"][0]["prompt_logprobs"][skip:]
     return [{int(token): entry["logprob"] for token, entry in row.items()} for row in listed]
 
@@ -54,7 +54,7 @@ def start(speculative: bool) -> Served:
         server.completion(fields | probe | EXTENSIONS | {"max_tokens": 1})
     except ValueError as error:
         # A strict server rejects what is not in OpenAI's API.
-        if str(error).startswith("HTTP 4"):
+        if 400 <= getattr(error.__context__, "code", 0) < 500:
             return server, fields
     return server, fields | EXTENSIONS
 

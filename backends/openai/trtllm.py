@@ -48,7 +48,7 @@ class TrtllmServer(OpenAIServer):
 
     def complete(self, request: Request, stream: bool) -> Generation:
         if self._speculative and (reason := self._why_not(request)):
-            raise EngineError(Failure(kind="refused", message=f"not sent, since {reason}"))
+            raise EngineError(Failure(kind="refused", message=f"not sent, since {reason}", sent=False))
         try:
             return super().complete(request, stream=stream)
         except EngineError as error:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..cutting import cut
 from ..errors import EngineError
 from ..http.answers import answer
+from ..logprobs import read_distributions, read_scores, scorable
 from ..protocol import Backend
-from ..standalone import Row, length_at_stop, through_first_other
+from ..standalone import Logprobs, length_at_stop, through_first_other
 from ..values import (
     LISTED_TOKENS,
     TOP_CHOICES,
@@ -23,12 +24,14 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from ..vllm.logprobs import read_distributions, read_scores, scorable
 from . import bodies, failures, repro, settings
 from .api import SURFACE, field
-from .driver import Driver
+from .local import LocalEngine
 from .results import logprob_rows, read_output
 from .search import SEARCH
+
+if TYPE_CHECKING:
+    from .remote import RemoteEngine
 
 _DTYPES = {"half": "float16", "float": "float32", "auto": ""}
 _REPORTED = (*settings.PINNED, "attention_backend", "disable_radix_cache", "kv_cache_dtype", "quantization")
@@ -105,13 +108,11 @@ class SGLangBackend(Backend):
             self._driver.stop()
 
     @cached_property
-    def _driver(self) -> Driver:
+    def _driver(self) -> "LocalEngine | RemoteEngine":
         if self.setup.spec_url is not None:
             from .remote import RemoteEngine
 
             return RemoteEngine(self.setup)
-        from .local import LocalEngine
-
         return LocalEngine(self.setup)
 
     @cached_property
@@ -130,7 +131,7 @@ class SGLangBackend(Backend):
         end = length_at_stop(token_ids, stops, request.min_tokens)
         return output if end is None else cut(output, end, "stop")
 
-    def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Row]:
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Logprobs]:
         prompt_ids = request.prompt_ids
         token_ids = scorable(prompt_ids, token_ids, self._info.context_length, self._info.vocabulary.size)
         whole = Request(prompt_ids=(*prompt_ids, *token_ids), max_tokens=1)

@@ -43,16 +43,11 @@ class LocalEngine:
         self._config = config = checkpoint.text_config()
         added = checkpoint.tokenizer.get_added_vocab()
         eos_ids = {*checkpoint.eos_ids(config), *(added[text] for text in _EXTRA_STOPS if text in added)}
-        lengths = boundaries.of_config(config)
-        context = options.get("context_length") or lengths.get("trained length")
-        return ModelInfo(
-            engine_version=sglang.__version__,
-            vocabulary=checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids)),
-            context_length=context and context - _MARGIN,
-            has_chat_template=bool(checkpoint.tokenizer.chat_template),
-            fingerprint=checkpoint.fingerprint_with("sglang"),
-            neutral_options=bodies.NEUTRAL_OPTIONS,
-            boundaries=lengths,
+        vocabulary = checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids))
+        context = options.get("context_length") or boundaries.of_config(config).get("trained length")
+        usable, neutral = context and context - _MARGIN, bodies.NEUTRAL_OPTIONS
+        return checkpoint.describe(
+            sglang.__version__, ["sglang"], config, vocabulary, usable, neutral_options=neutral
         )
 
     def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]:
@@ -78,6 +73,7 @@ class LocalEngine:
             Checkpoint(spec.model, {})
 
     def start(self, spec: Spec | None) -> Mapping[str, Any]:
+        """Returns the server arguments as SGLang has resolved them."""
         import sglang
 
         speculation = settings.speculation_arguments(spec) if spec else {}
@@ -107,6 +103,7 @@ class LocalEngine:
         return beside_loop(self._engine, work, requests)
 
     def ask(self, body: Mapping[str, Any]) -> list[Any]:
+        """For work that runs `together`. Raises EngineError if the request fails and the engine lives."""
         try:
             return ask_engine(self._engine, body)
         except ValueError as error:

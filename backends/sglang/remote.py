@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import EngineError, RefusedError, UsageError
-from ..http.answers import AnsweredError, concurrency_of
+from ..http.answers import AnsweredError, concurrency_of, require_twins
 from ..http.standalone import Reply, together
 from ..http.tokens import RemoteTokenizer
 from ..http.transport import Transport, api_key
@@ -123,9 +123,4 @@ def _check_twins(plain: _SGLangServer, speculative: _SGLangServer) -> None:
             f"The plain server at {plain.url} speculates, with {algorithm}. "
             "Are --plain-url and --spec-url swapped? With only one server, give --spec-url alone."
         )
-    for name in _TWINS_SHARE:
-        if plain.setting(name) != speculative.setting(name):
-            raise UsageError(
-                f"The servers differ in more than speculation: {name} is {plain.setting(name)} on the plain "
-                f"one and {speculative.setting(name)} on the other. Launch both alike."
-            )
+    require_twins(plain.setting, speculative.setting, _TWINS_SHARE)

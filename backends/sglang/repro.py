@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..http.answers import concurrency_of, script_urls
+from ..logprobs import has_raw_logits
 from ..repro import constants, source_of
 from ..values import ModelInfo, Request, Setup, Spec
-from ..vllm.logprobs import has_raw_logits
 from . import bodies, settings, standalone
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import EngineError
-from ..standalone import Row
+from ..standalone import Logprobs
 from ..values import Counters, Failure, Generation, Request
 from .api import SURFACE, field
 from .standalone import ACCEPTED, DRAFTED, joined, listed_rows
@@ -52,7 +52,7 @@ def _counters(meta: _Chunk) -> Counters | None:
     )
 
 
-def logprob_rows(result: _Chunk, part: str, token_ids: Sequence[int], skip: int = 0) -> list[Row]:
+def logprob_rows(result: _Chunk, part: str, token_ids: Sequence[int], skip: int = 0) -> list[Logprobs]:
     """The listed logprobs, by id, at each of `token_ids`. `part` is "input" or "output"."""
     meta = field(result, "meta_info")
     own, best = (field(meta, f"{part}_{name}_logprobs")[skip:] for name in ("token", "top"))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..http.standalone import Reply, answered, connect, together
-from ..standalone import FILLED_IN, Json, Row, length_at_stop, regrets_of, through_first_other
+from ..standalone import FILLED_IN, Json, Logprobs, length_at_stop, regrets_of, through_first_other
 
 ARGUMENTS = SPECULATION = PLAIN_URL = SPEC_URL = CONCURRENCY = ALONE = LONGEST_PROMPT = FILLED_IN
 # The names from 1.0, and before.
@@ -48,7 +48,7 @@ def joined(chunks: Sequence[Mapping[str, Any]], resolved: Mapping[str, Any]) -> 
     return ids, text
 
 
-def listed_rows(meta: Mapping[str, Any], part: str) -> list[Row]:
+def listed_rows(meta: Mapping[str, Any], part: str) -> list[Logprobs]:
     """`part` is "input" or "output". JSON has no infinity, so a banned token comes as null."""
     return [
         {id_: -math.inf if logprob is None else logprob for logprob, id_, *_ in (*(best or ()), own)}

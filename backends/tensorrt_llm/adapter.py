@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import boundaries
 from ..checkpoint import Checkpoint
 from ..errors import EngineError, RefusedError, UsageError, summarise
+from ..logprobs import has_raw_logits, scorable
 from ..protocol import Backend
 from ..standalone import through_first_other
 from ..surface import argument_names
@@ -26,7 +26,6 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from ..vllm.logprobs import has_raw_logits, scorable
 from ..vllm.settings import reason
 from . import counters, endings, limits, repro, settings, speculation
 from .api import REQUIRED, SURFACE
@@ -58,14 +57,9 @@ class TensorRTLLMBackend(Backend):
         settings.with_cache_config(self._arguments)
         self._vocabulary = checkpoint.vocabulary(config.get("vocab_size"), checkpoint.eos_ids({}))
         self._dtype = settings.dtype_in_use(self.setup.dtype, config)
-        return ModelInfo(
-            engine_version=tensorrt_llm.__version__,
-            vocabulary=self._vocabulary,
-            context_length=self._context,
-            has_chat_template=bool(checkpoint.tokenizer.chat_template),
-            fingerprint=checkpoint.fingerprint_with("tensorrt_llm"),
-            neutral_options=NEUTRAL_OPTIONS,
-            boundaries=boundaries.of_config(config),
+        engine = tensorrt_llm.__version__, ["tensorrt_llm"]
+        return checkpoint.describe(
+            *engine, config, self._vocabulary, self._context, neutral_options=NEUTRAL_OPTIONS
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -156,7 +150,7 @@ class TensorRTLLMBackend(Backend):
         from tensorrt_llm.llmapi import RequestError
 
         if self._decoding and (limit := limits.silent_limit(request, self._decoding, self._llm.args)):
-            return Failure(kind="refused", message=limit)
+            return Failure(kind="refused", message=limit, sent=False)
         params = self._params(request)
         try:
             return self._llm.generate_async(list(request.prompt_ids), params, streaming=request.stream)

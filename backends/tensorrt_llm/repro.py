@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..logprobs import has_raw_logits
 from ..repro import constants, source_of
 from ..values import ModelInfo, Request, Setup, Spec
-from ..vllm.logprobs import has_raw_logits
 from . import settings, speculation, standalone
 from .sampling import NEUTRAL_OPTIONS, sampling_fields
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import boundaries, preloading
-from ..checkpoint import Checkpoint, has_experts
+from ..checkpoint import Checkpoint
 from ..errors import RefusedError, UsageError
 from ..protocol import Backend
 from ..values import (
@@ -49,15 +49,14 @@ class TransformersBackend(Backend):
         self._vocabulary = self._checkpoint.vocabulary(
             getattr(config, "vocab_size", None), loading.eos_ids(self._checkpoint, config)
         )
-        return ModelInfo(
-            engine_version=transformers.__version__,
-            vocabulary=self._vocabulary,
-            context_length=loading.context_length(config),
-            has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
-            fingerprint=self._checkpoint.fingerprint_with("transformers"),
+        return self._checkpoint.describe(
+            transformers.__version__,
+            ["transformers"],
+            config.to_dict(),
+            self._vocabulary,
+            loading.context_length(config),
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
-            has_experts=has_experts(config.to_dict()),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:

@@ -183,10 +183,8 @@ def decode(engine: Assisted, ids: list[int]) -> Any:
 def generate(engine: Assisted, wave: list[Json]) -> list[Json]:
     outputs = []
     for request in wave:
-        streamer, skip = (
-            CollectingStreamer() if request["stream"] else None,
-            len(request["arguments"]["input_ids"]),
-        )
+        streamer = CollectingStreamer() if request["stream"] else None
+        skip = len(request["arguments"]["input_ids"])
         for watch in WATCHERS:
             watch(engine.model)
         output = engine.call(request["arguments"], streamer=streamer)

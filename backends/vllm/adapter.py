@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from .. import boundaries, memory, preloading
-from ..checkpoint import Checkpoint, as_ids, has_experts
+from .. import memory, preloading
+from ..checkpoint import Checkpoint, as_ids
 from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
+from ..logprobs import has_raw_logits, read_distributions, read_scores, scorable
 from ..protocol import Backend
-from ..standalone import Row
+from ..standalone import Logprobs
 from ..values import (
     OWN_CHOICES,
     TOP_CHOICES,
@@ -28,7 +29,6 @@ from ..values import (
 from . import ascend, cpu, failures, repro, settings, speculation
 from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, per_request_steps, total_counters
-from .logprobs import has_raw_logits, read_distributions, read_scores, scorable
 from .sampling import NEUTRAL_OPTIONS, checked_params, sampling_fields
 from .search import SEARCH
 from .standalone import by_id, decoded_rows, forced_rows, most_logprobs
@@ -63,16 +63,14 @@ class VllmBackend(Backend):
         config = settings.model_config(self._arguments)
         eos_ids = as_ids(self._checkpoint.tokenizer.eos_token_id)
         eos_ids += as_ids(config.try_get_generation_config().get("eos_token_id"))
-        self._info = ModelInfo(
-            engine_version=vllm.__version__,
-            vocabulary=self._checkpoint.vocabulary(config.get_vocab_size(), sorted(set(eos_ids))),
-            context_length=config.max_model_len,
-            has_chat_template=bool(self._checkpoint.tokenizer.chat_template),
-            fingerprint=self._checkpoint.fingerprint_with("vllm", *_plugins(cpu.own_package())),
+        self._info = self._checkpoint.describe(
+            vllm.__version__,
+            ["vllm", *_plugins(cpu.own_package())],
+            config.hf_text_config.to_dict(),
+            self._checkpoint.vocabulary(config.get_vocab_size(), sorted(set(eos_ids))),
+            config.max_model_len,
             neutral_options=NEUTRAL_OPTIONS,
             before_top_p=("temperature", "top_k"),
-            boundaries=boundaries.of_config(config.hf_text_config.to_dict()),
-            has_experts=has_experts(config.hf_text_config.to_dict()),
         )
         return self._info
 
@@ -207,7 +205,7 @@ class VllmBackend(Backend):
             logprobs=tuple(read_distributions(rows, output.token_ids, listed)) if listed else None,
         )
 
-    def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Row]:
+    def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Logprobs]:
         valid = scorable(request.prompt_ids, token_ids, None, self._info.vocabulary.size)
         return forced_rows(self._llm, request.prompt_ids, valid, count)
 

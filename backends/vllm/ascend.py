@@ -8,6 +8,8 @@ ASCEND_VARIABLES = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 VARIABLE_PREFIXES = ("ASCEND_", "HCCL_", "PYTORCH_NPU_", "SOC_VERSION", "TASK_QUEUE_ENABLE", "DYNAMIC_EPLB")
 #: Its model runner builds its sampler without `logprobs_mode`, so that its logprobs ignore penalties.
 DEVICE = "npu"
+#: In `additional_config`. They trade exactness for speed.
+LOSSY_SWITCHES = ("enable_block_verify", "enable_entropy_verify")
 
 
 def has_ascend(package: Path) -> bool:

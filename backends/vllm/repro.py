@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..logprobs import has_raw_logits
 from ..repro import constants, source_of
 from ..values import ModelInfo, Request, Setup, Spec
 from . import cpu, settings, standalone
-from .logprobs import has_raw_logits
 from .sampling import NEUTRAL_OPTIONS, sampling_fields
 from .speculation import speculative_config
 

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import RefusedError, UsageError, did_you_mean
+from ..redaction import leaves
 from ..values import Setup
-from . import cpu
+from . import ascend, cpu
 
 #: Not an argument of vLLM's: it stands for the variable that chooses the model runner.
 RUNNER = "use_v2_model_runner"
@@ -90,6 +91,9 @@ def resolve(arguments: Mapping[str, Any], speculation: Mapping[str, Any] | None)
 
 def refuse_if_invalid(arguments: Mapping[str, Any], speculation: Mapping[str, Any]) -> None:
     """What vLLM rejects while it reads its config, and only with speculation, it has declined."""
+    for name, value in leaves("", arguments.get("additional_config")):
+        if name in ascend.LOSSY_SWITCHES and value:
+            raise RefusedError(f"{name} changes the output by design, so there is no parity to check.")
     try:
         resolve(arguments, speculation)
     except (ValueError, NotImplementedError, ImportError) as error:

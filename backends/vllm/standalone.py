@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..standalone import FILLED_IN, Json, Row, regrets_of, through_first_other
+from ..standalone import FILLED_IN, Json, Logprobs, regrets_of, through_first_other
 from .cpu import prepare_variables
 
 ARGUMENTS = SPECULATION = IF_KNOWN = ON_CPU = VARIABLES = FILLED_IN
@@ -24,7 +24,7 @@ def sampling_params(fields: Json) -> Any:
     return vllm.SamplingParams(**made)
 
 
-def by_id(rows: Iterable[Any]) -> list[Row]:
+def by_id(rows: Iterable[Any]) -> list[Logprobs]:
     return [{token_id: entry.logprob for token_id, entry in row.items()} for row in rows]
 
 
@@ -33,14 +33,14 @@ def most_logprobs(llm: Any) -> int:
     return min(most, 64) if most > 0 else 20
 
 
-def decoded_rows(llm: Any, prompt: Sequence[int], fields: Json, ids: Sequence[int]) -> list[Row]:
+def decoded_rows(llm: Any, prompt: Sequence[int], fields: Json, ids: Sequence[int]) -> list[Logprobs]:
     """By the decoding loop, up to and including the first of `ids` that it does not choose."""
     params = sampling_params(fields | {"logprobs": most_logprobs(llm)})
     output = llm.generate([{"prompt_token_ids": list(prompt)}], params, use_tqdm=False)[0].outputs[0]
     return by_id(output.logprobs)[: through_first_other(output.token_ids, ids)]
 
 
-def forced_rows(llm: Any, prompt: Sequence[int], ids: Sequence[int], count: int) -> list[Row]:
+def forced_rows(llm: Any, prompt: Sequence[int], ids: Sequence[int], count: int) -> list[Logprobs]:
     """By one pass over the prompt and as many of `ids` as fit."""
     whole = [*prompt, *ids][: llm.llm_engine.vllm_config.model_config.max_model_len - 1]
     params = sampling_params(

@@ -27,7 +27,7 @@ class RecordedFinding(msgspec.Struct, kw_only=True):
     cases: list[str]
 
 
-class FoundWith(msgspec.Struct, kw_only=True):
+class RecordedEngine(msgspec.Struct, kw_only=True):
     specparity: str = ""
     engine_version: str | None = None
     model: str | None = None
@@ -57,7 +57,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     doubt: str | None = None
     #: Options that a release may lack, which then has nothing to pin or to turn off.
     pinned: list[str]
-    found_with: FoundWith = msgspec.field(default_factory=FoundWith)
+    found_with: RecordedEngine = msgspec.field(default_factory=RecordedEngine)
     #: By case, where its prompt is text.
     prompt_ids: dict[str, list[int]]
 

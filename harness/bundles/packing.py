@@ -12,7 +12,7 @@ from typing import Any
 from specparity.backends import Setup
 from specparity.backends.redaction import leaves, without_credentials
 from specparity.backends.registry import find_backend
-from specparity.bundles.manifest import FoundWith, Manifest, RecordedFinding, tries_needed
+from specparity.bundles.manifest import Manifest, RecordedEngine, RecordedFinding, tries_needed
 from specparity.bundles.models import copy_model, files_to_pack, why_left_out
 from specparity.bundles.privacy import BundleRedactor
 from specparity.judging.verdicts import Outcome, Verdict
@@ -110,9 +110,9 @@ class Packer:
             serve_folder=redactor.paths(setup.serve_folder),
         )
 
-    def _found_with(self) -> FoundWith:
+    def _found_with(self) -> RecordedEngine:
         source, engine = self._source, self._source.engine
-        return FoundWith(
+        return RecordedEngine(
             specparity=version("specparity"),
             engine_version=source.model.engine_version or None,
             model=self.redactor.paths(source.model_name) or None,

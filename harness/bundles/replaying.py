@@ -151,11 +151,12 @@ def _try_again(
             continue
         case, number = failed[result.case.id]
         if result.outcome is Outcome.FAIL and result.verdict == bundle.kind and not result._pooled:
-            shown = (replace(result, case=case),)
-            note = f"The fault is intermittent: it showed in try {number}."
-            return replace(
-                first, results=shown, findings=(make_finding(shown, None),), notes=(*first.notes, note)
-            ), None
+            shown, note = (
+                (replace(result, case=case),),
+                f"The fault is intermittent: it showed in try {number}.",
+            )
+            findings, notes = (make_finding(shown, None),), (*first.notes, note)
+            return replace(first, results=shown, findings=findings, notes=notes), None
         is_sound_sample = case.temperature and result.verdict is Verdict.DIFFERS
         if result.outcome is not Outcome.PASS and not is_sound_sample:
             doubt = doubt or f"Try {number} gave {result.verdict}: {result.message}"

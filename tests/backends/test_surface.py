@@ -3,10 +3,11 @@ import types
 
 import pytest
 
-from specparity.backends import UsageError
+from specparity.backends import RefusedError, UsageError
 from specparity.backends.surface import Surface
 from specparity.backends.vllm import cpu
 from specparity.backends.vllm.failures import declines
+from specparity.backends.vllm.settings import refuse_if_invalid
 
 SURFACE = Surface("Acme", "acme", checked="2.0")
 ENGINE = """
@@ -83,3 +84,9 @@ def test_ascend_is_no_cpu_and_spawns_its_engine(tmp_path):
     variables = cpu.default_variables(tmp_path / "vllm", {})
     assert (variables["VLLM_WORKER_MULTIPROC_METHOD"], "VLLM_TARGET_DEVICE" in variables) == ("spawn", False)
     assert declines("ValueError: Unknown speculative decoding method: mlp_speculator")
+
+
+def test_ascend_s_lossy_verification_is_refused_and_not_failed():
+    config = {"additional_config": {"rejection_sampler_config": {"enable_block_verify": True}}}
+    with pytest.raises(RefusedError, match="enable_block_verify changes the output by design"):
+        refuse_if_invalid(config, {"method": "mtp"})

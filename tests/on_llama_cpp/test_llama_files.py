@@ -10,7 +10,7 @@ import pytest
 from specparity.backends import Setup, Spec, UsageError
 from specparity.backends.http.flags import as_flags
 from specparity.backends.llama_cpp import settings
-from specparity.backends.llama_cpp.builder import Builder
+from specparity.backends.llama_cpp.builder import GgufBuilder
 from specparity.backends.llama_cpp.model_file import ModelFile
 from specparity.backends.llama_cpp.speculation import speculation_options
 from support.commands import CHECKOUT
@@ -69,7 +69,7 @@ def test_a_file_that_is_cut_off_is_a_usage_error(gguf_file, tmp_path, length):
 @pytest.mark.parametrize("error_rate", [0, 0.25, 1])
 def test_a_noisy_copy_differs_in_that_share_of_its_output_rows(gguf_file, tmp_path, error_rate):
     target = gguf_file("llama-q4_0")
-    Builder().noisy_copy(str(tmp_path), target, error_rate, {})
+    GgufBuilder().noisy_copy(str(tmp_path), target, error_rate, {})
     reader = pytest.importorskip("gguf").GGUFReader
     old, new = ({t.name: t.data for t in reader(p).tensors} for p in (target, tmp_path / "model.gguf"))
     rows, moved = old.pop("output.weight"), new.pop("output.weight")
