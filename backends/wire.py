@@ -1,8 +1,10 @@
 """Our values as JSON, for the worker's messages and the cache. Reading builds nothing else."""
 
+import base64
 import dataclasses
 import json
 import sys
+from array import array
 from collections.abc import Mapping, Sequence
 from itertools import islice, repeat
 from operator import attrgetter
@@ -52,6 +54,8 @@ def _build(tagged: dict[str, Any]) -> object:
     ((tag, content),) = tagged.items()
     if tag == "mapping":
         return json.loads(content) if content else {}
+    if tag == "floats":
+        return array("d", base64.b64decode(content))
     if tag == "scores":
         return _build_scores(*content)
     kind = _TYPES[tag]
@@ -73,7 +77,14 @@ def _pack_scores(scores: Sequence[values.TokenScore]) -> list[object]:
     """By column. At six values a token, packing them one by one would cost more than all the judging."""
     choices = [choice for score in scores for choice in score.top]
     columns = _columns(values.TokenScore, scores) | {"top": [len(score.top) for score in scores]}
-    return [_pack(list(part.values())) for part in (columns, _columns(values.Choice, choices))]
+    return [list(map(_pack_column, part.values())) for part in (columns, _columns(values.Choice, choices))]
+
+
+def _pack_column(column: list[Any]) -> object:
+    """Floats go as bytes, which are written and read many times faster than digits."""
+    if column and set(map(type, column)) == {float}:
+        return {"floats": base64.b64encode(array("d", column)).decode()}
+    return _pack(column)
 
 
 def _build_scores(of_scores: list[Any], of_choices: list[Any]) -> tuple[Any, ...]:

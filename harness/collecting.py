@@ -17,7 +17,7 @@ from specparity.runner.task import Task
 from specparity.saving import OutFolder, with_bundles
 
 # Each checkpoint writes the whole report. After the first few they get a share of the run's time.
-_FREE_SECONDS, _SHARE_OF_TIME = 2.0, 0.05
+_FREE_SECONDS, _SHARE_OF_TIME = 0.5, 0.05
 # A run that has said nothing for this long is waiting for an engine, and can be read from another thread.
 _QUIET_SECONDS = 1.0
 _NOT_ENDED = "The run has not ended: these are the results so far. If it is not running, it was killed."
@@ -79,7 +79,7 @@ class Collector(Progress):
                 report = with_bundles(report, self._out)
             try:
                 if self._out:
-                    self._out.save(report.document())
+                    self._out.save(report.document(to_write=True))
             except UsageError as problem:
                 report = replace(report, notes=(*report.notes, str(problem)))
         return Ending(report, error)
@@ -115,7 +115,7 @@ class Collector(Progress):
         assert self._task
         began = time.monotonic()
         try:
-            self._out.save(self._task.report(cut_short=_NOT_ENDED).document())
+            self._out.save(self._task.report(cut_short=_NOT_ENDED).document(to_write=True))
         except Exception:
             # The disk is full, or the run moved on under the timer's thread. The run matters more.
             return False

@@ -38,7 +38,7 @@ class CommandOutput:
         return self.folder
 
     def show(self, report: Report) -> int:
-        self.present(render_report(report), report.document())
+        self.present(render_report(report), report.document(to_write=True))
         return report.exit_code
 
     def present(self, text: Text, document: ReportDoc | dict[str, Any]) -> None:

@@ -104,7 +104,10 @@ def wrong_token(
 
 
 def known_regrets(scores: Scores) -> tuple[float | None, ...]:
-    return tuple(score.regret if score.exact and math.isfinite(score.regret) else None for score in scores)
+    """Nearly all are zero, and share one object."""
+    return tuple(
+        score.regret or 0.0 if score.exact and math.isfinite(score.regret) else None for score in scores
+    )
 
 
 def _trusted_teacher(pair: OutputPair, evidence: Evidence, noise: Noise) -> Scores:

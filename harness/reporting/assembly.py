@@ -60,8 +60,7 @@ def make_result(
     )
 
 
-def assemble_report(results: Sequence[Result], facts: RunFacts, size: Size, trace: Tracer) -> Report:
-    """It reads `results` once, since a large run's are on disk."""
+def assemble_report(results: tuple[Result, ...], facts: RunFacts, size: Size, trace: Tracer) -> Report:
     counts, failed = {label: SpecCounts() for label in facts.counters}, []
     for result in results:
         counts[result.spec or ""].add(result)

@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from specparity.spool import Deferred
+
 _NOT_ASCII = re.compile(r"[^ -~]+")
 
 
@@ -48,6 +50,8 @@ def array_parts(items: Iterable[str]) -> Iterator[str]:
 
 def _builtin(value: object) -> object:
     """For NumPy's floats, and for whatever an engine has in its settings."""
+    if isinstance(value, Deferred):
+        return value.read()
     if isinstance(value, Mapping):
         return dict(value)
     return float(value) if isinstance(value, float) else str(value)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from specparity.reporting.schema import (
     SpeculativeDoc,
     recast,
 )
+from specparity.spool import deferred
 
 SCHEMA = 1
 EXIT_CODES = {Outcome.PASS: 0, Outcome.FAIL: 1, Outcome.INCONCLUSIVE: 3}
@@ -75,7 +76,7 @@ class Result:
     #: Whether the verdict rests on other cases' results too.
     _pooled: bool = field(default=False, repr=False)
 
-    def document(self) -> ResultDoc:
+    def document(self, *, to_write: bool = False) -> ResultDoc:
         counters = self.speculative.counters
         by_token = self.verdict not in TEXT_ONLY_VERDICTS
         regrets = [regret and float(f"{regret:.4g}") for regret in self.regrets] if by_token else None
@@ -97,9 +98,9 @@ class Result:
                 for choice in self.top_choices
                 if math.isfinite(choice.logprob)
             ),
-            plain=OutputDoc(**_output(self.plain, by_token)),
+            plain=OutputDoc(**_output(self.plain, by_token, to_write)),
             speculative=SpeculativeDoc(
-                **_output(self.speculative, by_token),
+                **_output(self.speculative, by_token, to_write),
                 regrets=regrets or None,
                 drafted=counters.drafted if counters else None,
                 accepted=counters.accepted if counters else None,
@@ -123,10 +124,11 @@ def case_digest(case: Case) -> str:
     return hashlib.sha256(_CANONICAL.encode(request).encode()).hexdigest()[:16]
 
 
-def _output(output: Generation, by_token: bool) -> dict[str, Any]:
+def _output(output: Generation, by_token: bool, to_write: bool) -> dict[str, Any]:
+    part = deferred if to_write and not by_token else getattr
     return {
-        "token_ids": output.token_ids,
-        "text": output.text,
+        "token_ids": part(output, "token_ids"),
+        "text": part(output, "text"),
         "pieces": output.pieces if by_token else None,
         "finish_reason": output.finish_reason,
     }
@@ -205,8 +207,7 @@ class Report:
     """`str(report)` is what the terminal shows."""
 
     outcome: Outcome
-    #: A tuple, or in a very large run a sequence that reads them from disk.
-    results: Sequence[Result]
+    results: tuple[Result, ...]
     findings: tuple[Finding, ...]
     specs: tuple[SpecSummary, ...] = ()
     #: What ran: the model, the engine, and the settings that it really used.
@@ -221,8 +222,8 @@ class Report:
     def exit_code(self) -> int:
         return EXIT_CODES[self.outcome]
 
-    def document(self) -> ReportDoc:
-        """It shares the outputs, and so takes little memory."""
+    def document(self, *, to_write: bool = False) -> ReportDoc:
+        """One that is only `to_write` leaves a large run's outputs on disk."""
         return ReportDoc(
             outcome=self.outcome,
             setup=recast(SetupDoc, self.setup) if self.setup else None,
@@ -230,7 +231,7 @@ class Report:
             notes=self.notes,
             search=recast(SearchDoc, self.search) if self.search else None,
             specs=[summary.document() for summary in self.specs],
-            results=[result.document() for result in self.results],
+            results=[result.document(to_write=to_write) for result in self.results],
             findings=[finding.document() for finding in self.findings],
         )
 

@@ -21,8 +21,8 @@ from specparity.runner.cache import PlainCache
 from specparity.runner.pool import EnginePool
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of
-from specparity.runner.spool import Spool, SpooledDict
 from specparity.runner.waves import announce, outputs_of, play
+from specparity.spool import Spool
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
 NOISE_SAMPLE_CASES = 64
@@ -97,7 +97,7 @@ class PlainScorer:
     def all_outputs(self, scenario: Scenario) -> Mapping[Job, Output]:
         if not self._recall(scenario):
             announce(self._progress, scenario, "plainly")
-            outputs: SpooledDict[Job, Output] = SpooledDict(self._spool)
+            outputs: dict[Job, Output] = {}
             keys = self._cache.wave_keys("outputs", _requests(scenario))
             for wave, played, key in zip(scenario, play(scenario, self._engines.plain), keys, strict=True):
                 self._stats.record(None, wave, played)
@@ -109,7 +109,7 @@ class PlainScorer:
                         "The plain side speculates too: it reports drafts. Turn that off, or swap the sides."
                     )
                 self._keep(key, played.outputs)
-                _put(outputs, wave, played.outputs)
+                outputs.update(self._spooled(wave, played.outputs))
             self._outputs[scenario] = outputs
         return self._outputs[scenario]
 
@@ -206,13 +206,13 @@ class PlainScorer:
     def _recall(self, scenario: Scenario) -> bool:
         """All its waves or none: what an engine gives may depend on what it ran before."""
         if scenario not in self._outputs:
-            outputs: SpooledDict[Job, Output] = SpooledDict(self._spool)
+            outputs: dict[Job, Output] = {}
             for wave, key in zip(
                 scenario, self._cache.wave_keys("outputs", _requests(scenario)), strict=True
             ):
                 if (kept := self._cache.get(key)) is None:
                     return False
-                _put(outputs, wave, kept)
+                outputs.update(self._spooled(wave, kept))
             self._outputs[scenario] = outputs
             self._cached.add(scenario)
         return scenario in self._outputs
@@ -225,6 +225,10 @@ class PlainScorer:
                 self._keep(key, outputs)
             self._further[name, scenario] = outputs
         return self._further[name, scenario]
+
+    def _spooled(self, wave: Sequence[Job], outputs: _Outputs) -> Iterator[tuple[Job, Output]]:
+        for job, output in zip(wave, outputs, strict=True):
+            yield job, self._spool.keep(output) if isinstance(output, Generation) else output
 
     def _keep(self, key: object, outputs: _Outputs) -> None:
         # A failure may be the machine's passing trouble.
@@ -254,11 +258,6 @@ class PlainScorer:
             if scores is not None:
                 self._cache.put(scores, method, request, token_ids)
         return scores
-
-
-def _put(outputs: SpooledDict[Job, Output], wave: Sequence[Job], given: _Outputs) -> None:
-    for job, output in zip(wave, given, strict=True):
-        outputs.put(job, output, len(output.token_ids or ()) if isinstance(output, Generation) else 0)
 
 
 def _requests(scenario: Scenario) -> list[list[Request]]:

@@ -25,10 +25,15 @@ class RunOrigin:
     engines: EnginePool
     #: By spec, if the engine that showed a fault has since been replaced.
     logs: dict[str, str] = field(default_factory=dict)
+    _commands: dict[tuple[str, bool, Scenario], str] = field(default_factory=dict, init=False)
 
     def command(self, label: str, case_ids: Sequence[str], kind: str = "") -> str:
+        """It may write a file of cases, which checkpoints and a spec's many failures can share."""
         drift = self.config.drift or kind == Verdict.LOGPROB_DRIFT
-        return rerun_command(replace(self.config, drift=drift), label, jobs_of(self.waves(case_ids)))
+        key = (label, drift, self.waves(case_ids))
+        if key not in self._commands:
+            self._commands[key] = rerun_command(replace(self.config, drift=drift), label, jobs_of(key[-1]))
+        return self._commands[key]
 
     def waves(self, case_ids: Sequence[str]) -> Scenario:
         """The cases with all that ran beside them and before them. Without ids, the whole run."""

@@ -1,7 +1,7 @@
 """One spec's cases: those that are still open, and the results of the rest."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
@@ -15,7 +15,7 @@ from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, shuffled
-from specparity.runner.spool import Spool, SpooledDict
+from specparity.spool import without_steps
 
 #: How many cases with equal outputs are checked further, beside all that diverged.
 MOST_EQUAL_CHECKED = 128
@@ -30,13 +30,11 @@ class CaseState(CaseEvidence):
 
 
 class ResultSet:
-    def __init__(
-        self, label: str, spec: Spec, wanted: Container[str], spool: Spool, progress: Progress
-    ) -> None:
+    def __init__(self, label: str, spec: Spec, wanted: Container[str], progress: Progress) -> None:
         self.label, self.spec, self.wanted = label, spec, wanted
         self._progress = progress
         self.open: dict[CaseState, None] = {}
-        self.results: SpooledDict[str, Result] = SpooledDict(spool)
+        self.results: dict[str, Result] = {}
         self.failed: list[CaseState] = []
         #: The first outputs that passed. They show what is usual.
         self.passed: list[ObservedOutput] = []
@@ -61,9 +59,8 @@ class ResultSet:
         """The one place where a verdict is written."""
         result = self._result(case, decide(case))
         del self.open[case]
-        fails = result.outcome is Outcome.FAIL
-        self.results.put(case.case_id, result, 0 if fails else len(case.output.token_ids or ()))
-        if fails:
+        self.results[case.case_id] = result
+        if result.outcome is Outcome.FAIL:
             self.failed.append(case)
         elif result.outcome is Outcome.PASS and len(self.passed) < MOST_EQUAL_CHECKED:
             self.passed.append(ObservedOutput(case.job.request, case.output))
@@ -107,7 +104,7 @@ class ResultSet:
     def _result(self, case: CaseState, judgement: Judgement) -> Result:
         speculative = case.pair.speculative
         if isinstance(speculative, Generation) and speculative.steps and judgement.outcome is Outcome.PASS:
-            speculative = replace(speculative, steps=None)
+            speculative = without_steps(speculative)
         return make_result(case.job.case, self.label, case.pair.plain, speculative, judgement)
 
 

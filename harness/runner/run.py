@@ -1,6 +1,6 @@
 """A run: every spec on every scenario, against the plain side. `Run.results` lists its phases."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -26,15 +26,12 @@ from specparity.runner.reproduction import RunOrigin, build_reproduction
 from specparity.runner.result_set import MOST_EQUAL_CHECKED, CaseState, ResultSet, is_in_doubt, is_unscored
 from specparity.runner.scenario import Job, jobs_of, shuffled
 from specparity.runner.sensitivity import state_sensitivity
-from specparity.runner.spool import LazySequence
 
 if TYPE_CHECKING:
     from specparity.runner.phases.sampling import SamplingCheck
 
 # Each may cost several starts.
 _MOST_SENT_AGAIN = 8
-# A report of more results reads them from the spool as they are needed.
-_MOST_HELD = 20_000
 
 
 class Run:
@@ -133,7 +130,7 @@ class Run:
         if cases:
             self.context.progress.doing("Sending the failing cases again")
             for case, recurrence in self._isolator(spec).repeat(cases[:_MOST_SENT_AGAIN]).items():
-                spec.results.put(case.case_id, replace(spec.results[case.case_id], recurrence=recurrence), 0)
+                spec.results[case.case_id] = replace(spec.results[case.case_id], recurrence=recurrence)
 
     @property
     def noise(self) -> Noise | None:
@@ -162,13 +159,9 @@ class Run:
 
     def report(self, *, cut_short: str | None = None) -> Report:
         """`cut_short` says why the run has not finished. It changes nothing, so the run can go on."""
-        places: list[tuple[Mapping[str, Result], str]] = []
-        for spec in self.context.specs:
-            known = (spec.results, spec.open_results(cached=self.context.cached))
-            places += [(part, case_id) for case_id in self._jobs for part in known if case_id in part]
-        results = LazySequence(len(places), lambda index: places[index][0][places[index][1]])
-        held = results if len(results) > _MOST_HELD else tuple(results)
-        return assemble_report(held, self.facts(cut_short), self._size, self._trace)
+        known = [spec.results | spec.open_results(cached=self.context.cached) for spec in self.context.specs]
+        results = tuple(own[case_id] for own in known for case_id in self._jobs if case_id in own)
+        return assemble_report(results, self.facts(cut_short), self._size, self._trace)
 
     def facts(self, cut_short: str | None = None) -> RunFacts:
         config, engines, plain = self.context.config, self.context.engines, self.context.plain

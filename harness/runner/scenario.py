@@ -15,7 +15,7 @@ from specparity.cases.selection import Selected, where
 from specparity.options import DEFAULT_MAX_TOKENS
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Job:
     """A case as it is really sent."""
 

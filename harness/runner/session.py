@@ -29,7 +29,6 @@ from specparity.runner.progress import Progress, Uncounted
 from specparity.runner.result_set import ResultSet
 from specparity.runner.run import Run
 from specparity.runner.scenario import Job, Scenario, make_job, make_scenarios
-from specparity.runner.spool import Spool
 
 
 class Session:
@@ -94,7 +93,7 @@ class Session:
         """A search may know the `noise`. To save starts, it may also go `by_prefill`, with no plain side, and
         have the speculative outputs `recorded`, for a later run of the same spec to judge.
         """
-        config, engines, progress, spool = self.config, self.engines, self._progress, Spool()
+        config, engines, progress = self.config, self.engines, self._progress
         stats = AcceptanceStats(config, engines)
         scorer: PlainScorer | PrefillScorer = PrefillScorer(engines)
         if not (by_prefill or (config.setup.spec_url and not config.setup.plain_url)):
@@ -104,9 +103,7 @@ class Session:
             config=config,
             checks=checks,
             scenarios=scenarios,
-            specs=[
-                ResultSet(label, self.specs[label], ids, spool, progress) for label, ids in wanted.items()
-            ],
+            specs=[ResultSet(label, self.specs[label], ids, progress) for label, ids in wanted.items()],
             engines=engines,
             scorer=scorer,
             stats=stats,

@@ -1,10 +1,11 @@
 """Runs that must not pass, and runs that must not fail, on an engine whose faults are chosen."""
 
+import json
+
 import pytest
 
 import specparity
-from specparity.runner import run as run_module
-from specparity.runner import spool
+from specparity import spool
 
 CACHED = {"dtype": "float32", "engine": {"fingerprint": "same"}}
 
@@ -121,12 +122,15 @@ def test_a_finding_keeps_only_the_requests_that_it_is_shown_to_need(fault, held)
     assert finding.case in [sent.case for sent in wave]
 
 
-def test_a_run_that_is_kept_on_disk_gives_the_same_report(monkeypatch):
-    def results():
-        report = run(prompts(40) + prompts(40, "later", wave=1), {"bad_row": 3}, dtype="bfloat16")
-        return report.to_dict()["results"], isinstance(report.results, tuple)
+def test_a_run_whose_outputs_are_kept_on_disk_gives_the_same_reports(monkeypatch, tmp_path):
+    def reports(out):
+        cases = prompts(40) + prompts(40, "later", wave=1)
+        report = run(cases, {"bad_row": 3}, dtype="bfloat16", out=out)
+        assert json.loads((out / "report.json").read_text())["results"] == report.to_dict()["results"]
+        assert report.results[-1].speculative.text.strip()[:40] in (out / "report.html").read_text()
+        return report.results, {type(result.plain) for result in report.results}
 
-    in_memory, _ = results()
+    in_memory, _ = reports(tmp_path / "first")
     monkeypatch.setattr(spool, "_TOKENS_IN_MEMORY", 50)
-    monkeypatch.setattr(run_module, "_MOST_HELD", 5)
-    assert results() == (in_memory, False)
+    on_disk, types = reports(tmp_path / "second")
+    assert (on_disk, len(types)) == (in_memory, 2)

@@ -75,7 +75,7 @@ def run_document(*names, trials=None, counters=COUNTERS, checks=(), word="ngram"
         notes=(),
     )
     report = assemble_report(
-        judged, facts, lambda _: (1, 4), lambda finding, *_: replace(finding, command=f"rerun {word}")
+        tuple(judged), facts, lambda _: (1, 4), lambda finding, *_: replace(finding, command=f"rerun {word}")
     )
     return report.to_dict()
 

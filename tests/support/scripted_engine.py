@@ -95,7 +95,7 @@ class ScriptedBackend(api.Backend):
             )
         if request.prompt == faults.get("dies_of", ""):
             os._exit(1)
-        if request.prompt == faults.get("hangs_on"):
+        if request.prompt == faults.get("hangs_on", ""):
             time.sleep(3600)
         broken = row == faults.get("bad_row") or (faults.get("second_time") and self._served)
         for position in range(request.max_tokens):

@@ -61,7 +61,7 @@ class PageData:
             "log": many_lines(result.log or ""),
         }
         if result.verdict in TEXT_ONLY_VERDICTS:
-            row["text"] = many_lines(clipped(speculative.text or "", _LONGEST_TEXT))
+            row["text"] = many_lines(clipped(str(speculative.text or ""), _LONGEST_TEXT))
         else:
             row["outputs"] = self._outputs(result)
         return {key: value for key, value in row.items() if value is not None and value != ""}

@@ -11,6 +11,7 @@ from specparity.runner.plain_scorer import Output
 from specparity.runner.result_set import CaseState, ResultSet
 from specparity.runner.scenario import Job, Scenario, jobs_of
 from specparity.runner.waves import announce, play, send_once
+from specparity.spool import in_memory, shared_if_equal
 
 _BARE_TOKENS = 8
 
@@ -48,13 +49,13 @@ def _add(
     plain, cases = context.scorer.outputs(scenario), []
     for job, output in outputs.items():
         if job.case.id in spec.wanted:
-            twin, refused = plain.get(job), _is_refusal(output)
+            twin, own = _with_little_memory(plain.get(job), output)
             pair = OutputPair(
                 request=job.request,
                 model=context.engines.model,
                 plain=twin,
-                speculative=_sharing_memory(output, twin),
-                must_be_served=refused and job.from_user and _serves(context, spec, job),
+                speculative=own,
+                must_be_served=_is_refusal(output) and job.from_user and _serves(context, spec, job),
             )
             case = CaseState(case_id=job.case.id, job=job, scenario=scenario, pair=pair)
             case.screened = context.plain is not None and twin is None
@@ -84,10 +85,11 @@ def _serves(context: RunContext, spec: ResultSet, refused: Job) -> bool:
     return spec.serves
 
 
-def _sharing_memory(output: Output | None, twin: Output | None) -> Output | None:
-    """Nearly all outputs equal their plain twins, and a second copy would be half of a run's memory."""
-    if isinstance(output, Generation) and isinstance(twin, Generation):
-        same = (output.token_ids, output.text, output.pieces) == (twin.token_ids, twin.text, twin.pieces)
-        if same:
-            return replace(output, token_ids=twin.token_ids, text=twin.text, pieces=twin.pieces)
-    return output
+def _with_little_memory(
+    plain: Output | None, speculative: Output | None
+) -> tuple[Output | None, Output | None]:
+    """Outputs that differ are read again and again, so they stay off the disk."""
+    if not (isinstance(plain, Generation) and isinstance(speculative, Generation)):
+        return plain, speculative
+    shared = shared_if_equal(speculative, plain)
+    return (plain, shared) if shared else (in_memory(plain), speculative)
