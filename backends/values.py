@@ -12,7 +12,7 @@ FailureKind = Literal["crash", "hang", "refused", "unavailable"]
 TOP_CHOICES = 5
 #: How many a Distribution lists at most. The usual top_k settings, 20 to 50, then lie within the list.
 LISTED_TOKENS = 64
-#: How many a Generation lists at each token. Rounding moves the teacher's best down a few places at most.
+#: How many a Generation lists at each token. Rounding moves the prefill's best down a few places at most.
 OWN_CHOICES = 2 * TOP_CHOICES
 #: Tokens in a draft, where a spec does not say.
 DEFAULT_K = 4
@@ -224,7 +224,7 @@ class ModelInfo:
     has_chat_template: bool
     #: Changes whenever the engine's build, the weights or the hardware do. None turns the cache off.
     fingerprint: str | None
-    #: Request options that leave the logits alone, so that a teacher is valid with them.
+    #: Request options that leave the logits alone, so that prompt logprobs are valid with them.
     neutral_options: tuple[str, ...] = ()
     #: Which of "temperature" and "top_k" the sampler applies, and renormalises after, before it measures
     #: top-p. If None, every order is allowed for, and the sampling check sees a little less.

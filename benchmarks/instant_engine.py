@@ -94,7 +94,7 @@ class InstantBackend(api.Backend):
         return replace(self._corpus.output(speculative), counters=counters)
 
     def _outputs(self, request: api.Request) -> tuple[tuple[int, ...], tuple[int, ...], str, int]:
-        """Both sides' ids, the verdict that they deserve, and where they part if they do."""
+        """Both sides' ids, the verdict that they deserve, and where they diverge if they do."""
         chance, length = random.Random(hash(request.prompt_ids)), request.max_tokens
         (verdict,) = chance.choices([*MIX, "identical"], [*MIX.values(), 100 - sum(MIX.values())])
         plain = speculative = self._corpus.passage(chance, length)

@@ -120,7 +120,7 @@ def table(title: str, folder: Path, key: str, figures: Callable[[Rows], Iterator
         ]
         for held_out in (False, True):
             own = [row for row in rows if row["held_out"] == held_out]
-            columns[dtype + ", held out" * held_out] = dict(figures(own))
+            columns[f"{dtype}, held out" if held_out else dtype] = dict(figures(own))
     names = dict.fromkeys(name for column in columns.values() for name in column)
     lines = [[title, *columns], ["---"] * (len(columns) + 1)]
     lines += [[name, *(column.get(name, "") for column in columns.values())] for name in names]

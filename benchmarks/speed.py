@@ -75,7 +75,7 @@ class Race:
         command = [sys.executable, "-m", "specparity", "run", "--json", "--cases", self._cases, *flags]
         command += ["--backend", options.backend, "--model", options.model, "--python", self._python]
         command += ["--dtype", "float32", *(f"--spec=ngram:k={k}" for k in ks)]
-        name = f"specparity, {cache}" + " again" * rerun
+        name = f"specparity, {cache} again" if rerun else f"specparity, {cache}"
         seconds, printed = _time(name, command, {"SPECPARITY_CACHE_DIR": str(self._folder / cache)})
         report = json.loads(printed)
         if (cached := report["setup"]["cached_cases"]) != options.prompts * rerun:

@@ -1,4 +1,4 @@
-"""Builds a toy of each causal architecture, or of each name given, and measures what faults do to it.
+"""Builds a tiny model of each causal architecture, or of each name given, and measures what faults do to it.
 
 python benchmarks/toys.py [NAME...]
 """

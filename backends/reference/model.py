@@ -51,7 +51,7 @@ class Model:
 
 
 def _mask_beyond(window: int, module: Any, args: Any, keywords: dict[str, Any]) -> Any:
-    """For the teacher's pass, which leaves its mask to the model."""
+    """For teacher forcing, which leaves its mask to the model."""
     import torch
 
     if keywords.get("use_cache"):

@@ -11,7 +11,7 @@ from specparity.cases.suites import FITTED, suite_names
 from specparity.comparing.arm import Arm
 from specparity.comparing.findings import failure_notes, find
 from specparity.comparing.plan import Plan, default_temperatures
-from specparity.comparing.report import ComparisonReport, Row
+from specparity.comparing.report import ComparisonReport, ComparisonRow
 from specparity.comparing.rounds import AcceptanceTest
 from specparity.comparing.setups import differences, in_candidate, make_configs, settings_of
 from specparity.config import RunConfig, fraction, positive
@@ -31,7 +31,7 @@ def compare_setups(values: Mapping[str, Any], progress: Progress) -> ComparisonR
     margin = _margin(values["margin"])
     plan = _plan(values)
     labels = _paired_labels(baseline, candidate)
-    rows: list[Row] = []
+    rows: list[ComparisonRow] = []
     findings: list[Finding] = []
     doubts: list[tuple[Outcome, str]] = []
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ from specparity.backends.values import is_crash_or_hang
 from specparity.cases.case import Case
 from specparity.comparing.arm import Arm
 from specparity.comparing.plan import RequestKey
-from specparity.comparing.report import Row
+from specparity.comparing.report import ComparisonRow
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
 
@@ -18,7 +18,7 @@ _ONLY_WHEN_SAMPLING = (
 )
 
 
-def find(rows: Sequence[Row], baseline: Arm, candidate: Arm) -> Iterator[Finding]:
+def find(rows: Sequence[ComparisonRow], baseline: Arm, candidate: Arm) -> Iterator[Finding]:
     label = candidate.label
     lines = [
         f"At temperature {row.temperature:g}: {row.comparison.message}"
@@ -48,12 +48,12 @@ def failure_notes(baseline: Arm, candidate: Arm) -> Iterator[tuple[Outcome, str]
             if arm is baseline or not _is_candidates_fault(key, baseline, candidate):
                 by_cause[failure.kind, failure.message].append(key)
         for (kind, message), keys in by_cause.items():
-            which = keys[0].case_id + f" and {len(keys) - 1} more" * (len(keys) > 1)
+            which = f"{keys[0].case_id} and {len(keys) - 1} more" if keys[1:] else keys[0].case_id
             outcome = Outcome.SKIPPED if kind == "refused" else Outcome.INCONCLUSIVE
             yield outcome, f"Left out, {kind} on the {arm.name} ({which}): {message}"
 
 
-def _causes(rows: Sequence[Row], baseline: Arm, candidate: Arm) -> list[str]:
+def _causes(rows: Sequence[ComparisonRow], baseline: Arm, candidate: Arm) -> list[str]:
     if any(not row.temperature and row.comparison.outcome is Outcome.PASS for row in rows):
         return [_ONLY_WHEN_SAMPLING]
     return [line for line in candidate.health.advice or () if line not in (baseline.health.advice or ())]

@@ -40,7 +40,8 @@ class Plan:
         """Each is all that is judged in its round, so it may hold an earlier one's requests."""
         if not temperature:
             rounds = [_keys(self.first, 0.0), _keys(self.all, 0.0)]
-            rounds += [_keys(self.all, 0.0, longer=True)] * self.may_lengthen
+            if self.may_lengthen:
+                rounds.append(_keys(self.all, 0.0, longer=True))
         elif self.repeats:
             rounds = [_keys(self.all, temperature, self.repeats)]
         else:

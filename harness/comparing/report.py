@@ -10,11 +10,12 @@ from specparity.judging.acceptance import Comparison
 from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
+from specparity.reporting.wording import counted
 from specparity.reporting.report import SCHEMA, Finding
 from specparity.reporting.terminal import STYLES, render_finding
 
 
-class Row(NamedTuple):
+class ComparisonRow(NamedTuple):
     spec: str
     temperature: float
     #: Those that both sides answered and counted.
@@ -38,7 +39,7 @@ class ComparisonReport:
     #: The baseline's value and the candidate's, by setting.
     differences: Mapping[str, tuple[Any, Any]]
     margin: float
-    rows: tuple[Row, ...]
+    rows: tuple[ComparisonRow, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
 
@@ -67,23 +68,23 @@ class ComparisonReport:
         return Text("\n\n").join(Text("\n").join(block) for block in blocks)
 
     def _differences(self) -> Iterator[Text]:
-        yield Text("Baseline -> candidate" + ": nothing differs" * (not self.differences), "bold")
+        yield Text("Baseline -> candidate" + ("" if self.differences else ": nothing differs"), "bold")
         for key, values in self.differences.items():
             before, after = ("(not set)" if value is None else value for value in values)
             yield Text(one_line(f"  {key}: {before} -> {after}"))
 
 
-def _row_lines(row: Row, name_spec: bool) -> Iterator[Text]:
+def _row_lines(row: ComparisonRow, name_spec: bool) -> Iterator[Text]:
     found = row.comparison
     yield Text.assemble(
-        (f"Temperature {row.temperature:g}" + f" with {one_line(row.spec)}" * name_spec, "bold"),
+        (f"Temperature {row.temperature:g}" + (f" with {one_line(row.spec)}" if name_spec else ""), "bold"),
         ": ",
         (found.outcome.value, STYLES[found.outcome]),
-        f", {row.requests:,} request{'s' * (row.requests != 1)}",
+        f", {counted(row.requests, 'request')}",
     )
     if row.requests:
         for name, side in (("baseline", found.baseline), ("candidate", found.candidate)):
-            yield Text(f"  {name:<10} {side}" + f", {side.drafted:,} tokens drafted" * bool(side.drafted))
+            yield Text(f"  {name:<10} {side}" + (f", {side.drafted:,} tokens drafted" if side.drafted else ""))
     # A regression is spelt out in its finding.
     if found.outcome is not Outcome.FAIL:
         yield Text(f"  {found.message}")

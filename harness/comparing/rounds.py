@@ -6,7 +6,7 @@ from dataclasses import replace
 from specparity.backends import Counters
 from specparity.comparing.arm import Arm, Unit, split_into_units
 from specparity.comparing.plan import Plan, RequestKey
-from specparity.comparing.report import Row
+from specparity.comparing.report import ComparisonRow
 from specparity.judging.acceptance import compare_paired
 from specparity.judging.verdicts import Outcome
 
@@ -20,10 +20,10 @@ class AcceptanceTest:
         self._plan = plan
         self._units: list[Unit] = []
 
-    def play(self, margin: float, tail: float) -> list[Row]:
+    def play(self, margin: float, tail: float) -> list[ComparisonRow]:
         """`tail` is the chance of a false alarm that each temperature may spend."""
         plans = {temperature: self._plan.rounds(temperature) for temperature in self._plan.temperatures}
-        rows: dict[float, Row] = {}
+        rows: dict[float, ComparisonRow] = {}
         order = list(self._arms)
         for number in range(max(map(len, plans.values()))):
             due = {
@@ -40,7 +40,7 @@ class AcceptanceTest:
                 rows[temperature] = self._judge(keys, margin, tail / len(plans[temperature]))
         return list(rows.values())
 
-    def _goes_on(self, row: Row, keys: Sequence[RequestKey]) -> bool:
+    def _goes_on(self, row: ComparisonRow, keys: Sequence[RequestKey]) -> bool:
         broken = any(failure.kind != "refused" for arm in self._arms for failure in arm.failures.values())
         seconds = sum(arm.pace * arm.budget(self._new(keys)) for arm in self._arms)
         return row.comparison.data_factor is not None and not broken and seconds <= AFFORDABLE_SECONDS
@@ -57,7 +57,7 @@ class AcceptanceTest:
             for units in groups:
                 arm.send(units)
 
-    def _judge(self, keys: Sequence[RequestKey], margin: float, tail: float) -> Row:
+    def _judge(self, keys: Sequence[RequestKey], margin: float, tail: float) -> ComparisonRow:
         wanted = set(keys)
         pairs = dict(pair for unit in self._units if wanted.issuperset(unit) for pair in self._pairs(unit))
         comparison = compare_paired(list(pairs.values()), margin=margin, tail=tail)
@@ -66,7 +66,7 @@ class AcceptanceTest:
         if comparison.outcome is Outcome.INCONCLUSIVE and comparison.data_factor:
             advice = self._plan.how_to_get(comparison.data_factor, keys)
             comparison = replace(comparison, message=f"{comparison.message} {advice}")
-        return Row(self._arms[0].label, keys[0].temperature, sum(map(len, pairs)), comparison)
+        return ComparisonRow(self._arms[0].label, keys[0].temperature, sum(map(len, pairs)), comparison)
 
     def _pairs(self, unit: Unit) -> Iterator[tuple[Unit, tuple[Counters, Counters]]]:
         each = any(all((key,) in arm.counted for arm in self._arms) for key in unit)

@@ -1,4 +1,4 @@
-"""The verdict with no plain side: the speculative server's own prefill is the teacher."""
+"""The verdict with no plain side: by the speculative server's own prompt logprobs."""
 
 from dataclasses import replace
 
@@ -16,14 +16,14 @@ _GIVE_PLAIN = "Give --plain-url to compare."
 
 def first_doubt(evidence: Evidence, noise: Noise) -> int | None:
     """The first token that no rounding could explain."""
-    scores = oracle.usable(evidence.teacher_on_speculative)
+    scores = oracle.usable(evidence.prefill_on_speculative)
     return next((position for position, score in enumerate(scores) if score.regret > noise.cap), None)
 
 
 def judge_alone(
     request: Request, output: Generation, model: ModelInfo, evidence: Evidence, noise: Noise
 ) -> Judgement:
-    judgement = _by_teacher(request, output, model, evidence, noise)
+    judgement = _by_prefill(request, output, model, evidence, noise)
     breach = (
         find_text_breach(request, output) if output.token_ids is None else find_breach(request, output, model)
     )
@@ -32,12 +32,14 @@ def judge_alone(
     return judgement if judgement.outcome is Outcome.FAIL else response_fault(None, output) or judgement
 
 
-def _by_teacher(
+def _by_prefill(
     request: Request, output: Generation, model: ModelInfo, evidence: Evidence, noise: Noise
 ) -> Judgement:
     if not decodes_from_raw_logits(request, model):
-        return no_baseline(f"A teacher is not valid with a temperature, options or min_tokens. {_GIVE_PLAIN}")
-    scores, token_ids = oracle.usable(evidence.teacher_on_speculative), output.token_ids or ()
+        return no_baseline(
+            f"It was not judged: prompt logprobs ignore a temperature, options and min_tokens. {_GIVE_PLAIN}"
+        )
+    scores, token_ids = oracle.usable(evidence.prefill_on_speculative), output.token_ids or ()
     if not scores:
         return no_baseline(
             f"{evidence.gap or 'The server gives no token ids or no prompt logprobs'}. {_GIVE_PLAIN}"
@@ -46,11 +48,11 @@ def _by_teacher(
     position = first_doubt(evidence, noise)
     if position is not None and evidence.undrafted_token in (None, token_ids[position]):
         return no_baseline(
-            f"The teacher rejects token {position}, but the server does not give another without drafting. "
-            f"Something besides the model shapes its logits, so the teacher is not valid. {_GIVE_PLAIN}"
+            f"Prompt logprobs reject token {position}, but the server gives no other without drafting. "
+            f"Something besides the model shapes its logits, so they are not valid. {_GIVE_PLAIN}"
         )
     if position is not None:
-        judgement = oracle.wrong_token(position, token_ids[position], scores[position], position, noise.cap)
+        judgement = oracle.wrong_token(position, token_ids[position], scores[position], noise.cap)
         return replace(
             judgement,
             first_divergence=position,
@@ -66,12 +68,12 @@ def _by_teacher(
     # The token that fills the context cannot go into a prompt.
     if len(scores) < len(token_ids) - 1:
         return no_baseline(f"Only {len(scores)} of {len(token_ids)} tokens could be scored. {_GIVE_PLAIN}")
-    message = f"The server's own teacher agrees with {len(scores)} of {len(token_ids)} tokens."
+    message = f"The server's own prompt logprobs agree with {len(scores)} of {len(token_ids)} tokens."
     return Judgement(verdict=Verdict.CONSISTENT, outcome=Outcome.PASS, message=message, regret=worst.regret)
 
 
 def _symptoms(output: Generation, position: int, judgement: Judgement) -> tuple[Symptom, ...]:
-    """Against the one token that the teacher would have chosen. Nothing is known of how it would go on."""
+    """Against the one token that prompt logprobs favour. Nothing is known of how it would go on."""
     best = judgement.top_choices[0]
     expected = Generation(
         token_ids=(*(output.token_ids or ())[:position], best.token_id),

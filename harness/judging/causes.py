@@ -29,12 +29,12 @@ _OF_KIND = {
     "sampling": Family.SAMPLING,
     "acceptance": Family.DRAFTER,
 }
-_OF_COMPANY = {BatchContext.BATCH: Family.BATCH, BatchContext.HISTORY: Family.HISTORY}
+_OF_BATCH_CONTEXT = {BatchContext.BATCH: Family.BATCH, BatchContext.HISTORY: Family.HISTORY}
 # A dozen traits are tried, so each must be this unlikely, and true of this share of the wrong tokens.
 _CHANCE, _SHARE = 0.005, 0.75
 _PERIODIC = ("block", "prefill chunk")
 # The tokens of more cases would not change a share.
-_MOST_WITNESSES = 200
+_MOST_OUTPUTS = 200
 
 
 @dataclass(frozen=True)
@@ -86,39 +86,43 @@ class _Trait(NamedTuple):
 
 def find_cause(
     kind: str,
-    witnesses: Sequence[ObservedOutput],
+    observed: Sequence[ObservedOutput],
     model: ModelInfo,
     boundaries: Mapping[str, int],
-    company: BatchContext | None = None,
+    batch_context: BatchContext | None = None,
 ) -> Cause:
-    """`witnesses` are the finding's cases, the one that it shows first, and then any that passed."""
-    spots = [(witness, list(_spots(witness))) for witness in witnesses[:_MOST_WITNESSES]]
-    wrong = [own[-1] for witness, own in spots if own and own[-1].position == witness.first_wrong]
+    """`observed` are the finding's cases, the one that it shows first, and then any that passed."""
+    spots = [(output, list(_spots(output))) for output in observed[:_MOST_OUTPUTS]]
+    wrong = [own[-1] for output, own in spots if own and own[-1].position == output.first_wrong]
     if kind in _OF_KIND or not wrong:
         return Cause(family=_OF_KIND.get(kind))
     if all(spot.request.temperature for spot in wrong):
         return Cause(family=Family.SAMPLING)
-    clues = [*_place(wrong[0]), *_nearby(wrong[0], boundaries), *([company.value] if company else [])]
+    clues = [
+        *_place(wrong[0]),
+        *_nearby(wrong[0], boundaries),
+        *([batch_context.value] if batch_context else []),
+    ]
     size = model.vocabulary.size or float("inf")
     if all(spot.token_id in (0, model.vocabulary.unk_id) or not 0 <= spot.token_id < size for spot in wrong):
         return Cause((*clues, "Each wrong token is id 0, unk or outside the vocabulary."), Family.LOGITS)
-    if company in _OF_COMPANY:
-        return Cause(tuple(clues), _OF_COMPANY[company])
+    if batch_context in _OF_BATCH_CONTEXT:
+        return Cause(tuple(clues), _OF_BATCH_CONTEXT[batch_context])
     everywhere = [spot for _, own in spots for spot in own]
     common = _common_trait(wrong, everywhere, list(_traits(wrong, model, boundaries)))
     return Cause((*clues, *common.clues), common.family)
 
 
-def _spots(witness: ObservedOutput) -> Iterator[_Spot]:
+def _spots(output: ObservedOutput) -> Iterator[_Spot]:
     """Up to the first wrong token, with it."""
-    request, token_ids = witness.request, witness.output.token_ids or ()
-    steps = witness.output.steps or ()
+    request, token_ids = output.request, output.output.token_ids or ()
+    steps = output.output.steps or ()
     places = [
         (offset, step, before)
         for step, before in zip(steps, ((0, 0), *steps), strict=False)
         for offset in range(step[1] + 1)
     ]
-    end = None if witness.first_wrong is None else witness.first_wrong + 1
+    end = None if output.first_wrong is None else output.first_wrong + 1
     for position, token_id in enumerate(token_ids[:end]):
         yield _Spot(request, position, token_id, *(places[position] if position < len(places) else ()))
 
@@ -135,7 +139,8 @@ def _place(spot: _Spot) -> Iterator[str]:
         role = f"replaces number {spot.offset + 1} of a draft of {drafted}, which was rejected"
     else:
         role = "comes from a step with no draft"
-    yield f"Token {spot.position} {role}." + " The step before had a rejection." * spot.follows_rejection
+    before = " The step before had a rejection." if spot.follows_rejection else ""
+    yield f"Token {spot.position} {role}.{before}"
 
 
 def _nearby(spot: _Spot, boundaries: Mapping[str, int]) -> Iterator[str]:

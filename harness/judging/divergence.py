@@ -1,4 +1,4 @@
-"""Where two outputs part."""
+"""Where two outputs diverge."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Compares the logprobs that an output was chosen from with the teacher's. A fault may spare the tokens."""
+"""Compares the logprobs that an output was chosen from with prompt logprobs. A fault may change no token."""
 
 import math
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ _MARGIN_FOR_ONE, _MARGIN_FOR_SEVERAL, _SEVERAL = 3.0, 2.0, 3
 _MARGIN_OF_THE_MEAN = 2.0
 # Two logits in each of two passes, each rounded a step and a half the wrong way.
 _STEPS_OF_RESOLUTION = 6
-# Plain drift of this many caps is not rounding: the teacher is not valid there.
-_CAPS_OF_AN_INVALID_TEACHER = 4
+# Plain drift of this many caps is not rounding: prompt logprobs are not valid there.
+_CAPS_OF_AN_INVALID_PREFILL = 4
 # An engine's own logprobs are exact but for their last digits.
 _OWN_ROUNDING = 1e-3
 FALSE_ALARM_RATE = 0.001
@@ -43,15 +43,15 @@ class Drift:
 
     token_ids: tuple[int, ...]
     own: tuple[Distribution, ...]
-    teacher: Scores
-    #: At each token: the most that a gap between two of the teacher's best choices has moved.
+    prefill: Scores
+    #: At each token: the most that a gap between two of the prefill's best choices has moved.
     nats: tuple[float, ...]
 
     def passed_over_its_best(self, position: int) -> bool:
         return self.own[position].logprobs[0] - self.own[position].logprob > _OWN_ROUNDING
 
     def beyond(self, position: int, limit: float) -> bool:
-        return self.nats[position] > max(limit, _STEPS_OF_RESOLUTION * self.teacher[position].resolution)
+        return self.nats[position] > max(limit, _STEPS_OF_RESOLUTION * self.prefill[position].resolution)
 
     def first_beyond(self, limit: float) -> int | None:
         return next((position for position in range(len(self.nats)) if self.beyond(position, limit)), None)
@@ -60,36 +60,36 @@ class Drift:
         return next(filter(self.passed_over_its_best, range(len(self.nats))), None)
 
 
-def measure_drift(output: Generation, teacher: Scores | None) -> Drift | None:
-    scores, own = usable(teacher), output.logprobs or ()
+def measure_drift(output: Generation, prefill: Scores | None) -> Drift | None:
+    scores, own = usable(prefill), output.logprobs or ()
     nats = tuple(map(_moved, own, scores))
     return Drift(output.token_ids or (), own, scores, nats) if nats else None
 
 
-def _moved(own: Distribution, teacher: TokenScore) -> float:
+def _moved(own: Distribution, prefill: TokenScore) -> float:
     """Gaps, since a common shift changes no choice. A token that is not listed is at best the last one."""
     listed = dict(zip(own.token_ids, own.logprobs, strict=True))
-    choices = [choice for choice in teacher.top if math.isfinite(choice.logprob)]
+    choices = [choice for choice in prefill.top if math.isfinite(choice.logprob)]
     shifts = [listed.get(choice.token_id, own.logprobs[-1]) - choice.logprob for choice in choices]
     known = [shift for shift, choice in zip(shifts, choices, strict=True) if choice.token_id in listed]
     if any(map(math.isnan, own.logprobs)):
         return math.inf
     if not known:
-        # Its best is then a token that the teacher does not list.
+        # Its best is then a token that the prefill does not list.
         return own.logprobs[0] - choices[-1].logprob - min(shifts) if choices else 0.0
     return max(known) - min(shifts) if math.isfinite(max(known)) else math.inf
 
 
 class Drifts:
-    """A spec's second pass. The plain side's, against the same teacher, is the measure of rounding."""
+    """A spec's second pass. The plain side's, against the same prefill, is the measure of rounding."""
 
     def __init__(self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise, proof: Proof) -> None:
         """`pairs` has the plain and the speculative side of each case, by its id."""
         self._pairs = {
             case_id: (plain, speculative)
             for case_id, (plain, speculative) in pairs.items()
-            if noise.trusts_teacher(plain.teacher)
-            and plain.first_beyond(_CAPS_OF_AN_INVALID_TEACHER * noise.cap) is None
+            if noise.trusts_prefill(plain.prefill)
+            and plain.first_beyond(_CAPS_OF_AN_INVALID_PREFILL * noise.cap) is None
         }
         self._floor = noise.floor
         self._plain_regret = max(noise.measured or 0.0, noise.floor)
@@ -108,10 +108,12 @@ class Drifts:
         elif 0 < leaps < _SEVERAL:
             self.limit = None
         #: Why they can be neither passed nor failed.
-        self.doubt = (
-            f"The logprobs leap in {leaps} of {len(self._pairs)} cases, as rounding can make them do here "
-            "now and then. Run more cases to tell."
-        ) * (self.limit is None and 2 * leaps > len(self._pairs))
+        self.doubt = ""
+        if self.limit is None and 2 * leaps > len(self._pairs):
+            self.doubt = (
+                f"The logprobs leap in {leaps} of {len(self._pairs)} cases, as rounding can make them "
+                "do here now and then. Run more cases to tell."
+            )
 
     @property
     def case_ids(self) -> tuple[str, ...]:
@@ -126,8 +128,8 @@ class Drifts:
             return None
         plain, own = (fmean(side) for side in zip(*means, strict=True))
         return (
-            f"In {more} of {len(means)} cases the speculative side's logprobs are over twice as far from the "
-            f"teacher's as the plain side's are: {own:.3g} against {plain:.3g} nats on average."
+            f"In {more} of {len(means)} cases the speculative side's logprobs are over twice as far from "
+            f"prompt logprobs as the plain side's are: {own:.3g} against {plain:.3g} nats on average."
         )
 
     def revise(self, case_id: str, token_ids: tuple[int, ...], judgement: Judgement) -> Judgement:
@@ -142,11 +144,10 @@ class Drifts:
         position = self._first_swayed(drift, token_ids, judgement)
         if position is None:
             return judgement
-        score = drift.teacher[position]
-        message = judgement.message.partition(" The outputs had parted")[0]
+        score = drift.prefill[position]
         return replace(
             judgement,
-            message=f"{message} The first token that the fault seems to have changed is {position}.",
+            message=f"{judgement.message} The fault seems to have first changed token {position}.",
             first_wrong=position,
             regret=score.regret,
             top_choices=score.top,
@@ -186,11 +187,11 @@ class Drifts:
         for position in range(min(end, len(drift.nats))):
             if drift.token_ids[position] != token_ids[position]:
                 break
-            regret = drift.teacher[position].regret
+            regret = drift.prefill[position].regret
             touched |= drift.nats[position] > max(self.measured, self._floor)
             passed_over = self._keeps_to_its_best and drift.passed_over_its_best(position)
-            parted = position - judgement.first_divergence
-            doubtful = parted == 0 or (parted > 0 and regret > 0)
+            diverged = position - judgement.first_divergence
+            doubtful = diverged == 0 or (diverged > 0 and regret > 0)
             if doubtful and (touched or passed_over or regret > self._plain_regret):
                 return position
         return None

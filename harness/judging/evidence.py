@@ -93,8 +93,17 @@ def decide(evidence: CaseEvidence, *, cached: bool = False) -> Judgement:
     if evidence.repeats and (excuse := _plain_varies(evidence.output, judgement, evidence.repeats)):
         return excuse
     if evidence.drifts:
-        return evidence.drifts.revise(evidence.case_id, evidence.output.token_ids or (), judgement)
+        revised = evidence.drifts.revise(evidence.case_id, evidence.output.token_ids or (), judgement)
+        if revised is not judgement:
+            return revised
+    if is_wrong_after_tie(judgement) and judgement.tolerance is not None:
+        tie = f"The outputs had diverged at a harmless tie, at token {judgement.first_divergence}."
+        return replace(judgement, message=f"{judgement.message} {tie}")
     return judgement
+
+
+def is_wrong_after_tie(judgement: Judgement) -> bool:
+    return judgement.verdict is Verdict.WRONG_TOKEN and judgement.first_wrong != judgement.first_divergence
 
 
 def may_share_breach(pair: OutputPair, judgement: Judgement) -> bool:

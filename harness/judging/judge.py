@@ -126,7 +126,7 @@ def _judge_difference(
 
     if breach and (judgement.first_wrong is None or breach.position <= judgement.first_wrong):
         surplus_ids_only = breach.verdict is Verdict.OVERRUN and speculative.text == plain.text
-        same_text = " The text is cut correctly; the surplus is in the token ids." * surplus_ids_only
+        same_text = " The text is cut correctly; the surplus is in the token ids." if surplus_ids_only else ""
         return replace(breach.judgement(), message=breach.message + same_text)
     if judgement.cause == oracle.UNSCORED_TAIL:
         tail = range(len(judgement.regrets), len(speculative_ids))

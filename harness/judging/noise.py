@@ -24,7 +24,7 @@ _STEPS_OF_RESOLUTION = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
-    #: The largest regret of the plain outputs under the teacher; None if none could be scored.
+    #: The largest regret of the plain outputs by prompt logprobs; None if none could be scored.
     measured: float | None
     tokens: int
     tolerance: float
@@ -37,8 +37,8 @@ class Noise:
     def explains(self, score: TokenScore) -> bool:
         return score.regret <= self.allowed(score)
 
-    def trusts_teacher(self, on_plain: Scores) -> bool:
-        """A teacher that rejects the plain output is not computing what the engine decodes from."""
+    def trusts_prefill(self, on_plain: Scores) -> bool:
+        """Prompt logprobs that reject the plain output are not what the engine decodes from."""
         return _within_cap(on_plain, self.cap)
 
     def widened(self, regret: float) -> "Noise":
@@ -50,7 +50,7 @@ class Noise:
 
 
 def decodes_from_raw_logits(request: Request, model: ModelInfo) -> bool:
-    """Any other option might be a penalty, a bias or a grammar, which a teacher knows nothing of."""
+    """Any other option might be a penalty, a bias or a grammar, which prompt logprobs ignore."""
     neutral = request.options.keys() <= set(model.neutral_options)
     return request.temperature == 0 and neutral and not request.min_tokens
 
@@ -61,8 +61,8 @@ def crosses_rope_length(request: Request, tokens: int, model: ModelInfo) -> bool
     return len(request.prompt_ids) + tokens > min(lengths)
 
 
-def is_teachable(request: Request, model: ModelInfo) -> bool:
-    """Whether a teacher can be trusted before any plain output has confirmed it."""
+def suits_prefill(request: Request, model: ModelInfo) -> bool:
+    """Whether prompt logprobs can be trusted before any plain output has confirmed them."""
     return decodes_from_raw_logits(request, model) and not crosses_rope_length(
         request, request.max_tokens, model
     )
@@ -72,10 +72,10 @@ def is_precise(dtype: str) -> bool:
     return dtype in ("float32", "float64")
 
 
-def measure_noise(dtype: str, teacher_on_plain: Iterable[Scores]) -> Noise:
+def measure_noise(dtype: str, prefill_on_plain: Iterable[Scores]) -> Noise:
     """Pool the cases of a setup, since one alone often shows no noise at all."""
     floor, cap = _BOUNDS.get(dtype, _BOUNDS["bfloat16"])
-    regrets = [score.regret for scores in teacher_on_plain if _within_cap(scores, cap) for score in scores]
+    regrets = [score.regret for scores in prefill_on_plain if _within_cap(scores, cap) for score in scores]
     measured = max(regrets, default=None)
     tolerance = min(max(_MARGIN * (measured or 0.0), floor), cap)
     return Noise(measured=measured, tokens=len(regrets), tolerance=tolerance, floor=floor, cap=cap)

@@ -1,4 +1,4 @@
-"""Decides by the plain engine's scores whether outputs that part could both be right."""
+"""Decides by the plain engine's scores whether outputs that diverge could both be right."""
 
 import math
 from dataclasses import replace
@@ -13,18 +13,18 @@ from specparity.judging.verdicts import Outcome, Verdict
 UNSCORED_TAIL = "unscored tail"
 
 
-def teacher_acquits(pair: OutputPair, evidence: Evidence, noise: Noise) -> bool:
-    """If not, the slower scores of the decoding loop are worth having: no alarm rests on a teacher alone."""
-    scores = _trusted_teacher(pair, evidence, noise)
+def prefill_acquits(pair: OutputPair, evidence: Evidence, noise: Noise) -> bool:
+    """If not, the slower scores of the decoding loop are worth having: no alarm rests on a prefill alone."""
+    scores = _trusted_prefill(pair, evidence, noise)
     return bool(scores) and all(map(noise.explains, scores))
 
 
-def teacher_doubt(pair: OutputPair, evidence: Evidence, noise: Noise) -> int | None:
-    """The first token after the sides part that a valid teacher rejects."""
+def prefill_doubt(pair: OutputPair, evidence: Evidence, noise: Noise) -> int | None:
+    """The first token after the sides diverge that valid prompt logprobs reject."""
     assert isinstance(pair.plain, Generation)
     assert isinstance(pair.speculative, Generation)
     start = first_divergence(pair.plain.token_ids or (), pair.speculative.token_ids or ()) or 0
-    scores = _trusted_teacher(pair, evidence, noise)
+    scores = _trusted_prefill(pair, evidence, noise)
     return next((at for at in range(start, len(scores)) if not noise.explains(scores[at])), None)
 
 
@@ -37,10 +37,10 @@ def judge_tokens(
     noise: Noise,
 ) -> Judgement:
     own = usable(evidence.own)
-    teacher = _trusted_teacher(pair, evidence, noise)
-    scores = own + teacher[len(own) :]
-    if own and not own[-1].exact and len(own) <= len(teacher):
-        scores = own[:-1] + teacher[len(own) - 1 :]
+    prefill = _trusted_prefill(pair, evidence, noise)
+    scores = own + prefill[len(own) :]
+    if own and not own[-1].exact and len(own) <= len(prefill):
+        scores = own[:-1] + prefill[len(own) - 1 :]
     if (doubt := _self_disagreement(own, plain_ids, divergence, noise)) is not None:
         return no_baseline(
             f"The plain engine disagrees with itself: asked again, it rejects its own token {doubt}. "
@@ -52,7 +52,7 @@ def judge_tokens(
     for position in range(divergence, len(scores)):
         score = scores[position]
         if not noise.explains(score):
-            wrong = wrong_token(position, speculative_ids[position], score, divergence, noise.allowed(score))
+            wrong = wrong_token(position, speculative_ids[position], score, noise.allowed(score))
             return replace(wrong, regrets=known_regrets(scores))
         if not score.exact:
             return unscored("the token is not among those that the plain engine lists")
@@ -60,7 +60,7 @@ def judge_tokens(
     tie = Judgement(
         verdict=Verdict.NEAR_TIE,
         outcome=Outcome.PASS,
-        message=f"The outputs part at token {divergence}, within the noise: the largest regret is "
+        message=f"The outputs diverge at token {divergence}, within the noise: the largest regret is "
         f"{worst.regret:.3g}, and rounding explains {noise.allowed(worst):.3g}.",
         regret=worst.regret,
         top_choices=scores[divergence].top,
@@ -81,9 +81,7 @@ def unscored(reason: str) -> Judgement:
     return Judgement(verdict=Verdict.DIFFERS, outcome=Outcome.INCONCLUSIVE, message=message)
 
 
-def wrong_token(
-    position: int, token_id: int, score: TokenScore, divergence: int, allowed: float
-) -> Judgement:
+def wrong_token(position: int, token_id: int, score: TokenScore, allowed: float) -> Judgement:
     possible = math.isfinite(score.regret)
     why = (
         f"scores {'' if score.exact else 'at least '}{score.regret:.3g} nats below the best; "
@@ -91,11 +89,10 @@ def wrong_token(
         if possible
         else "is one that the plain engine cannot emit there"
     )
-    after_tie = f" The outputs had parted at a harmless tie, at token {divergence}." * (position > divergence)
     return Judgement(
         verdict=Verdict.WRONG_TOKEN,
         outcome=Outcome.FAIL,
-        message=f"Token {position} (id {token_id}) {why}.{after_tie}",
+        message=f"Token {position} (id {token_id}) {why}.",
         first_wrong=position,
         regret=score.regret if possible and score.exact else None,
         top_choices=score.top,
@@ -110,14 +107,14 @@ def known_regrets(scores: Scores) -> tuple[float | None, ...]:
     )
 
 
-def _trusted_teacher(pair: OutputPair, evidence: Evidence, noise: Noise) -> Scores:
-    on_plain = usable(evidence.teacher_on_plain)
+def _trusted_prefill(pair: OutputPair, evidence: Evidence, noise: Noise) -> Scores:
+    on_plain = usable(evidence.prefill_on_plain)
     valid = (
         decodes_from_raw_logits(pair.request, pair.model)
         and bool(on_plain)
-        and noise.trusts_teacher(on_plain)
+        and noise.trusts_prefill(on_plain)
     )
-    return usable(evidence.teacher_on_speculative) if valid else ()
+    return usable(evidence.prefill_on_speculative) if valid else ()
 
 
 def usable(scores: Scores | None) -> Scores:

@@ -26,9 +26,9 @@ class OutputPair:
 class Evidence:
     """The plain engine's scores, as far as they were needed and could be had."""
 
-    #: Teacher-forced, of the plain output: these say whether the teacher is valid for the case.
-    teacher_on_plain: Scores | None = None
-    teacher_on_speculative: Scores | None = None
+    #: Teacher-forced, of the plain output: these say whether teacher forcing is valid for the case.
+    prefill_on_plain: Scores | None = None
+    prefill_on_speculative: Scores | None = None
     #: The decoding loop's own scores of the speculative output, after the logits processors.
     own: Scores | None = None
     #: With no plain side: what the server gives, without drafting, in place of the first doubtful token.

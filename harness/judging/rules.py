@@ -64,14 +64,14 @@ def find_text_breach(request: Request, output: Generation) -> Breach | None:
 
 
 def vocabulary_for_symptoms(request: Request, model: ModelInfo) -> Vocabulary | None:
-    """With the ids that end this request as its EOS. None if nothing is known, so that the look decides."""
+    """With the ids that end this request as its EOS. None if nothing is known, so that spelling decides."""
     if model.vocabulary == Vocabulary():
         return None
     return replace(model.vocabulary, eos_ids=stop_ids(request, model.vocabulary))
 
 
 def _no_such_token(output: Generation, model: ModelInfo) -> Breach | None:
-    """No teacher can be fed such an id, so it would hide itself and all that follows."""
+    """Such an id cannot be scored, so it would hide itself and all that follows."""
     size = model.vocabulary.size
     for position, token_id in enumerate(output.token_ids or ()):
         if token_id < 0 or (size is not None and token_id >= size):

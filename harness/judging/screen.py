@@ -1,8 +1,8 @@
-"""Whether a teacher alone can pass a speculative output. Any doubt goes to plain decoding."""
+"""Whether prompt logprobs alone can pass a speculative output. Any doubt goes to plain decoding."""
 
 from specparity.backends import Generation, ModelInfo, Request
 from specparity.backends.values import stop_ids
-from specparity.judging.noise import Noise, is_teachable
+from specparity.judging.noise import Noise, suits_prefill
 from specparity.judging.oracle import usable
 from specparity.judging.pairs import Judgement, Scores
 from specparity.judging.responses import response_fault
@@ -13,7 +13,7 @@ from specparity.judging.verdicts import Outcome, Verdict
 def can_screen(request: Request, model: ModelInfo) -> bool:
     """Engines differ on stop strings and on the end of the context, so only the plain side can rule there."""
     fits = len(request.prompt_ids) + request.max_tokens < (model.context_length or float("inf"))
-    return bool(request.prompt_ids) and fits and not request.stop and is_teachable(request, model)
+    return bool(request.prompt_ids) and fits and not request.stop and suits_prefill(request, model)
 
 
 def is_in_order(request: Request, output: Generation, model: ModelInfo) -> bool:
@@ -35,10 +35,10 @@ def is_in_order(request: Request, output: Generation, model: ModelInfo) -> bool:
 
 
 def judge_screened(
-    output: Generation, teacher: Scores | None, noise: Noise, *, strict: bool
+    output: Generation, prefill: Scores | None, noise: Noise, *, strict: bool
 ) -> Judgement | None:
     """None for a doubt."""
-    scores = usable(teacher)
+    scores = usable(prefill)
     if not scores or len(scores) < len(output.token_ids or ()):
         return None
     if not all(score.exact and (not score.regret if strict else noise.explains(score)) for score in scores):
@@ -46,7 +46,7 @@ def judge_screened(
     return Judgement(
         verdict=Verdict.CONSISTENT,
         outcome=Outcome.PASS,
-        message=f"The teacher agrees with all {len(scores)} tokens.",
+        message=f"Prompt logprobs agree with all {len(scores)} tokens.",
         regret=max(score.regret for score in scores),
         tolerance=noise.tolerance,
     )

@@ -1,6 +1,6 @@
 """Pools regrets that are each within the noise, since too many of them are a fault too.
 
-Rounding makes a greedy choice look, to the teacher, like a sample at a small temperature: the blur. The plain
+Rounding makes a greedy choice look, to the prefill, like a sample at a small temperature: the blur. The plain
 outputs give its size, and a likelihood ratio says whether the speculative ones are blurred more.
 """
 
@@ -46,7 +46,7 @@ class _Tie(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SmallRegrets:
     p_value: float
-    #: Speculative tokens that were not the teacher's best, and how many the allowed blur would give.
+    #: Speculative tokens that were not the prefill's best, and how many the allowed blur would give.
     seen: int
     expected: float
     #: The least blur, in nats, that these ties would be expected to show. None if there are too few.

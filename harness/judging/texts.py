@@ -30,7 +30,9 @@ def judge_texts(request: Request, plain: Generation, speculative: Generation) ->
     if breach and not find_text_breach(request, plain):
         judgement = breach.judgement()
     elif request.temperature == 0 and NEVER_TEXT & set(symptoms) & _symptoms_at(left, right, divergence):
-        message = "The outputs part at what looks like an unk, zero or special token. No scores could be had."
+        message = (
+            "The outputs diverge at what looks like an unk, zero or special token. No scores could be had."
+        )
         judgement = replace(judgement, outcome=Outcome.FAIL, message=message, cause="marked token")
     return replace(judgement, first_divergence=divergence, symptoms=symptoms)
 

@@ -72,9 +72,9 @@ class AcceptanceStats:
 
 def _lines(acceptance: Acceptance, speedup: Speedup | None) -> Iterator[str]:
     positions = " ".join(f"{share:.0%}" for share in (acceptance.per_position or ())[:_POSITIONS_SHOWN])
-    yield f"acceptance {acceptance}" + f", by position {positions}" * bool(positions)
+    yield f"acceptance {acceptance}" + (f", by position {positions}" if positions else "")
     if speedup:
-        rough = "rough: too few waves" + " to leave out the warm-up" * speedup.includes_warm_up
+        rough = "rough: too few waves" + (" to leave out the warm-up" if speedup.includes_warm_up else "")
         detail = "{:.2f} to {:.2f}".format(*speedup.interval) if speedup.interval else rough
         yield f"speed-up over plain {speedup.factor:.2f}x ({detail})"
 

@@ -14,7 +14,7 @@ from specparity.runner.pool import EnginePool
 from specparity.runner.scenario import Job
 
 # Test suites' random models take a few megabytes, and SmolLM2-135M at 4 bits takes 100.
-_TOY_BYTES = 30_000_000
+_TINY_BYTES = 30_000_000
 _NEXT_STEP = (
     "`specparity doctor` finds nothing wrong in the files. To find the cause, compare with a setup that "
     "works: `specparity compare --against model=ORIGINAL`, or another dtype, release or variable."
@@ -68,7 +68,7 @@ class DrafterHealth:
         given, info = self._given, self._engines.info
         target = self._model or str(info.settings.get("served_model", "") if info else "")
         dummy = self._engines.setup.options.get("load_format") == "dummy"
-        if dummy or _is_toy(target) or is_tiny(given.model or "") or self._noisy_copy:
+        if dummy or _is_untrained(target) or is_tiny(given.model or "") or self._noisy_copy:
             return False
         trained = is_trained(given.method)
         if trained is None and given.model:
@@ -87,11 +87,11 @@ class DrafterHealth:
         )
 
 
-def _is_toy(model: str) -> bool:
+def _is_untrained(model: str) -> bool:
     """Whether its weights are random, as far as a name or a size can tell."""
     if is_tiny(model) or "tiny-random" in model.lower():
         return True
     try:
-        return bool(model) and sum(file.stat().st_size for file in Path(model).iterdir()) < _TOY_BYTES
+        return bool(model) and sum(file.stat().st_size for file in Path(model).iterdir()) < _TINY_BYTES
     except OSError:
         return False

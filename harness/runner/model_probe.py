@@ -21,8 +21,8 @@ from specparity.specs import draft_length
 
 _SAMPLES = 6
 _SAMPLE_TOKENS = 32
-# A toy with no context has no late boundary either, and its recurrence is computed slowly.
-_LONGEST_FOR_A_TOY = 1024
+# A tiny model with no context has no late boundary either, and its recurrence is computed slowly.
+_LONGEST_IF_TINY = 1024
 # Low, so that an estimated prompt fits.
 _CHARACTERS_IN_A_TOKEN = 2
 # Each offset is a dozen cases, and no reported fault has needed a later one.
@@ -85,7 +85,7 @@ class ModelProbe:
         return tuple(sample for sample in samples if sample and sample.pieces)
 
     def _longest(self) -> int:
-        unlimited = _LONGEST_FOR_A_TOY if self._tiny else LONGEST_SEQUENCE
+        unlimited = _LONGEST_IF_TINY if self._tiny else LONGEST_SEQUENCE
         return min(self._engines.model.context_length or unlimited, LONGEST_SEQUENCE)
 
     def _encode(self, case: Case) -> tuple[int, ...]:

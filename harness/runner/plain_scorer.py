@@ -10,10 +10,10 @@ from specparity.judging.noise import (
     Noise,
     crosses_rope_length,
     decodes_from_raw_logits,
-    is_teachable,
     measure_noise,
+    suits_prefill,
 )
-from specparity.judging.oracle import teacher_acquits, teacher_doubt
+from specparity.judging.oracle import prefill_acquits, prefill_doubt
 from specparity.judging.pairs import Evidence, OutputPair, Scores, as_greedy
 from specparity.judging.screen import can_screen
 from specparity.runner.acceptance_stats import AcceptanceStats
@@ -137,11 +137,11 @@ class PlainScorer:
                 break
         return best
 
-    def teach(self, request: Request, output: Generation) -> Scores | None:
+    def prefill(self, request: Request, output: Generation) -> Scores | None:
         return self._score("score", request, output.token_ids)
 
     def weigh(self, pair: OutputPair) -> tuple[Evidence, Noise]:
-        """The scores that it takes to judge outputs that have parted, the cheap ones first."""
+        """The scores that it takes to judge outputs that have diverged, the cheap ones first."""
         assert isinstance(pair.plain, Generation)
         assert isinstance(pair.speculative, Generation)
         noise = self.measured_noise()
@@ -149,12 +149,12 @@ class PlainScorer:
         evidence, self._gap = Evidence(), ""
         if decodes_from_raw_logits(request, pair.model):
             evidence = Evidence(
-                teacher_on_plain=self.teach(request, pair.plain),
-                teacher_on_speculative=self.teach(request, pair.speculative),
+                prefill_on_plain=self.prefill(request, pair.plain),
+                prefill_on_speculative=self.prefill(request, pair.speculative),
             )
-        if not teacher_acquits(pair, evidence, noise):
-            # The loop is slow, and if it confirms the teacher's first doubt the rest is not needed.
-            doubt = teacher_doubt(pair, evidence, noise)
+        if not prefill_acquits(pair, evidence, noise):
+            # The loop is slow, and if it confirms the prefill's first doubt the rest is not needed.
+            doubt = prefill_doubt(pair, evidence, noise)
             own = None if doubt is None else self._score("follow", request, token_ids[: doubt + 1])
             if not own or all(map(noise.explains, own)) or not own[-1].exact:
                 own = self._score("follow", request, token_ids)
@@ -163,24 +163,26 @@ class PlainScorer:
 
     def measured_noise(self) -> Noise:
         if self.noise is None:
-            sample = [scores for _, scores in zip(range(NOISE_SAMPLE_CASES), self._taught(), strict=False)]
+            sample = [
+                scores for _, scores in zip(range(NOISE_SAMPLE_CASES), self._prefill_scores(), strict=False)
+            ]
             assert self._engines.info is not None
             self.noise = measure_noise(self._engines.info.dtype, sample)
         return self.noise
 
-    def teacher_agrees(self) -> list[bool]:
+    def prefill_agrees(self) -> list[bool]:
         """With each plain output so far that it should agree with."""
         assert self._engines.info is not None
         noise, model = measure_noise(self._engines.info.dtype, []), self._engines.model
-        taught = (
-            self.teach(job.request, output)
+        prefilled = (
+            self.prefill(job.request, output)
             for outputs in list(self._outputs.values())
             for job, output in outputs.items()
-            if isinstance(output, Generation) and is_teachable(job.request, model)
+            if isinstance(output, Generation) and suits_prefill(job.request, model)
         )
-        return [bool(scores and all(map(noise.explains, scores))) for scores in taught]
+        return [bool(scores and all(map(noise.explains, scores))) for scores in prefilled]
 
-    def _taught(self) -> Iterator[Scores]:
+    def _prefill_scores(self) -> Iterator[Scores]:
         for whole in self._scenarios:
             jobs = jobs_of(whole)
             # A screened run must not decode all its cases for the sake of the noise.
@@ -196,7 +198,7 @@ class PlainScorer:
                     job.request, self._engines.model
                 ):
                     self._progress.doing("Measuring the rounding noise")
-                    yield self.teach(job.request, output) or ()
+                    yield self.prefill(job.request, output) or ()
 
     def _unscreened(self, scenario: Scenario) -> Scenario:
         return in_waves(

@@ -14,7 +14,7 @@ from specparity.runner.pool import EnginePool
 from specparity.runner.scenario import Job, Scenario
 from specparity.runner.waves import play
 
-# Each takes two requests. With these, a skew of about seven points can be told from a teacher that is off.
+# Each takes two requests. With these, a skew of about seven points can be told from scores that are off.
 UNDRAFTED_SAMPLES = 512
 
 
@@ -38,7 +38,7 @@ class PrefillScorer:
         request, token_ids = pair.request, pair.speculative.token_ids or ()
         try:
             evidence = Evidence(
-                teacher_on_speculative=self._engines.last_speculative().score(request, token_ids)
+                prefill_on_speculative=self._engines.last_speculative().score(request, token_ids)
             )
         except EngineError as error:
             return Evidence(gap=f"Scoring failed ({error})"), noise

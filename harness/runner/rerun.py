@@ -39,9 +39,8 @@ def rerun_command(config: RunConfig, spec: str, scenario: Sequence[Job]) -> str:
     }
     for flag, value in optional.items():
         words += [] if value is None else [flag, str(value)]
-    words += (
-        ["--strict"] * config.strict + ["--drift"] * config.drift + ["--no-float32"] * (not config.float32)
-    )
+    switches = {"--strict": config.strict, "--drift": config.drift, "--no-float32": not config.float32}
+    words += [flag for flag, is_on in switches.items() if is_on]
     words += _case_arguments(scenario)
     return " ".join([*map(quote, words), *_settings(config)])
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
 from specparity.judging.causes import ObservedOutput
-from specparity.judging.evidence import CaseEvidence, decide
+from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie
 from specparity.judging.pairs import Judgement
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from specparity.judging.verdicts import Outcome, Verdict
@@ -117,7 +117,7 @@ def is_in_doubt(case: CaseState) -> bool:
     if not case.in_doubt or (judgement := case.by_outputs) is None:
         return case.in_doubt
     if judgement.verdict is Verdict.WRONG_TOKEN:
-        return judgement.first_wrong != judgement.first_divergence and case.has(Verdict.WRONG_TOKEN)
+        return is_wrong_after_tie(judgement) and case.has(Verdict.WRONG_TOKEN)
     return judgement.verdict in (Verdict.IDENTICAL, Verdict.NEAR_TIE, Verdict.CONSISTENT)
 
 

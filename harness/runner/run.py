@@ -13,7 +13,7 @@ from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result
 from specparity.runner.context import RunContext
 from specparity.runner.phases.batch_variance import batch_variance
-from specparity.runner.phases.fp32 import InFloat32, for_float32, rerun_in_float32
+from specparity.runner.phases.fp32 import Wanted, for_float32, rerun_in_float32
 from specparity.runner.phases.fresh_plain import refresh_plain
 from specparity.runner.phases.generate import generate
 from specparity.runner.phases.isolate import Isolation, Isolator
@@ -24,7 +24,7 @@ from specparity.runner.phases.stop_rules import probe_stop_rules
 from specparity.runner.plain_scorer import Output
 from specparity.runner.reproduction import RunOrigin, build_reproduction
 from specparity.runner.result_set import MOST_EQUAL_CHECKED, CaseState, ResultSet, is_in_doubt, is_unscored
-from specparity.runner.scenario import Job, jobs_of, shuffled
+from specparity.runner.scenario import Job, Scenario, jobs_of, shuffled
 from specparity.runner.sensitivity import state_sensitivity
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _MOST_SENT_AGAIN = 8
 
 class Run:
     def __init__(
-        self, context: RunContext, in_float32: InFloat32, recorded: dict[Job, Output] | None
+        self, context: RunContext, in_float32: "Callable[[Wanted, Sequence[Scenario]], Run]", recorded: dict[Job, Output] | None
     ) -> None:
         self.context, self._in_float32, self._recorded = context, in_float32, recorded
         self.specs = {spec.label: spec for spec in context.specs}
@@ -81,7 +81,8 @@ class Run:
                 f"The near-ties could not be run again in float32: {str(error).splitlines()[0]}"
             )
         for spec in context.specs:
-            yield from self._announce(spec, list(spec.close_all()))
+            self._tell_of_failures(spec)
+            yield from spec.close_all()
 
     def _judge_against_plain(
         self, spec: ResultSet, samples: "SamplingCheck | None", second: SecondPass
@@ -90,7 +91,7 @@ class Run:
         while True:
             score(context, spec.open)
             if not context.needing(Need.FRESH_PLAIN, spec.open):
-                self._announce(spec, [])
+                self._tell_of_failures(spec)
                 batch_variance(context, spec)
                 probe_stop_rules(context, spec)
                 if samples:
@@ -103,7 +104,8 @@ class Run:
         spec.is_judged = True
         kept_open = set(for_float32(context, spec))
         final = [case for case in spec.open if case not in kept_open and not is_unscored(case)]
-        yield from self._announce(spec, [*map(spec.close, final), *(() if kept_open else spec.close_all())])
+        self._tell_of_failures(spec)
+        yield from [*map(spec.close, final), *(() if kept_open else spec.close_all())]
 
     def finish(self) -> Report:
         for _ in self.results():
@@ -201,15 +203,14 @@ class Run:
             for case in dict.fromkeys([*self._equal[MOST_EQUAL_CHECKED:], *wave])
             if not (self.context.need_of(case) or is_in_doubt(case) or is_unscored(case))
         )
-        results = list(map(spec.close, final))
         if any(case.by_outputs and case.by_outputs.outcome is Outcome.FAIL for case in wave):
             self.context.progress.found()
-        return results
+        return list(map(spec.close, final))
 
-    def _announce(self, spec: ResultSet, results: list[Result]) -> list[Result]:
+    def _tell_of_failures(self, spec: ResultSet) -> None:
+        """Before they are closed, so that a failure is on disk by the time that it is printed."""
         if spec.fails() or any(check.outcome is Outcome.FAIL for check in self.checks(spec.label)):
             self.context.progress.found()
-        return results
 
     def _size(self, result: Result) -> tuple[int, int]:
         request = self._jobs[result.case.id if result.case else ""].request

@@ -37,7 +37,7 @@ class Session:
     ) -> None:
         if config.setup.model == ALL:
             raise UsageError(
-                f"{ALL} is for the commands run, fuzz and gate. Name one toy, such as tiny:llama."
+                f"{ALL} is for the commands run, fuzz and gate. Name one tiny model, such as tiny:llama."
             )
         self.config, self._closed = config, False
         self._progress = progress or Progress()
@@ -153,7 +153,7 @@ class Session:
         with Session(config, Uncounted(self._progress), self.engines.usage) as session:
             run = session.run(wanted, scenarios, checks=ALL_CHECKS)
             assert run.context.plain is not None
-            if run.finish().findings and not all(run.context.plain.teacher_agrees()):
+            if run.finish().findings and not all(run.context.plain.prefill_agrees()):
                 raise UsageError("the plain engine is not exact there either.")
         return run
 

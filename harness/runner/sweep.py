@@ -1,4 +1,4 @@
-"""Does a task once for each toy of `tiny:all`, and makes one report of it."""
+"""Does a task once for each model of `tiny:all`, and makes one report of it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace

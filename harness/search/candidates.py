@@ -34,18 +34,18 @@ class Candidate:
         return replace(self, cases=tuple(case if other.id == case.id else other for other in self.cases))
 
 
-class Allowance(NamedTuple):
+class ShrinkLimits(NamedTuple):
     deadline: float
     #: For the whole search, where only one engine fits at a time.
     starts: float
 
 
 class CandidateTester:
-    def __init__(self, runner: VariantRunner, failure: CaseOutcome, allowance: Allowance) -> None:
+    def __init__(self, runner: VariantRunner, failure: CaseOutcome, limits: ShrinkLimits) -> None:
         self._runner = runner
         self._failure = failure.result
         self._id = failure.case.id
-        self._allowance = allowance
+        self._limits = limits
         #: Whether the speculative engine's own prefill judges, so that no engines are swapped.
         self.by_prefill = False
         #: How often a candidate is tried before it counts as passing.
@@ -87,7 +87,7 @@ class CandidateTester:
                     self._ran.append(seen.variant)
                 if self._is_the_same(seen):
                     return seen
-                if time.monotonic() >= self._allowance.deadline:
+                if time.monotonic() >= self._limits.deadline:
                     raise OutOfTimeError
         except UsageError:
             # The engine does not come up without a setting.
@@ -109,9 +109,9 @@ class CandidateTester:
         usage = self._runner.usage
         if self._runner.must_swap:
             starts = max(starts, 1 if self.by_prefill else 2)
-            if usage.starts + starts > self._allowance.starts:
+            if usage.starts + starts > self._limits.starts:
                 raise OutOfTimeError
-        if time.monotonic() + starts * usage.seconds_per_start >= self._allowance.deadline:
+        if time.monotonic() + starts * usage.seconds_per_start >= self._limits.deadline:
             raise OutOfTimeError
 
     def _is_the_same(self, seen: CaseOutcome) -> bool:

@@ -16,7 +16,7 @@ from specparity.runner.checks import ALL_CHECKS, Checks
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Scenario, jobs_of
 from specparity.search.buckets import FailureBuckets
-from specparity.search.candidates import Allowance
+from specparity.search.candidates import ShrinkLimits
 from specparity.search.config_stats import ConfigStats
 from specparity.search.coverage import Coverage
 from specparity.search.shrinker import Shrinker
@@ -101,8 +101,8 @@ class Search(ABC):
             if (bucket := self.buckets.enter(seen, boundaries)) is None or self.seconds_left() <= 0:
                 continue
             self.progress.doing(f"Shrinking {seen.result.verdict} in {seen.case.id}")
-            allowance = Allowance(time.monotonic() + min(most_seconds, self.seconds_left()), self.most_starts)
-            shrinker = Shrinker(self.runner, seen, allowance, boundaries=boundaries, kept=self._kept)
+            limits = ShrinkLimits(time.monotonic() + min(most_seconds, self.seconds_left()), self.most_starts)
+            shrinker = Shrinker(self.runner, seen, limits, boundaries=boundaries, kept=self._kept)
             try:
                 shrinker.shrink()
             finally:

@@ -12,7 +12,7 @@ from specparity.cases.samples import ENDINGS, Sample, with_prompt
 from specparity.judging.verdicts import Outcome
 from specparity.reductions import FirstThatHolds, shortest_end, without_chunks
 from specparity.search import settings, traits
-from specparity.search.candidates import Allowance, Candidate, CandidateTester, OutOfTimeError
+from specparity.search.candidates import Candidate, CandidateTester, OutOfTimeError, ShrinkLimits
 from specparity.search.variant_runner import CaseOutcome, Variant, VariantRunner
 from specparity.specs import draft_length, parse_spec
 
@@ -39,7 +39,7 @@ class Shrinker:
         self,
         runner: VariantRunner,
         failure: CaseOutcome,
-        allowance: Allowance,
+        limits: ShrinkLimits,
         *,
         boundaries: Mapping[str, int],
         kept: Variant,
@@ -47,7 +47,7 @@ class Shrinker:
         """The engine options and variables of `kept` are not taken away."""
         self._runner = runner
         self._first = self.best = failure
-        self._tester = CandidateTester(runner, failure, allowance)
+        self._tester = CandidateTester(runner, failure, limits)
         self._boundaries = boundaries
         self._kept = kept
         self._needs: dict[str, str] = {}
@@ -225,7 +225,7 @@ class Shrinker:
         return False
 
     def _name_the_boundary(self) -> None:
-        """Even a short case crosses a toy's boundaries by chance, so shorter ones are tried first."""
+        """Even a short case crosses a tiny model's boundaries by chance, so shorter ones are tried first."""
         if self._needs and self.best.size[1] <= _SHORT_PROMPT:
             return
         k, place = self._k(), len(self.best.job.request.prompt_ids) + self._fault_position()

@@ -234,5 +234,5 @@ def _loses_nothing_by_screening(run: Run) -> bool:
     """Rounding hides nothing in float32, and a batch decodes plainly for less than prompt logprobs cost."""
     engines, plain = run.context.engines, run.context.plain
     suits = run.context.independent and engines.info and is_precise(engines.info.dtype) and engines.has_room()
-    agreements = plain.teacher_agrees() if suits and plain else []
+    agreements = plain.prefill_agrees() if suits and plain else []
     return bool(agreements) and all(agreements)

@@ -39,7 +39,8 @@ def further_variants(config: RunConfig, examples: Sequence[Example], seed: int) 
     base, basic = Variant.of(config, ""), basic_variants(config)
     chosen: list[Variant] = []
     for variant in (Variant.of(config, example.spec, example.switches) for example in examples):
-        chosen += [variant] * (variant not in (*basic, *chosen))
+        if variant not in (*basic, *chosen):
+            chosen.append(variant)
     drawn = [
         Variant.of(config, format_spec(parse_spec(spec_label(spec))), switches)
         for spec, switches in draw(configs(config.setup.backend), _DRAWN, str(seed))

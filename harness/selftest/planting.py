@@ -52,7 +52,8 @@ def plant(runner: WorkloadRunner, fault: Fault, labels: Sequence[str], *, low_pr
             played = _try(runner, planted, workload, label)
             if planted.caught_as:
                 return planted
-            promising += [(workload, label)] * bool(played.fired_at and low_precision)
+            if played.fired_at and low_precision:
+                promising.append((workload, label))
     for workload, label in promising:
         if _try_extras(runner, planted, workload, label, FLOAT32):
             break
@@ -69,7 +70,7 @@ def lower_acceptance(played: WorkloadRun, healthy: WorkloadRun) -> list[str]:
         for before, after in zip(healthy.report.results, played.report.results, strict=True)
         if before.speculative.counters and after.speculative.counters
     ]
-    return ["lower acceptance"] * (bool(pairs) and compare_paired(pairs).outcome is Outcome.FAIL)
+    return ["lower acceptance"] if pairs and compare_paired(pairs).outcome is Outcome.FAIL else []
 
 
 def _try(runner: WorkloadRunner, planted: Planted, workload: Workload, label: str) -> WorkloadRun:

@@ -29,8 +29,8 @@ def _leaves_the_top(result: Result) -> bool:
     position, token_ids = result.first_divergence, result.speculative.token_ids or ()
     if position is None or result.first_wrong not in (None, position) or position >= len(token_ids):
         return False
-    parted = position < len(result.plain.token_ids or ()) and bool(result.top_choices)
-    return parted and token_ids[position] not in (choice.token_id for choice in result.top_choices)
+    diverged = position < len(result.plain.token_ids or ()) and bool(result.top_choices)
+    return diverged and token_ids[position] not in (choice.token_id for choice in result.top_choices)
 
 
 _RIVALS: dict[str, Callable[[Sequence[Result]], bool]] = {

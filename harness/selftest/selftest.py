@@ -21,7 +21,7 @@ REFERENCE = "reference"
 NO_FAULT = "none"
 _MODEL = "tiny:llama"
 _MAX_TOKENS = 32
-# n-gram drafts cost nothing, but a toy's random text seldom repeats.
+# n-gram drafts cost nothing, but a tiny model's random text seldom repeats.
 _SPECS = ("ngram", "draft:error_rate=0.3")
 
 

@@ -53,11 +53,11 @@ class Summary:
             lines += [Text(), *(Text(one_line(line)) for line in _clean_lines(self.clean))]
         caught = sum(bool(fault.caught_as) for fault in self.planted)
         alarms = sum(len(run.false_alarms) for run in self.clean)
-        figures = [f"{caught} of {len(self.planted)} faults caught"] * bool(self.planted)
-        figures += [f"{alarms} false alarms in {sum(run.cases for run in self.clean)} cases"] * bool(
-            self.clean
-        )
-        figures += ["it did not finish"] * (not self.finished)
+        figures = [f"{caught} of {len(self.planted)} faults caught"] if self.planted else []
+        if self.clean:
+            figures.append(f"{alarms} false alarms in {sum(run.cases for run in self.clean)} cases")
+        if not self.finished:
+            figures.append("it did not finish")
         outcome = (self.outcome.upper(), f"bold {STYLES[self.outcome]}")
         return Text("\n").join([*lines, Text(), Text.assemble(outcome, ": " + ", ".join(figures))])
 
@@ -66,7 +66,7 @@ def _fault_rows(planted: Sequence[Planted]) -> Iterator[Text]:
     width = max(18, *(len(fault.fault) for fault in planted)) + 1
     yield Text(f"{'family':<14}{'fault (* held out)':<{width}} tokens  caught as", "dim")
     for fault in planted:
-        name = fault.fault + "*" * fault.held_out
+        name = f"{fault.fault}*" if fault.held_out else fault.fault
         if fault.caught_as:
             where = f" in {fault.workload}" + _NEEDS[fault.needed]
             result = Text(", ".join(fault.caught_as) + where)

@@ -22,7 +22,7 @@ from specparity.runner.session import Session
 from specparity.selftest.workloads import CONTEXT, Workload
 from specparity.specs import format_spec, parse_spec
 
-# On a toy, a planted hang should cost seconds. What takes this many times a whole healthy run is stuck.
+# A planted hang should cost seconds. What takes this many times a whole healthy run is stuck.
 _PATIENCE, _SHORTEST_TIMEOUT = 3.0, 4.0
 
 
@@ -64,7 +64,7 @@ class WorkloadRunner(ExitStack):
         self.dtype = info.dtype if info else ""
 
     def healthy(self, workload: Workload, label: str, extras: Extras) -> WorkloadRun:
-        """A run that has passed every look stands for one with fewer."""
+        """A run that has passed with all extras stands for one with fewer."""
         thorough = self._healthy.get((workload, label, ALL_EXTRAS))
         if thorough and not thorough.report.findings:
             return thorough

@@ -34,7 +34,7 @@ class Workload:
 
 
 def _split_characters(encode: _Encode) -> Iterator[Case]:
-    """A toy never says a character of several tokens by itself. The penalty makes them take turns."""
+    """A tiny model never says a character of several tokens. The penalty makes them take turns."""
     for character in "é€語𝄞":
         ids = [token_id for token_id in encode(character) if token_id not in encode("")]
         if len(set(ids)) > 1:

@@ -29,7 +29,7 @@ def test_the_binomial_tail_is_scipys(hits, trials, chance):
     assert binomial_tail(hits, trials, chance) == pytest.approx(binom.sf(hits - 1, trials, chance))
 
 
-def taught(logprobs, chosen=4):
+def prefilled(logprobs, chosen=4):
     top = tuple(Choice(token_id=id_, piece="", logprob=value) for id_, value in logprobs.items())
     return TokenScore(logprob=logprobs[chosen], top=top)
 
@@ -46,7 +46,7 @@ def taught(logprobs, chosen=4):
 )
 def test_drift_is_the_most_that_a_gap_has_moved(own, nats):
     listed = Distribution(logprob=0, token_ids=tuple(own), logprobs=tuple(own.values()))
-    drift = measure_drift(output([4], logprobs=(listed,)), (taught({4: -1.0, 5: -2.0, 6: -4.0}),))
+    drift = measure_drift(output([4], logprobs=(listed,)), (prefilled({4: -1.0, 5: -2.0, 6: -4.0}),))
     assert drift.nats == (pytest.approx(nats),)
 
 
@@ -55,7 +55,7 @@ def ties(rng, blur, count=300):
         gap = rng.uniform(0, 0.29)
         flipped = blur and rng.random() < 1 / (1 + math.exp(gap / blur))
         request = Request(prompt_ids=(number,), max_tokens=1)
-        return Scored(request, (4 + flipped,), (taught({4: -1.0, 5: -1.0 - gap}, 4 + flipped),))
+        return Scored(request, (4 + flipped,), (prefilled({4: -1.0, 5: -1.0 - gap}, 4 + flipped),))
 
     return [one(number) for number in range(count)]
 
@@ -72,20 +72,20 @@ def test_pooling_keeps_its_false_alarm_rate_and_sees_the_blur_that_it_claims():
     assert sum(pooled(ties(rng, 0.04), ties(rng, 1.5 * claimed)).is_fault for _ in range(10)) >= 9
 
 
-def test_a_plain_side_that_equals_the_teacher_still_allows_for_rounding():
+def test_a_plain_side_that_equals_the_prefill_still_allows_for_rounding():
     rng = random.Random(1)
     assert not pooled(ties(rng, 0, 2000), ties(rng, 0.05, 2000)).is_fault
 
 
 def test_one_tie_counts_once_however_many_cases_repeat_it():
-    flipped = Scored(Request(prompt_ids=(9,), max_tokens=1), (5,), (taught({4: -1.0, 5: -1.25}, 5),))
+    flipped = Scored(Request(prompt_ids=(9,), max_tokens=1), (5,), (prefilled({4: -1.0, 5: -1.25}, 5),))
     assert pooled([flipped] * 50, [flipped] * 50).seen == 1
 
 
 STEPS = ((0, 0), (4, 4), (4, 1), (4, 0), (4, 4))
 
 
-def witness(first_wrong, number=0, steps=STEPS):
+def observed(first_wrong, number=0, steps=STEPS):
     request = Request(prompt_ids=(4, 5 + number), max_tokens=14)
     return ObservedOutput(request, output([7] * 14, steps=steps), first_wrong)
 
@@ -104,17 +104,17 @@ def witness(first_wrong, number=0, steps=STEPS):
     ],
 )
 def test_a_wrong_token_is_placed_in_its_block(position, words):
-    assert find_cause("wrong_token", [witness(position)], MODEL, {}) == ((words,), None)
+    assert find_cause("wrong_token", [observed(position)], MODEL, {}) == ((words,), None)
 
 
 def test_a_boundary_is_named_only_when_it_is_near():
-    clues = find_cause("wrong_token", [witness(5, steps=None)], MODEL, {"window": 8, "context": 100}).clues
+    clues = find_cause("wrong_token", [observed(5, steps=None)], MODEL, {"window": 8, "context": 100}).clues
     assert clues == ("It follows 7 tokens in all, near a boundary: the window (8).",)
 
 
 def test_a_family_takes_more_wrong_tokens_than_chance_would_put_in_one_place():
     def family(positions):
-        return find_cause("wrong_token", [witness(at, n) for n, at in enumerate(positions)], MODEL, {}).family
+        return find_cause("wrong_token", [observed(at, n) for n, at in enumerate(positions)], MODEL, {}).family
 
     assert family([5, 13, 5, 13, 5]) is Family.VERIFICATION
     assert family([5, 13]) is None
@@ -122,7 +122,7 @@ def test_a_family_takes_more_wrong_tokens_than_chance_would_put_in_one_place():
 
 
 def test_late_wrong_tokens_are_an_overflow_only_past_a_known_boundary():
-    late = [witness(12 + n % 2, n, steps=None) for n in range(8)]
+    late = [observed(12 + n % 2, n, steps=None) for n in range(8)]
     assert find_cause("wrong_token", late, MODEL, {}).family is None
     assert find_cause("wrong_token", late, MODEL, {"window": 13}).family is Family.OVERFLOW
 

@@ -12,13 +12,13 @@ from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from support.values import EOS, MODEL, UNK, output, pair, scores
 
 FP32, BF16 = measure_noise("float32", []), measure_noise("bfloat16", [])
-PLAIN, PARTED = [4, 5, 6, 7], [4, 9, 10, 11]
+PLAIN, DIVERGED = [4, 5, 6, 7], [4, 9, 10, 11]
 AGREES = scores(PLAIN, [0, 0, 0, 0])
 CRASH = Failure(kind="crash", message="boom")
 
 
-def taught(*regrets, on_plain=AGREES, own=None):
-    return Evidence(teacher_on_plain=on_plain, teacher_on_speculative=scores(PLAIN, regrets), own=own)
+def prefilled(*regrets, on_plain=AGREES, own=None):
+    return Evidence(prefill_on_plain=on_plain, prefill_on_speculative=scores(PLAIN, regrets), own=own)
 
 
 def verdict(the_trial, evidence=None, noise=BF16):
@@ -28,40 +28,42 @@ def verdict(the_trial, evidence=None, noise=BF16):
 
 class TestRegret:
     def test_the_same_regret_is_a_fault_or_a_tie_by_dtype(self):
-        assert verdict(pair(PLAIN, PARTED), taught(0, 0.06, 0, 0), FP32) == ("wrong_token", "fail")
-        assert verdict(pair(PLAIN, PARTED), taught(0, 0.06, 0, 0), BF16) == ("near_tie", "pass")
+        assert verdict(pair(PLAIN, DIVERGED), prefilled(0, 0.06, 0, 0), FP32) == ("wrong_token", "fail")
+        assert verdict(pair(PLAIN, DIVERGED), prefilled(0, 0.06, 0, 0), BF16) == ("near_tie", "pass")
 
     def test_a_tie_does_not_hide_a_later_fault(self):
-        judgement = judge(pair(PLAIN, PARTED), taught(0, 0.1, 0, 3.0), BF16)
+        judgement = judge(pair(PLAIN, DIVERGED), prefilled(0, 0.1, 0, 3.0), BF16)
         assert (judgement.first_divergence, judgement.first_wrong, judgement.regret) == (1, 3, 3.0)
 
-    def test_the_engines_own_scores_overrule_the_teacher_both_ways(self):
+    def test_the_engines_own_scores_overrule_the_prefill_both_ways(self):
         acquitting, convicting = scores(PLAIN, [0, 0.1, 0, 0]), scores(PLAIN, [0, 2.0, 0, 0])
-        assert verdict(pair(PLAIN, PARTED), taught(0, 0.1, 0, 3.0, own=acquitting))[0] == "near_tie"
-        assert verdict(pair(PLAIN, PARTED), taught(0, 0, 0, 0, own=convicting))[0] == "wrong_token"
+        assert verdict(pair(PLAIN, DIVERGED), prefilled(0, 0.1, 0, 3.0, own=acquitting))[0] == "near_tie"
+        assert verdict(pair(PLAIN, DIVERGED), prefilled(0, 0, 0, 0, own=convicting))[0] == "wrong_token"
 
-    def test_a_teacher_that_rejects_the_plain_output_decides_nothing(self):
-        evidence = taught(0, 0, 0, 0, on_plain=scores(PLAIN, [0, 5.0, 0, 0]))
-        assert verdict(pair(PLAIN, PARTED), evidence) == ("differs", "inconclusive")
+    def test_a_prefill_that_rejects_the_plain_output_decides_nothing(self):
+        evidence = prefilled(0, 0, 0, 0, on_plain=scores(PLAIN, [0, 5.0, 0, 0]))
+        assert verdict(pair(PLAIN, DIVERGED), evidence) == ("differs", "inconclusive")
 
     @pytest.mark.parametrize("shaping", [{"options": {"penalty": 2}}, {"min_tokens": 2}])
     def test_nor_does_one_that_cannot_know_the_processors(self, shaping):
-        assert verdict(pair(PLAIN, PARTED, **shaping), taught(0, 0, 0, 0)) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, DIVERGED, **shaping), prefilled(0, 0, 0, 0)) == ("differs", "inconclusive")
 
     def test_nan_scores_neither_pass_nor_fail(self):
-        assert verdict(pair(PLAIN, PARTED), taught(0, math.nan, 0, 0)) == ("differs", "inconclusive")
+        assert verdict(pair(PLAIN, DIVERGED), prefilled(0, math.nan, 0, 0)) == ("differs", "inconclusive")
 
     def test_an_impossible_token_fails_with_no_figure(self):
-        judgement = judge(pair(PLAIN, PARTED), taught(0, math.inf, 0, 0), BF16)
+        judgement = judge(pair(PLAIN, DIVERGED), prefilled(0, math.inf, 0, 0), BF16)
         assert (judgement.verdict, judgement.regret) == ("wrong_token", None)
 
     def test_a_plain_engine_that_changes_its_mind_is_no_baseline(self):
         evidence = Evidence(own=scores([4, 12, 6, 7], [0, 4.0, 0, 0]))
-        assert verdict(pair(PLAIN, PARTED), evidence) == ("no_baseline", "inconclusive")
+        assert verdict(pair(PLAIN, DIVERGED), evidence) == ("no_baseline", "inconclusive")
 
     def test_coarse_logits_allow_more(self):
-        assert verdict(pair(PLAIN, PARTED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0], 0.5)))[0] == "near_tie"
-        assert verdict(pair(PLAIN, PARTED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0])))[0] == "wrong_token"
+        assert (
+            verdict(pair(PLAIN, DIVERGED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0], 0.5)))[0] == "near_tie"
+        )
+        assert verdict(pair(PLAIN, DIVERGED), Evidence(own=scores(PLAIN, [0, 1.0, 0, 0])))[0] == "wrong_token"
 
 
 class TestNoise:
@@ -71,7 +73,7 @@ class TestNoise:
             tolerance
         )
 
-    def test_a_case_with_an_invalid_teacher_stays_out_of_the_pool(self):
+    def test_a_case_with_an_invalid_prefill_stays_out_of_the_pool(self):
         noise = measure_noise("bfloat16", [AGREES, scores([4, 5], [0.9, 6.0])])
         assert (noise.measured, noise.tokens) == (0, 4)
 
@@ -107,7 +109,7 @@ class TestRulesHoldAfterATie:
 
     def test_a_rule_that_the_plain_side_breaks_too_is_not_blamed_on_speculation(self):
         evidence = Evidence(own=scores(PLAIN, [0] * 4))
-        assert verdict(pair(PLAIN, PARTED, stop=("a",)), evidence)[0] == "near_tie"
+        assert verdict(pair(PLAIN, DIVERGED, stop=("a",)), evidence)[0] == "near_tie"
         assert verdict(pair([*PLAIN, 8], PLAIN))[0] == "no_baseline"
 
 
@@ -125,7 +127,7 @@ class TestRulesHoldAfterATie:
         (PLAIN, CRASH, ("crash", "fail")),
         (CRASH, CRASH, ("no_baseline", "inconclusive")),
         (PLAIN, Failure(kind="refused", message="no"), ("refused", "skipped")),
-        (PLAIN, PARTED, ("differs", "inconclusive")),
+        (PLAIN, DIVERGED, ("differs", "inconclusive")),
         (PLAIN, [4, UNK, 6, 7], ("differs", "fail")),
         (PLAIN, [4, 0, 6, 7], ("differs", "fail")),
         (PLAIN, [4, EOS], ("differs", "inconclusive")),
@@ -167,20 +169,20 @@ class TestWithNoPlainSide:
             (3.0, 9, "no_baseline"),
         ],
     )
-    def test_a_teacher_convicts_only_if_the_sampler_agrees_with_it(self, regret, undrafted, expected):
+    def test_a_prefill_convicts_only_if_the_sampler_agrees_with_it(self, regret, undrafted, expected):
         evidence = Evidence(
-            teacher_on_speculative=scores(PLAIN, [0, regret, 0, 0]), undrafted_token=undrafted
+            prefill_on_speculative=scores(PLAIN, [0, regret, 0, 0]), undrafted_token=undrafted
         )
-        assert verdict(pair(None, PARTED), evidence, assume_noise("bfloat16"))[0] == expected
+        assert verdict(pair(None, DIVERGED), evidence, assume_noise("bfloat16"))[0] == expected
 
     def test_the_rules_still_hold(self):
-        assert verdict(pair(None, [*PLAIN, 8]), Evidence(teacher_on_speculative=AGREES))[0] == "overrun"
+        assert verdict(pair(None, [*PLAIN, 8]), Evidence(prefill_on_speculative=AGREES))[0] == "overrun"
 
     @pytest.mark.parametrize(
         ("streamed", "expected"), [("abd", "bad_response"), ("<tool_call>f(", "no_baseline")]
     )
     def test_a_parsers_own_quirks_are_not_blamed_on_speculation(self, streamed, expected):
-        evidence = Evidence(teacher_on_speculative=AGREES)
+        evidence = Evidence(prefill_on_speculative=AGREES)
         assert verdict(pair(None, output(PLAIN, streamed=Generation(text=streamed))), evidence)[0] == expected
 
 
@@ -192,21 +194,23 @@ class TestNothingHidesBehindATie:
     @pytest.mark.parametrize("token_id", [-1, 30])
     def test_an_id_outside_the_vocabulary(self, plain, token_id):
         faulty = Generation(token_ids=(4, 9, token_id, 5))
-        judgement = judge(pair(plain, faulty), replace(self.TIE, teacher_on_speculative=self.TIE.own), BF16)
+        judgement = judge(pair(plain, faulty), replace(self.TIE, prefill_on_speculative=self.TIE.own), BF16)
         assert (judgement.verdict, judgement.first_wrong) == ("wrong_token", 2)
         assert "unk_token" in judgement.symptoms
 
     def test_a_tail_with_no_scores(self):
-        assert verdict(pair(PLAIN, PARTED), self.TIE)[0] == "near_tie"
+        assert verdict(pair(PLAIN, DIVERGED), self.TIE)[0] == "near_tie"
         assert verdict(pair(PLAIN, [4, 9, UNK, UNK]), self.TIE) == ("differs", "inconclusive")
-        assert verdict(pair(PLAIN, PARTED), replace(self.TIE, gap="scoring failed"))[0] == "differs"
-        assert verdict(pair(None, PARTED), Evidence(teacher_on_speculative=self.TIE.own))[0] == "no_baseline"
+        assert verdict(pair(PLAIN, DIVERGED), replace(self.TIE, gap="scoring failed"))[0] == "differs"
+        assert (
+            verdict(pair(None, DIVERGED), Evidence(prefill_on_speculative=self.TIE.own))[0] == "no_baseline"
+        )
 
     @pytest.mark.parametrize(
         "fault", [{"text": "af!!"}, {"completion_tokens": 99}, {"finish_reason": "abort"}]
     )
     def test_a_response_that_contradicts_its_own_ids(self, fault):
-        assert verdict(pair(PLAIN, output(PARTED, **fault)), self.TIE)[0] == "bad_response"
+        assert verdict(pair(PLAIN, output(DIVERGED, **fault)), self.TIE)[0] == "bad_response"
 
     @pytest.mark.parametrize(
         ("ids", "text", "fields", "expected"),

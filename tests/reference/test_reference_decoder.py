@@ -171,10 +171,10 @@ def test_steps_and_scores_tell_what_verification_saw(decoder_of):
     assert unasked.scores is None
     assert [token for step in asked.steps for token in step.tokens] == asked.output == unasked.output
     assert all(step.tokens[:-1] == step.draft[: step.accepted] for step in asked.steps)
-    teacher = teacher_forced(decoder.model.module, decoder.model.checkpoint, prompt(9), asked.output)
-    for seen, taught in zip(asked.scores, teacher, strict=True):
+    prefill = teacher_forced(decoder.model.module, decoder.model.checkpoint, prompt(9), asked.output)
+    for seen, prefilled in zip(asked.scores, prefill, strict=True):
         assert {choice.token_id: choice.logprob for choice in seen.top} == pytest.approx(
-            {choice.token_id: choice.logprob for choice in taught.top}, abs=1e-4
+            {choice.token_id: choice.logprob for choice in prefilled.top}, abs=1e-4
         )
 
 

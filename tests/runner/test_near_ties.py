@@ -110,7 +110,7 @@ def test_what_the_plain_side_does_in_another_batch_is_not_held_against_speculati
         ({"lenient": 1.0}, "also fails alone", None),
     ],
 )
-def test_a_finding_says_what_company_it_needs(faults, clue, family):
+def test_a_finding_says_what_other_requests_it_needs(faults, clue, family):
     (finding,) = run(faults, count=8, waves=2, dtype="float32").findings
     assert any(clue in line for line in finding.clues)
     assert finding.family == family
@@ -125,7 +125,7 @@ def test_screening_decodes_plainly_only_what_it_doubts(one_engine, monkeypatch):
 
 
 @pytest.mark.parametrize("setting", [{"options": {"penalty": 2}}, {"min_tokens": 2}, {"stop": ["x"]}])
-def test_a_case_that_a_teacher_cannot_judge_is_never_screened(setting):
+def test_a_case_that_a_prefill_cannot_judge_is_never_screened(setting):
     cases = [{"prompt": "one", "max_tokens": 8, **setting}]
     report = specparity.run(backend="scripted", model="made-up", dtype="float32", cases=cases, screen=True)
     assert report.results[0].verdict == "identical"

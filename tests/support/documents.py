@@ -37,7 +37,7 @@ def scored(plain, speculative, regrets):
     best = [own if regret else token for own, token, regret in zip(plain, speculative, regrets, strict=False)]
     on_speculative = scores(best, regrets[: len(best)])
     evidence = Evidence(
-        teacher_on_plain=scores(plain, [0] * len(plain)), teacher_on_speculative=on_speculative
+        prefill_on_plain=scores(plain, [0] * len(plain)), prefill_on_speculative=on_speculative
     )
     return pair(plain, speculative, max_tokens=max(len(plain), len(speculative))), evidence
 

@@ -63,7 +63,7 @@ class ScriptedBackend(api.Backend):
 
     def score(self, request, token_ids):
         contexts = ((*request.prompt_ids, *token_ids[:end]) for end in range(len(token_ids)))
-        rows = [self._logprobs(context, "teacher") for context in contexts]
+        rows = [self._logprobs(context, "prefill") for context in contexts]
         return [
             api.TokenScore(
                 logprob=row[token_id],

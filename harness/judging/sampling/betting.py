@@ -79,7 +79,7 @@ def counts(group: Group, event: Event) -> tuple[int, float]:
 
 
 def control_p_value(speculative: Group, plain: Group, skew: Skew) -> float:
-    """Of the sides' being equally far from the teacher, as they are if the teacher is what is off."""
+    """Of the sides' being equally far from prompt logprobs, as they are if those are what is off."""
     from scipy.stats import ttest_ind_from_stats
 
     sides = [

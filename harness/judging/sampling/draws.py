@@ -60,7 +60,7 @@ def on_plain(draws: Iterable[Draw]) -> list[Observation]:
 
 
 def undescribed_settings(draws: Sequence[Draw], rate: float) -> set[str]:
-    """Those at which the plain side's own samples fail the test, so that the teacher is not valid."""
+    """Those at which the plain side's own samples fail the test, so that prompt logprobs are not valid."""
     return {
         setting
         for setting, group in by_setting(draws).items()

@@ -36,12 +36,12 @@ class Observation:
     """The first four have a row for each Event and a column for each token."""
 
     happened: Mask
-    #: The chance by the teacher, and the least and the most that it can be on the real sampler.
+    #: The chance by prompt logprobs, and the least and the most that it can be on the real sampler.
     chance: Floats
     least: Floats
     most: Floats
     chance_not_greedy: Floats
-    #: The first token that the sampler cannot have drawn, and the teacher's row there.
+    #: The first token that the sampler cannot have drawn, and the scores there.
     ruled_out: tuple[int, Distribution] | None
     ruled_out_count: int
 

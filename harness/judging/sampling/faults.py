@@ -18,7 +18,7 @@ _OUT_OF_REACH = -26.0
 def own_faults(
     judgements: Mapping[Draw, Judgement], valid: Collection[Draw], rate: float, *, only_with_drafts: bool
 ) -> dict[Draw, Judgement]:
-    """`valid` are the draws whose teacher the control has not discredited.
+    """`valid` are the draws whose scores the control has not discredited.
 
     Unless ruled-out tokens come `only_with_drafts`, both sides may have the flaw, such as ignoring top-p.
     """
@@ -79,7 +79,7 @@ def _by_tokens(draw: Draw, judgement: Judgement) -> Judgement:
         return judgement
     position, row = draw.on_speculative.ruled_out
     rank = sum(logprob > row.logprob for logprob in row.logprobs) + 1
-    place = f"choice {rank}" + " or lower" * (rank >= len(row.logprobs))
+    place = f"choice {rank}" if rank < len(row.logprobs) else f"choice {rank} or lower"
     return replace(
         judgement,
         verdict=Verdict.WRONG_TOKEN,

@@ -1,4 +1,4 @@
-"""Where two sequences part, and where they rejoin. A full diff would be quadratic."""
+"""Where two sequences diverge, and where they rejoin. A full diff would be quadratic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

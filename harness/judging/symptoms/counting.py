@@ -36,19 +36,19 @@ class _Run:
         )
 
 
-def counting_drifts(plain: str, speculative: str, parted_at: int) -> bool:
-    runs = [run for run in _runs(speculative) if run.terms[-1].end() >= parted_at]
+def counting_drifts(plain: str, speculative: str, diverged_at: int) -> bool:
+    runs = [run for run in _runs(speculative) if run.terms[-1].end() >= diverged_at]
     suspects = [run for run in map(_without_cut_off_end, runs) if _is_irregular(run)]
     if not suspects:
         return False
-    plain_runs = [run for run in _runs(plain) if run.terms[-1].end() >= parted_at]
+    plain_runs = [run for run in _runs(plain) if run.terms[-1].end() >= diverged_at]
     by_start = {(run.system, run.values[0]): run for run in reversed(plain_runs)}
-    plain_drifts = any(_breaks_a_count(_without_cut_off_end(run), parted_at) for run in plain_runs)
+    plain_drifts = any(_breaks_a_count(_without_cut_off_end(run), diverged_at) for run in plain_runs)
     for run in suspects:
         counterpart = by_start.get((run.system, run.values[0]))
         if counterpart is not None and _leaves_the_count_of(counterpart, run):
             return True
-        if not plain_drifts and _breaks_a_count(run, parted_at):
+        if not plain_drifts and _breaks_a_count(run, diverged_at):
             return True
     return False
 
@@ -126,7 +126,7 @@ def _leaves_the_count_of(plain: _Run, speculative: _Run) -> bool:
     return speculative.regular_length >= _SHORTEST_COUNT or kept >= len(speculative.values) // 4
 
 
-def _breaks_a_count(run: _Run, parted_at: int) -> bool:
+def _breaks_a_count(run: _Run, diverged_at: int) -> bool:
     steps = [after - before for before, after in pairwise(run.values)]
     streak = 1
     for index in range(1, len(steps)):
@@ -134,7 +134,7 @@ def _breaks_a_count(run: _Run, parted_at: int) -> bool:
             streak += 1
             continue
         restarts = run.values[index + 1] == run.values[0] or steps[index] == -steps[index - 1]
-        is_new = run.terms[index + 1].end() >= parted_at
+        is_new = run.terms[index + 1].end() >= diverged_at
         if streak + 1 >= _SELF_EVIDENT_COUNT and steps[index - 1] and is_new and not restarts:
             return True
         streak = 1

@@ -64,7 +64,7 @@ def _omits_text(pair: Pair, edit: Edit) -> bool:
 
 
 def _is_rewording(edit: Edit) -> bool:
-    """Whether the outputs have parted here. Stray tokens and changed numbers do not part them."""
+    """Whether the outputs have diverged here. Stray tokens and changed numbers do not count."""
     if not edit.removed or not edit.added or _rejoined_words(edit) >= _FIRM_REJOIN:
         return False
     return not edit.rejoined or any(isinstance(unit, int) or unit.isalpha() for unit in edit.added)

@@ -16,13 +16,13 @@ _YEARS = frozenset(range(1500, 2100))
 _DEEPEST_NESTING = 4
 
 
-def lists_drift(plain: str, speculative: str, parted_at: int) -> bool:
-    return any(_drifts(find(plain), find(speculative), parted_at) for find in (line_lists, inline_lists))
+def lists_drift(plain: str, speculative: str, diverged_at: int) -> bool:
+    return any(_drifts(find(plain), find(speculative), diverged_at) for find in (line_lists, inline_lists))
 
 
-def _drifts(plain: Lists, speculative: Lists, parted_at: int) -> bool:
+def _drifts(plain: Lists, speculative: Lists, diverged_at: int) -> bool:
     for style, items in speculative.items():
-        if items[-1].offset < parted_at:
+        if items[-1].offset < diverged_at:
             continue
         model = plain.get(style, [])
         if style.is_list and _is_first(items[0]) and len(items) < min(_YEARS):
@@ -33,9 +33,9 @@ def _drifts(plain: Lists, speculative: Lists, parted_at: int) -> bool:
         if style.is_list and _starts_late(model, items):
             return True
         step = _step_of_list(model, items) if style.is_list else _step_of_progression(model, items)
-        if step is None or any(item.offset >= parted_at for item in _out_of_step(model, step, style)):
+        if step is None or any(item.offset >= diverged_at for item in _out_of_step(model, step, style)):
             continue
-        if any(item.offset >= parted_at for item in _out_of_step(items, step, style)):
+        if any(item.offset >= diverged_at for item in _out_of_step(items, step, style)):
             return True
     return False
 

@@ -106,8 +106,8 @@ class Pair:
 
     @cached_property
     def shared_characters(self) -> int:
-        parted_at = first_divergence(self.plain.text, self.speculative.text)
-        return len(self.plain.text) if parted_at is None else parted_at
+        diverged_at = first_divergence(self.plain.text, self.speculative.text)
+        return len(self.plain.text) if diverged_at is None else diverged_at
 
     def texts_of(self, edit: Edit) -> tuple[str, str]:
         """What a word edit removed and added, spaces included."""

@@ -105,11 +105,11 @@ def _doubles_part_of_a_word(pair: Pair, edit: Edit) -> bool:
 
 
 def _parts_by_going_back(
-    plain: Sequence[int], speculative: Sequence[int], parted_at: int, stray: set[Unit]
+    plain: Sequence[int], speculative: Sequence[int], diverged_at: int, stray: set[Unit]
 ) -> bool:
-    for period in range(2, min(parted_at, _FURTHEST_REPLAY) + 1):
-        motif = speculative[parted_at - period : parted_at]
-        if speculative[parted_at : parted_at + period] == motif and stray.isdisjoint(motif):
+    for period in range(2, min(diverged_at, _FURTHEST_REPLAY) + 1):
+        motif = speculative[diverged_at - period : diverged_at]
+        if speculative[diverged_at : diverged_at + period] == motif and stray.isdisjoint(motif):
             return not contains(plain, [*motif, *motif])
     return False
 

@@ -35,8 +35,8 @@ def shows_zero_token(pair: Pair) -> bool:
         return True
     if _longest_run(speculative.body_ids) >= max(_SHORTEST_ID_RUN, _longest_run(plain.body_ids) + 1):
         return True
-    parted_at = first_divergence(plain.body_ids, speculative.body_ids)
-    if parted_at is not None and speculative.body_ids[parted_at : parted_at + 1] == (0,):
+    diverged_at = first_divergence(plain.body_ids, speculative.body_ids)
+    if diverged_at is not None and speculative.body_ids[diverged_at : diverged_at + 1] == (0,):
         return True
     return any(set(edit.added) == {0} and edit.rejoined and not edit.removed for edit in pair.id_edits)
 
@@ -54,9 +54,9 @@ def _looks_like_zero(pair: Pair) -> bool:
         return True
     if _RUN_INSIDE_A_SENTENCE.search(speculative) and not _RUN_INSIDE_A_SENTENCE.search(plain):
         return True
-    parted_at = pair.shared_characters
-    run = _RUN.match(speculative, parted_at)
-    if run and len(run.group()) > _MOST_EMPHATIC and not _ends_a_sentence(plain, parted_at):
+    diverged_at = pair.shared_characters
+    run = _RUN.match(speculative, diverged_at)
+    if run and len(run.group()) > _MOST_EMPHATIC and not _ends_a_sentence(plain, diverged_at):
         return True
     return any(_breaks_in(pair, edit) for edit in pair.word_edits)
 

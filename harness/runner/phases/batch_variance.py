@@ -39,7 +39,7 @@ def batch_variance(context: RunContext, spec: ResultSet) -> None:
 
 
 def _learn(plain: PlainScorer, job: Job, outputs: _Outputs) -> None:
-    scored = (usable(plain.teach(job.request, output)) for output in outputs.values())
+    scored = (usable(plain.prefill(job.request, output)) for output in outputs.values())
     regrets = [max(token.regret for token in scores) for scores in scored if scores]
     noise = plain.measured_noise()
     # Prompt logprobs that reject them all are not valid for the case.

@@ -1,7 +1,7 @@
 """Runs the near-ties again in float32, where rounding hides no wrong token."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 from specparity.judging.evidence import decide
 from specparity.judging.noise import is_precise
@@ -10,13 +10,15 @@ from specparity.runner.context import RunContext
 from specparity.runner.result_set import CaseState, ResultSet, around
 from specparity.runner.scenario import Scenario
 
-if TYPE_CHECKING:
-    from specparity.runner.run import Run
-
 #: For each spec, the ids of the cases to judge.
 Wanted = Mapping[str, Collection[str]]
-#: Makes and finishes a run in float32.
-InFloat32 = Callable[[Wanted, Sequence[Scenario]], "Run"]
+
+
+class FinishedRun(Protocol):
+    specs: dict[str, ResultSet]
+
+
+_Run = TypeVar("_Run", bound=FinishedRun)
 
 
 def for_float32(context: RunContext, spec: ResultSet) -> list[CaseState]:
@@ -28,8 +30,11 @@ def for_float32(context: RunContext, spec: ResultSet) -> list[CaseState]:
     return [] if not doubts or doubts[0].has(Verdict.IDENTICAL) or spec.has(Verdict.WRONG_TOKEN) else doubts
 
 
-def rerun_in_float32(context: RunContext, in_float32: InFloat32) -> "Run | None":
-    """Only a wrong token counts there: any other failure may be of a dtype that nobody asked for."""
+def rerun_in_float32(context: RunContext, in_float32: Callable[[Wanted, Sequence[Scenario]], _Run]) -> _Run | None:
+    """Only a wrong token counts there: any other failure may be of a dtype that nobody asked for.
+
+    `in_float32` makes and finishes the other run.
+    """
     chosen = {spec: cases for spec in context.specs if (cases := for_float32(context, spec))}
     if not chosen:
         return None

@@ -7,7 +7,7 @@ from specparity.backends import Failure, Generation
 from specparity.backends.values import is_crash_or_hang
 from specparity.judging.drift import Drift, Drifts, Proof, measure_drift
 from specparity.judging.evidence import decide
-from specparity.judging.noise import is_precise, is_teachable
+from specparity.judging.noise import is_precise, suits_prefill
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.runner.context import RunContext
@@ -37,7 +37,7 @@ def decode_with_logprobs(context: RunContext, spec: ResultSet) -> SecondPass:
     all_equal = all(case.has(Verdict.IDENTICAL) for case in doubts)
     if all_equal and spec.has(Verdict.WRONG_TOKEN) and not context.config.drift:
         return second
-    for scenario in around((c for c in doubts if is_teachable(c.job.request, c.pair.model)), spec.fatal):
+    for scenario in around((c for c in doubts if suits_prefill(c.job.request, c.pair.model)), spec.fatal):
         context.progress.doing("Decoding again with logprobs")
         outputs = outputs_of(scenario, context.speculative(spec), logprobs=True)
         failures = [output for output in outputs if isinstance(output, Failure)]
@@ -63,7 +63,7 @@ def compare_logprobs(context: RunContext, spec: ResultSet, second: SecondPass) -
     unchecked = Outcome.INCONCLUSIVE if context.config.drift else Outcome.SKIPPED
     if plain and second.outputs and doubts:
         context.progress.doing("Comparing the logprobs")
-        wanted = {case.job for case in doubts if is_teachable(case.job.request, case.pair.model)}
+        wanted = {case.job for case in doubts if suits_prefill(case.job.request, case.pair.model)}
         pairs = {}
         for scenario, outputs in second.outputs.items():
             for job, left, right in zip(
@@ -100,7 +100,7 @@ def _proof(context: RunContext, spec: ResultSet) -> Proof:
 def _drift(plain: PlainScorer, job: Job, output: Output) -> Drift | None:
     if not (isinstance(output, Generation) and output.logprobs):
         return None
-    return measure_drift(output, plain.teach(job.request, output))
+    return measure_drift(output, plain.prefill(job.request, output))
 
 
 def _as_check(drifts: Drifts, cases_fail: bool, crash: str, unchecked: Outcome) -> Check:

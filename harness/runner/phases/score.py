@@ -35,7 +35,7 @@ def passes_screen(context: RunContext, pair: OutputPair) -> Judgement | None:
         return None
     # With no plain outputs to measure on, only the dtype's floor is allowed.
     noise = measure_noise(info.dtype, [])
-    return judge_screened(output, plain.teach(pair.request, output), noise, strict=context.config.strict)
+    return judge_screened(output, plain.prefill(pair.request, output), noise, strict=context.config.strict)
 
 
 def _screen(context: RunContext, cases: Sequence[CaseState]) -> None:

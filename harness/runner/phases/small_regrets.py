@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specparity.backends import Generation
-from specparity.judging.noise import is_teachable
+from specparity.judging.noise import suits_prefill
 from specparity.judging.oracle import usable
 from specparity.judging.small_regrets import Scored, pool_regrets
 from specparity.judging.verdicts import Outcome, Verdict
@@ -31,7 +31,7 @@ def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
     noise, open_cases, pooled_jobs = plain.measured_noise(), {case.job: case for case in spec.open}, []
 
     def scored(job: Job, output: Generation) -> Scored:
-        return Scored(job.request, output.token_ids or (), usable(plain.teach(job.request, output)))
+        return Scored(job.request, output.token_ids or (), usable(plain.prefill(job.request, output)))
 
     def pairs() -> Iterator[tuple[Scored, Scored]]:
         for job in sorted((job for scenario in context.scenarios for job in jobs_of(scenario)), key=shuffled):
@@ -43,10 +43,10 @@ def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
             if (
                 sides.plain.token_ids
                 and sides.speculative.token_ids
-                and is_teachable(job.request, context.engines.model)
+                and suits_prefill(job.request, context.engines.model)
             ):
                 pooled_jobs.append(job)
-                if noise.trusts_teacher((own := scored(job, sides.plain)).scores):
+                if noise.trusts_prefill((own := scored(job, sides.plain)).scores):
                     yield own, scored(job, sides.speculative)
 
     pooled = pool_regrets(pairs(), noise)
