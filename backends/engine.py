@@ -1,22 +1,20 @@
 """An adapter as the harness sees it: in a worker, with time limits, and failures as values."""
 
 import contextlib
-import errno
 import math
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from . import fingerprint
-from .errors import EngineError, UsageError
+from .errors import EngineError, UsageError, last_lines
+from .full_disk import tells_of_full_disk
 from .process import LOG_LINES_KEPT
 from .redaction import Redactor
-from .registry import BUILT_IN, find_backend
+from .registry import adapter_location, find_backend
 from .values import (
+    REQUESTS_PER_TIMEOUT,
     Counters,
     Distribution,
     EngineInfo,
@@ -29,33 +27,10 @@ from .values import (
     Spec,
     TokenScore,
 )
-from .worker.client import MissingModulesError, Worker
+from .worker.client import MissingModulesError, Worker, missing_engine
 
 STOP_SECONDS = 20.0
-# An engine queues what it cannot batch, so a large wave needs several requests' time.
-REQUESTS_PER_TIMEOUT = 16
 _NO_LOGPROBS = Failure(kind="refused", message="the adapter gives no logprobs of its outputs")
-_FULL_DISK = tuple(os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT))
-
-
-def tells_of_full_disk(text: str) -> bool:
-    return any(words in text for words in _FULL_DISK)
-
-
-def adapter_location(backend: type) -> Path:
-    """The folder or file that holds an adapter's code."""
-    built_in = backend.__module__.startswith(f"{__package__}.")
-    top = sys.modules[str(__package__) if built_in else backend.__module__.partition(".")[0]]
-    source = Path(top.__file__ or sys.modules[backend.__module__].__file__ or "")
-    return source.parent if source.name == "__init__.py" else source
-
-
-def missing_engine(error: MissingModulesError, backend: str) -> UsageError:
-    install = f"specparity's `{backend}` extra (in a clone: pip install '.[{backend}]')"
-    return UsageError(
-        f"The {backend} backend cannot run: {error} Install {install if backend in BUILT_IN else 'it'}, "
-        "or point --python at an environment that has the engine."
-    )
 
 
 class Engine:
@@ -219,9 +194,3 @@ class Engine:
         if tells_of_full_disk(failure.message):
             failure = replace(failure, kind="unavailable")
         return self._redactor.failure(failure)
-
-
-def last_lines(failure: Failure, count: int = 8) -> str:
-    """The end of a failure's log, to append to a message."""
-    lines = failure.log.strip().splitlines()[-count:]
-    return "\nThe engine's last lines:\n" + "\n".join(f"  {line}" for line in lines) if lines else ""

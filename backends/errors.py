@@ -39,3 +39,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def last_lines(failure: Failure, count: int = 8) -> str:
+    """The end of a failure's log, to append to a message."""
+    lines = failure.log.strip().splitlines()[-count:]
+    return "\nThe engine's last lines:\n" + "\n".join(f"  {line}" for line in lines) if lines else ""

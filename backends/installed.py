@@ -3,8 +3,7 @@
 import importlib.util
 import sys
 
-from .engine import missing_engine
-from .worker.client import MissingModulesError
+from .worker.client import MissingModulesError, missing_engine
 
 
 def require_modules(backend: str, *modules: str) -> None:

@@ -1,7 +1,9 @@
 """Finds adapters by name, and imports one only when it is used."""
 
 import importlib
+import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from .errors import UsageError, did_you_mean, summarise
 from .protocol import Backend
@@ -37,3 +39,11 @@ def find_backend(name: str) -> type[Backend]:
     if not (isinstance(backend, type) and issubclass(backend, Backend)):
         raise UsageError(f"The backend {name!r} ({known[name]}) must subclass specparity.backends.Backend.")
     return backend
+
+
+def adapter_location(backend: type) -> Path:
+    """The folder or file that holds an adapter's code."""
+    built_in = backend.__module__.startswith(f"{__package__}.")
+    top = sys.modules[str(__package__) if built_in else backend.__module__.partition(".")[0]]
+    source = Path(top.__file__ or sys.modules[backend.__module__].__file__ or "")
+    return source.parent if source.name == "__init__.py" else source

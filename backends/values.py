@@ -12,6 +12,8 @@ FailureKind = Literal["crash", "hang", "refused", "unavailable"]
 TOP_CHOICES = 5
 #: How many a Distribution lists at most. The usual top_k settings, 20 to 50, then lie within the list.
 LISTED_TOKENS = 64
+#: An engine queues what it cannot batch, so a large wave needs several requests' time.
+REQUESTS_PER_TIMEOUT = 16
 #: How many a Generation lists at each token. Rounding moves the prefill's best down a few places at most.
 OWN_CHOICES = 2 * TOP_CHOICES
 #: Tokens in a draft, where a spec does not say.

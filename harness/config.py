@@ -158,7 +158,9 @@ def positive(flag: str, value: Any, kind: Callable[[str], _Number]) -> _Number |
     except ValueError:
         number = kind("0")
     if not 0 < number < math.inf:
-        raise UsageError(f"{flag} takes a {'whole number' if kind is int else 'number'} above 0, not {value!r}.")
+        raise UsageError(
+            f"{flag} takes a {'whole number' if kind is int else 'number'} above 0, not {value!r}."
+        )
     return number
 
 

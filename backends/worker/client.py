@@ -14,6 +14,7 @@ from typing import IO, Any
 from .. import wire
 from ..errors import EngineError, UsageError
 from ..process import ProcessGroup
+from ..registry import BUILT_IN
 from ..values import Failure, FailureKind
 from . import patience
 from .forks import fork_worker
@@ -138,3 +139,11 @@ class Worker:
             while (call := self._calls.get()) is not None:
                 stream.write(call)
                 stream.flush()
+
+
+def missing_engine(error: MissingModulesError, backend: str) -> UsageError:
+    install = f"specparity's `{backend}` extra (in a clone: pip install '.[{backend}]')"
+    return UsageError(
+        f"The {backend} backend cannot run: {error} Install {install if backend in BUILT_IN else 'it'}, "
+        "or point --python at an environment that has the engine."
+    )

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from specparity.backends import Setup, UsageError, cache_bound, fingerprint, holds, preloading
 from specparity.backends.checkpoint import HUB_OPTIONS
-from specparity.backends.engine import adapter_location, last_lines, missing_engine
-from specparity.backends.errors import EngineError
-from specparity.backends.registry import find_backend
-from specparity.backends.worker.client import MissingModulesError, Worker
+from specparity.backends.errors import EngineError, last_lines
+from specparity.backends.registry import adapter_location, find_backend
+from specparity.backends.worker.client import MissingModulesError, Worker, missing_engine
 
 PREFIX = "tiny:"
 MTP_PREFIX = "mtp:"

@@ -10,10 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from specparity.backends import ModelInfo, Request
-from specparity.backends.engine import REQUESTS_PER_TIMEOUT
 from specparity.backends.registry import find_backend
 from specparity.backends.repro import HOME_MARK, Statement, constants, source_of, statements
-from specparity.backends.values import stop_ids
+from specparity.backends.values import REQUESTS_PER_TIMEOUT, stop_ids
 from specparity.bundles import standalone, standalone_checks, standalone_replay
 from specparity.bundles.manifest import Manifest
 from specparity.bundles.packing import Packer

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cache
 
 from specparity.backends import Counters, Failure, Generation
-from specparity.backends.engine import Engine
 from specparity.comparing.plan import LONGER_MAX_TOKENS, RequestKey
 from specparity.judging.acceptance import Ruling
 from specparity.runner.drafter_health import DrafterHealth
+from specparity.runner.pool import Engine
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job
 from specparity.runner.session import Session

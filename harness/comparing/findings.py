@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from specparity.backends.engine import last_lines
+from specparity.backends.errors import last_lines
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.case import Case
 from specparity.comparing.arm import Arm

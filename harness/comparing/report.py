@@ -10,9 +10,9 @@ from specparity.judging.acceptance import Comparison
 from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
-from specparity.reporting.wording import counted
 from specparity.reporting.report import SCHEMA, Finding
 from specparity.reporting.terminal import STYLES, render_finding
+from specparity.reporting.wording import counted
 
 
 class ComparisonRow(NamedTuple):
@@ -84,7 +84,9 @@ def _row_lines(row: ComparisonRow, name_spec: bool) -> Iterator[Text]:
     )
     if row.requests:
         for name, side in (("baseline", found.baseline), ("candidate", found.candidate)):
-            yield Text(f"  {name:<10} {side}" + (f", {side.drafted:,} tokens drafted" if side.drafted else ""))
+            yield Text(
+                f"  {name:<10} {side}" + (f", {side.drafted:,} tokens drafted" if side.drafted else "")
+            )
     # A regression is spelt out in its finding.
     if found.outcome is not Outcome.FAIL:
         yield Text(f"  {found.message}")

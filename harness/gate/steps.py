@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specparity.backends import UsageError, fingerprint
-from specparity.backends.engine import tells_of_full_disk
+from specparity.backends.full_disk import tells_of_full_disk
 from specparity.backends.redaction import Redactor
 from specparity.backends.worker.client import find_python
 from specparity.bundles.replaying import replay_bundle

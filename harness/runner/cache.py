@@ -12,8 +12,7 @@ from typing import Any
 
 from specparity.backends import Request, fingerprint, wire
 from specparity.backends.cache_bound import PLAIN, bound_of, mark_used
-from specparity.backends.engine import adapter_location
-from specparity.backends.registry import find_backend
+from specparity.backends.registry import adapter_location, find_backend
 from specparity.backends.worker.client import find_python
 from specparity.files import cache_folder, cache_root, write_atomically
 from specparity.runner.pool import EnginePool

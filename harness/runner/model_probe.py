@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from specparity.backends import EngineInfo, Generation, Spec, UsageError
-from specparity.backends.engine import Engine
 from specparity.backends.registry import find_backend
 from specparity.cases import suites
 from specparity.cases.case import Case
@@ -14,7 +13,7 @@ from specparity.cases.samples import Sample, with_prompt
 from specparity.cases.selection import Selected
 from specparity.runner.cache import PlainCache
 from specparity.runner.drafters import drafter_context
-from specparity.runner.pool import EnginePool
+from specparity.runner.pool import Engine, EnginePool
 from specparity.runner.scenario import Job, make_job, make_scenarios
 from specparity.runner.waves import play
 from specparity.specs import draft_length

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from specparity.backends import EngineInfo, Setup, Spec, UsageError
-from specparity.backends.engine import Engine, last_lines
-from specparity.backends.errors import EngineError
+from specparity.backends.engine import Engine as Engine
+from specparity.backends.errors import EngineError, last_lines
 from specparity.backends.fingerprint import Signature
 from specparity.runner.progress import Progress
 

@@ -36,7 +36,10 @@ _MOST_SENT_AGAIN = 8
 
 class Run:
     def __init__(
-        self, context: RunContext, in_float32: "Callable[[Wanted, Sequence[Scenario]], Run]", recorded: dict[Job, Output] | None
+        self,
+        context: RunContext,
+        in_float32: "Callable[[Wanted, Sequence[Scenario]], Run]",
+        recorded: dict[Job, Output] | None,
     ) -> None:
         self.context, self._in_float32, self._recorded = context, in_float32, recorded
         self.specs = {spec.label: spec for spec in context.specs}

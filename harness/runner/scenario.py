@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from specparity.backends import ModelInfo, Request, UsageError
-from specparity.backends.engine import Engine
 from specparity.cases import suites
 from specparity.cases.case import Case
 from specparity.cases.samples import with_prompt
 from specparity.cases.selection import Selected, where
 from specparity.options import DEFAULT_MAX_TOKENS
+from specparity.runner.pool import Engine
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
 from specparity.backends import Counters, EngineInfo, Failure, Generation, Request
-from specparity.backends.engine import Engine
 from specparity.backends.errors import EngineError
 from specparity.backends.values import is_crash_or_hang
+from specparity.runner.pool import Engine
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, jobs_of
 

@@ -50,8 +50,7 @@ MARKDOWN = """\
 
 **wrong_token** in `ngram`, 1 case
 
-Token 2 (id 10) scores 2.5 nats below the best; rounding explains 0.001. \
-The outputs had parted at a harmless tie, at token 1.
+Token 2 (id 10) scores 2.5 nats below the best; rounding explains 0.001.
 
 ```text
 prompt       prompt ngram

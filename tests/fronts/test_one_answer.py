@@ -28,7 +28,8 @@ def answers(fault, dtype, suite, folder):
     setup = {"backend": "reference", "model": "tiny:llama", "dtype": dtype}
     folder.mkdir()
     (folder / "gate.toml").write_text(
-        f"[engines.reference]\nmodels = 'tiny:llama'\nspecs = '{spec}'\ndtypes = '{dtype}'\nsuites = '{suite}'\n"
+        f"[engines.reference]\nmodels = 'tiny:llama'\nspecs = '{spec}'\n"
+        f"dtypes = '{dtype}'\nsuites = '{suite}'\n"
     )
     flags = [f"--{name}={value}" for name, value in (setup | {"spec": spec, "suite": suite}).items()]
     under_pytest = subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=folder, capture_output=True)
@@ -37,7 +38,9 @@ def answers(fault, dtype, suite, folder):
     statuses = {
         "run": ran.exit_code,
         "pytest": under_pytest.returncode,
-        "fuzz": specparity.fuzz(**setup, specs=[spec], seed=1, budget=1 if suite == "smoke" else 120, cache=False).exit_code,
+        "fuzz": specparity.fuzz(
+            **setup, specs=[spec], seed=1, budget=1 if suite == "smoke" else 120, cache=False
+        ).exit_code,
         "shrink": specparity.shrink(**setup, specs=[spec], cases=cases, budget=1).exit_code,
         "gate": commands.specparity("gate", "gate.toml", cwd=folder).returncode,
     }

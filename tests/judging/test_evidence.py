@@ -114,7 +114,9 @@ def test_a_boundary_is_named_only_when_it_is_near():
 
 def test_a_family_takes_more_wrong_tokens_than_chance_would_put_in_one_place():
     def family(positions):
-        return find_cause("wrong_token", [observed(at, n) for n, at in enumerate(positions)], MODEL, {}).family
+        return find_cause(
+            "wrong_token", [observed(at, n) for n, at in enumerate(positions)], MODEL, {}
+        ).family
 
     assert family([5, 13, 5, 13, 5]) is Family.VERIFICATION
     assert family([5, 13]) is None

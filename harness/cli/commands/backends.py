@@ -76,8 +76,7 @@ def _check(values: dict[str, Any], output: "CommandOutput") -> int:
 
     from specparity.backends import UsageError
     from specparity.backends.conformance import check_conformance
-    from specparity.backends.engine import last_lines
-    from specparity.backends.errors import EngineError
+    from specparity.backends.errors import EngineError, last_lines
     from specparity.backends.worker.forks import shared_imports
     from specparity.cli.progress import TerminalProgress
     from specparity.config import config_from_options

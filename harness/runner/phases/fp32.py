@@ -30,7 +30,9 @@ def for_float32(context: RunContext, spec: ResultSet) -> list[CaseState]:
     return [] if not doubts or doubts[0].has(Verdict.IDENTICAL) or spec.has(Verdict.WRONG_TOKEN) else doubts
 
 
-def rerun_in_float32(context: RunContext, in_float32: Callable[[Wanted, Sequence[Scenario]], _Run]) -> _Run | None:
+def rerun_in_float32(
+    context: RunContext, in_float32: Callable[[Wanted, Sequence[Scenario]], _Run]
+) -> _Run | None:
     """Only a wrong token counts there: any other failure may be of a dtype that nobody asked for.
 
     `in_float32` makes and finishes the other run.
