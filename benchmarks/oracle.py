@@ -23,7 +23,7 @@ DTYPES = ("float32", "bfloat16")
 PARTS = ("tuning", "rest", "transformers", "vllm")
 WITHOUT = {
     "specparity with no float32 rerun": ("float32",),
-    "a default `run` alone: no `--drift`, no `compare`": ("drift", "compare"),
+    "`run` alone, on those suites: no `--drift`, no `compare`": ("drift", "compare"),
 }
 NAMES = {
     "screen": "`run --screen` alone",

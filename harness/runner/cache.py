@@ -71,7 +71,8 @@ class PlainCache:
 
     def wave_keys(self, name: str, waves: Sequence[Sequence[Request]]) -> list[tuple[object, ...]]:
         """A file for each wave, since a long run as one text would double its memory."""
-        whole = self._setup_key and _sha256("".join(_sha256(wire.dumps(wave)) for wave in waves))
+        parts = ([wave, fingerprint.of_named_files([r.options for r in wave if r.options])] for wave in waves)
+        whole = self._setup_key and _sha256("".join(_sha256(wire.dumps(part)) for part in parts))
         return [(name, whole, place) for place in range(len(waves))]
 
     def _note_loaded_files(self) -> bool:
@@ -121,14 +122,17 @@ def setup_key(engines: EnginePool) -> str | None:
     if not engines.model.fingerprint:
         return None
     setup = engines.setup
+    inherited = {name: value for name, value in sorted(os.environ.items()) if not _VOLATILE.fullmatch(name)}
+    # An inherited folder may be the whole home.
+    files = [value for value in inherited.values() if os.path.isfile(value)]  # noqa: PTH113
     # Our own code shapes the results too. A built-in adapter lies in the same folder as the rest.
     code = dict.fromkeys([adapter_location(find_backend(setup.backend)), Path(wire.__file__).parent])
     return fingerprint.digest(
         replace(setup, python=find_python(setup.python), timeout=0),
         engines.model.fingerprint,
         engines.any().import_path(),
-        sorted((name, value) for name, value in os.environ.items() if not _VOLATILE.fullmatch(name)),
-        fingerprint.of_named_files(setup.options),
+        inherited,
+        fingerprint.of_named_files([setup.options, setup.env, files]),
         [fingerprint.of_files(place) for place in code],
     )
 

@@ -1,7 +1,7 @@
 import pytest
 
 from specparity.backends.transformers import logits
-from support.toys import tiny_config
+from support.tiny_configs import tiny_config
 
 pytestmark = pytest.mark.engine
 

@@ -3,7 +3,7 @@
 import pytest
 
 import specparity
-from support.toys import tiny_config
+from support.tiny_configs import tiny_config
 
 pytestmark = pytest.mark.engine
 

@@ -212,7 +212,7 @@ def test_a_model_is_built_once(store, tiny_llama):
 
 
 @engine
-def test_a_changed_config_gets_a_new_toy(store, tmp_path):
+def test_a_changed_config_gets_a_new_model(store, tmp_path):
     for activation in ("gelu", "relu"):
         (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "hidden_act": activation}))
         assert settings_of(store.resolve(f"tiny:{tmp_path}"))["hidden_act"] == activation
@@ -234,7 +234,7 @@ def test_each_release_spells_scaled_rope_in_its_own_way(python, name, tmp_path):
     assert boundaries.context_of(tiny) == 128
 
 
-def test_an_adapters_own_builder_makes_its_toys(tmp_path):
+def test_an_adapters_own_builder_makes_its_tiny_models(tmp_path):
     pytest.importorskip("gguf")
     store = ModelStore(tmp_path, Setup(backend="llama-cpp", model=""))
     assert [path.suffix for path in Path(store.resolve("tiny:llama")).iterdir()] == [".gguf"]

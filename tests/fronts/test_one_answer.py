@@ -28,11 +28,15 @@ def answers(fault, dtype, suite, folder):
     setup = {"backend": "reference", "model": "tiny:llama", "dtype": dtype}
     folder.mkdir()
     (folder / "gate.toml").write_text(
-        f"[engines.reference]\nmodels = 'tiny:llama'\nspecs = '{spec}'\n"
+        f"version = 1\n[engines.reference]\nmodels = 'tiny:llama'\nspecs = '{spec}'\n"
         f"dtypes = '{dtype}'\nsuites = '{suite}'\n"
     )
     flags = [f"--{name}={value}" for name, value in (setup | {"spec": spec, "suite": suite}).items()]
-    under_pytest = subprocess.run([sys.executable, "-m", "pytest", *flags], cwd=folder, capture_output=True)
+    under_pytest = subprocess.run(
+        [sys.executable, "-m", "pytest", "-p", "specparity.pytest_plugin", *flags],
+        cwd=folder,
+        capture_output=True,
+    )
     ran = specparity.run(**setup, specs=[spec], suites=[suite], out=folder / "out")
     cases = [result.case for result in ran.results]
     statuses = {

@@ -102,3 +102,13 @@ def test_a_changed_file_that_an_option_names_is_a_miss(tmp_path):
     assert get(setup) == VALUE
     template.write_text("two")
     assert get(setup) is None
+
+
+def test_a_changed_file_that_a_variable_or_a_case_names_is_a_miss(tmp_path, monkeypatch):
+    (grammar := tmp_path / "grammar").write_text("one")
+    waves = [[replace(REQUEST, options={"grammar": str(grammar)})]]
+    monkeypatch.setenv("KERNEL_CONFIG", str(grammar))
+    cache().put(VALUE, REQUEST)
+    keys = cache().wave_keys("outputs", waves)
+    grammar.write_text("three")
+    assert (get(), cache().wave_keys("outputs", waves) == keys) == (None, False)

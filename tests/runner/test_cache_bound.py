@@ -105,10 +105,12 @@ def test_a_lowered_bound_holds_at_the_next_run_and_for_a_cache_with_no_tally(tmp
     assert 0 < size(tmp_path) <= 5
 
 
-@pytest.mark.parametrize(("toys", "results", "most_walks"), [(0, 25, 0), (5, 24, 5)])
-def test_the_cache_is_seldom_walked_even_if_models_in_use_fill_it(monkeypatch, toys, results, most_walks):
+@pytest.mark.parametrize(("model_count", "results", "most_walks"), [(0, 25, 0), (5, 24, 5)])
+def test_the_cache_is_seldom_walked_even_if_models_in_use_fill_it(
+    monkeypatch, model_count, results, most_walks
+):
     fill(1)
-    for number in range(toys):
+    for number in range(model_count):
         models().resolve(f"tiny:{number}")
     walks, walk = [], cache_bound._results
     monkeypatch.setattr(cache_bound, "_results", lambda folder: walks.append(folder) or walk(folder))

@@ -100,8 +100,8 @@ class TestStaleCache:
         assert self.cached_cases() == 0
 
     def test_a_change_that_no_key_sees_fails_no_case(self, tmp_path, monkeypatch):
-        monkeypatch.setenv("WEIGHTS_FILE", str(weights := tmp_path / "weights"))
-        weights.write_text("old")
+        monkeypatch.setenv("WEIGHTS_FOLDER", str(tmp_path))
+        (weights := tmp_path / "weights").write_text("old")
         assert [self.cached_cases(), self.cached_cases()] == [0, 4]
         weights.write_text("new")
         assert [self.cached_cases(), self.cached_cases()] == [0, 4]

@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -149,6 +150,13 @@ class TestChoosing:
         assert [parse_spec(v.label).options for v in smaller] == [
             {"num_speculative_tokens": k} for k in (1, 2, 4)
         ]
+
+
+def test_a_database_of_version_1_opens():
+    folder = Path(__file__).with_name("version_1")
+    (example,) = Examples(folder, Setup(backend="reference", model="tiny:llama")).load()
+    case = Case(id="fuzz/2", prompt_ids=[268], max_tokens=3)
+    assert example == Example("wrong_token draft", "draft:fault=no-rollback", {}, [case])
 
 
 class TestExamples:

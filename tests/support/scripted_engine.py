@@ -44,7 +44,7 @@ class ScriptedBackend(api.Backend):
         self._speculates, self._served = spec is not None, 0
         # Its weights come from a module or a file, if the environment names one.
         self._weights = importlib.import_module(name).WEIGHTS if (name := os.getenv("WEIGHTS_MODULE")) else ""
-        self._weights += Path(path).read_text() if (path := os.getenv("WEIGHTS_FILE")) else ""
+        self._weights += Path(path, "weights").read_text() if (path := os.getenv("WEIGHTS_FOLDER")) else ""
         self._faults = {**self.setup.options, **(spec.options if spec else {})}
         return api.EngineInfo(dtype=self._dtype, device="none", room_for_another=True, fits_in_float32=True)
 

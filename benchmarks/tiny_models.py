@@ -1,6 +1,6 @@
 """Builds a tiny model of each causal architecture, or of each name given, and measures what faults do to it.
 
-python benchmarks/toys.py [NAME...]
+python benchmarks/tiny_models.py [NAME...]
 """
 
 import statistics
