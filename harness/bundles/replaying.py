@@ -23,7 +23,7 @@ from specparity.reporting.assembly import make_finding
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Report
 from specparity.runner.checks import ALL_CHECKS, Checks
-from specparity.runner.progress import Progress
+from specparity.runner.progress import Progress, Uncounted
 from specparity.runner.session import Session
 from specparity.specs import format_spec
 
@@ -52,7 +52,8 @@ def replay_bundle(
         setup = replace(setup, env=_from_the_shell(bundle) | dict(setup.env))
         if setup.serve_folder and not Path(setup.serve_folder).is_dir():
             setup = replace(setup, serve_folder=None)
-        report = _run(bundle, _config(bundle, setup, drafter), progress)
+        # How many tries there will be is not known beforehand.
+        report = _run(bundle, _config(bundle, setup, drafter), progress and Uncounted(progress))
     # The report must not point at the copies, which are gone.
     findings = (
         replace(found, bundle=bundle.path, command=None, _reproduction=None) for found in report.findings

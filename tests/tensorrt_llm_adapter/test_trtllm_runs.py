@@ -58,8 +58,8 @@ def test_a_sound_engine_passes_under_each_switch(tiny_llama, switch):
 def test_the_bundles_script_shows_the_fault_until_it_is_gone(tiny_llama, tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN_FAULT", "unk-replay")
     (finding,) = write_bundles(run(tiny_llama, ENV | {"STAND_IN_RELEASE": "1.2"}), tmp_path).findings
-    there = run_script(finding.bundle)
+    there = run_script(finding.bundle, STAND_IN_RELEASE="1.2")
     assert (there.returncode, "nats below" in there.stdout) == (1, True), there.stdout
     monkeypatch.delenv("STAND_IN_FAULT")
-    gone = run_script(finding.bundle)
+    gone = run_script(finding.bundle, STAND_IN_RELEASE="1.2")
     assert gone.returncode == 0, gone.stdout
