@@ -17,6 +17,7 @@ from specparity.gate.candidates import candidate_of_pipeline
 from specparity.gate.devices import Devices
 from specparity.gate.dispatch import CellRunner
 from specparity.gate.gate_file import baselines_in, load_gate
+from specparity.gate.journal import Journal
 from specparity.gate.local import LocalRunner
 from specparity.gate.on_ray import RayRunner
 from specparity.gate.paths import user_path
@@ -59,6 +60,8 @@ def gate_command(options: GateOptions, output: CommandOutput) -> int:
         else output.claim(options.out, options.baselines or baselines_in(options.file))
     )
     out = user_path(options.out)
+    if folder:
+        Journal(out).supersede()
     scope = make_scope(
         load_gate(options.file),
         out,

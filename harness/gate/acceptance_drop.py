@@ -46,6 +46,12 @@ def compare_acceptance(past: PastSpec, report: ReportDoc, *, margin: float, amon
     for found, outcome in ((best, Outcome.FAIL), (worst, Outcome.PASS)):
         if found.outcome is outcome:
             return replace(found, message=f"{found.message} {allowance}")
+    # Equal totals pass however few they are. So do those that may be equal, and at worst keep the margin.
+    lowest, highest = worst.candidate.rate or 0, worst.baseline.rate or 0
+    may_be_equal = (best.baseline.rate or 0) <= (best.candidate.rate or 0)
+    if may_be_equal and lowest >= (1 - margin) * highest > 0:
+        kept = f"On the same cases, acceptance went at worst from {highest:.1%} to {lowest:.1%}. {allowance}"
+        return replace(worst, outcome=Outcome.PASS, message=kept, interval=None, data_factor=None)
     return (
         "the engine counts only totals, and the cases that only one side ran could hide a drop. "
         "Make a baseline with the present cases"

@@ -38,7 +38,17 @@ class Journal:
         self.out = user_path(out).absolute()
         self.folder = self.out / "journal"
         self._state = self.folder / "specparity.state"
+        self._superseded = self.folder / "specparity.superseded"
         self.state = self._read_state()
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether a later gate was given this folder, and ended before it began the journal."""
+        return self._superseded.exists()
+
+    def supersede(self) -> None:
+        with contextlib.suppress(OSError):
+            self._superseded.touch()
 
     def records(self) -> dict[str, Record]:
         """By key. One that a power cut has damaged is left out."""
@@ -56,6 +66,7 @@ class Journal:
                 self.state.builds[record.key] = record.build, record.origin.generation if record.origin else 1
         self.state.unfinished.update(keys)
         self.save_state()
+        self._superseded.unlink(missing_ok=True)
 
     def save_state(self) -> None:
         write_atomically(self._state, to_json(self.state))

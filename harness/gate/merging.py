@@ -34,7 +34,8 @@ def gather_shards(scope: Scope, folders: Sequence[Path], own: Journal, candidate
     steps = {step.key: (cell, step) for cell in scope.cells for step in cell.steps}
     held: dict[str, list[_Held]] = {}
     foreign, others = 0, set()
-    for journal in journals:
+    superseded = [journal for journal in journals if journal.is_superseded]
+    for journal in (journal for journal in journals if journal not in superseded):
         for key, record in journal.records().items():
             name = record.origin and record.origin.candidate
             if key not in steps:
@@ -55,7 +56,12 @@ def gather_shards(scope: Scope, folders: Sequence[Path], own: Journal, candidate
             f"Left out, as not of the candidate {candidate}: the results of {listed(sorted(others))}. "
             "--candidate names the one to judge."
         )
-    if notes and not held:
+    if superseded:
+        places = listed([str(journal.out) for journal in superseded])
+        notes.append(
+            f"Left out, as the last gate there ended before it ran anything: {places}. Run it again."
+        )
+    elif notes and not held:
         raise UsageError(f"No result in these folders belongs to this gate. {' '.join(notes)}")
     for key, pairs in held.items():
         _refuse_conflicts(*steps[key], pairs)

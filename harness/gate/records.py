@@ -90,7 +90,7 @@ def make_record(step: GateStep, report: Report, cut_short: Gap | None = None) ->
 
 def fails_by_chance(result: Result) -> bool:
     """Sending such a case again repeats its draw, and so does not show that the failure is steady."""
-    sampled = bool(result.case and result.case.temperature) and result.verdict not in NO_OUTPUT
+    sampled = bool(result.case and result.case.temperature) and result.verdict is Verdict.WRONG_TOKEN
     return result.outcome is Outcome.FAIL and (sampled or result._pooled)
 
 

@@ -17,7 +17,7 @@ from specparity.gate.gate_file import Gate
 from specparity.gate.policy import Waiver
 from specparity.gate.records import NO_OUTPUT, Record, gap_record
 from specparity.gate.selector import Place
-from specparity.gate.spread import Spread, judge_spread
+from specparity.gate.spread import SMALL_REGRETS, Spread, judge_spread, more_near_ties
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.comparison import render_outputs
 from specparity.reporting.gate_schema import (
@@ -36,6 +36,8 @@ from specparity.reporting.wording import listed
 from specparity.runner.rerun import program, quote
 
 _REFUSAL_ALLOWED = WaiverDoc(reason='The gate file allows "refused".')
+# Under one of these, too many near-ties give no finding of their own.
+_HIDE_NEAR_TIES = (Verdict.WRONG_TOKEN, Verdict.LOGPROB_DRIFT, SMALL_REGRETS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +106,7 @@ def gate_status(gated: GatedSpec) -> SpecStatus:
     ]
     is_worse = any(finding.status == "new" for finding in findings)
     if not is_worse and not gated.gate.is_reference(gated.cell):
-        gaps += _too_little_passed(gated)
+        gaps += [*_too_little_passed(gated), *_hidden_near_ties(gated)]
     if not any(gap.what == "refused" for gap in gaps):
         gaps += _newly_refused(gated)
     # Of a spec that tested nothing, one gap says enough.
@@ -193,7 +195,7 @@ def _with_status(
     notes = list(finding.notes)
     status: FindingStatus = "known" if is_known and spread.outcome is not Outcome.FAIL else "new"
     if waiver:
-        status, spread = "waived", Spread(spread.cases)
+        status, spread = "waived", Spread(spread.cases, note=f"It has spread to {listed(spread.cases)}.")
     elif gated.gate.is_reference(gated.cell):
         status = "known"
     elif waivers:
@@ -258,6 +260,18 @@ def _too_little_passed(gated: GatedSpec) -> Iterator[Gap]:
             )
         elif not search and not any(result.outcome is Outcome.PASS for result in record.results):
             yield Gap("inconclusive", "No case passed, so a further fault could not show. Add some that do.")
+
+
+def _hidden_near_ties(gated: GatedSpec) -> Iterator[Gap]:
+    """A change in rounding brings more near-ties too, so this is no finding."""
+    if gated.main and any(finding.kind in _HIDE_NEAR_TIES for finding in gated.main.findings):
+        ties = more_near_ties(gated.main, gated.past)
+        if ties.cases:
+            yield Gap(
+                "inconclusive",
+                f"{ties.note} Under a known or waived finding, lenient acceptance cannot be told from "
+                "rounding. Run the cases that pass by themselves, and if they still do, make a new baseline.",
+            )
 
 
 def _newly_refused(gated: GatedSpec) -> list[Gap]:

@@ -5,9 +5,9 @@ import os
 import subprocess
 import tempfile
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,10 +26,12 @@ from specparity.gate.cells import Cell, GateStep, working_in
 from specparity.gate.devices import DEVICE_VARIABLES
 from specparity.gate.journal import bundle_name, read_bundles
 from specparity.gate.records import Record, gap_record, make_record
+from specparity.gate.repeats import send_again
 from specparity.gate.spread import Watched
 from specparity.reporting.gate_schema import Gap
 from specparity.reporting.report import Finding, Report
-from specparity.reporting.schema import recast
+from specparity.reporting.reproduction import Recurrence
+from specparity.reporting.schema import FindingKey, recast
 from specparity.runner.cache import setup_key
 from specparity.runner.progress import Progress
 from specparity.runner.run import Run
@@ -189,19 +191,28 @@ class _CellWork(Progress):
         report, watched = run.finish(), self._job.watched.get(step.key, Watched())
         if not (known := [finding for finding in report.findings if finding.key in watched.known]):
             return report
-        spread = {finding.key: watched.spread_of(finding) for finding in known}
-        for case_ids in spread.values():
-            run.repeat_failures(step.spec, case_ids)
+        spread: dict[FindingKey, list[str]] = {}
+        seen: dict[str, Recurrence] = {}
+        for finding in known:
+            spread[finding.key], others = watched.split(finding)
+            seen |= send_again(partial(_repeat, run, step.spec), spread[finding.key], others)
         report = run.report()
-        findings = (self._shown_by_spread(step, f, spread.get(f.key, ())) for f in report.findings)
-        return replace(report, findings=tuple(findings))
+        results = (
+            replace(r, recurrence=seen[r.case.id]) if r.case and r.case.id in seen else r
+            for r in report.results
+        )
+        steady = {case for case, (tries, failures) in seen.items() if 0 < tries == failures}
+        findings = (
+            self._shown_by_spread(step, f, steady.intersection(spread.get(f.key, ())))
+            for f in report.findings
+        )
+        return replace(report, results=tuple(results), findings=tuple(findings))
 
     def _shown_by_spread(self, step: GateStep, finding: Finding, spread: Collection[str]) -> Finding:
         """Its smallest case may be the old fault's, and a bundle of that would not show the new one."""
-        again = (
-            r for r in finding.results if r.recurrence and 0 < r.recurrence.tries == r.recurrence.failures
+        steady = next(
+            (result for result in finding.results if result.case and result.case.id in spread), None
         )
-        steady = next((result for result in again if result.case and result.case.id in spread), None)
         if steady is None or steady is finding.results[0]:
             return finding
         cases = [item for item in self._cases if steady.case and item.case.id == steady.case.id]
@@ -218,6 +229,12 @@ class _CellWork(Progress):
         config = replace(self._config, specs={step.spec: self._config.specs[step.spec]})
         self._current = step, (task := fuzzing(config, budget=step.budget, seed=step.seed, progress=self))
         return task.finish()
+
+
+def _repeat(run: Run, spec: str, cases: Sequence[str]) -> dict[str, Recurrence]:
+    run.repeat_failures(spec, cases)
+    results = run.report().results
+    return {r.case.id: r.recurrence for r in results if r.case and r.case.id in cases and r.recurrence}
 
 
 def _with_bundles(step: GateStep, report: Report, cut_short: Gap | None = None) -> StepEvent:

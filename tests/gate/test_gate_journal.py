@@ -171,6 +171,16 @@ def test_a_merge_shows_a_missing_shard_and_refuses_another_gates(gate_run, tmp_p
         gate_run("other", MATRIX + "max_tokens = 5").merge([tmp_path / "shards"])
 
 
+def test_a_superseded_journal_counts_again_once_a_gate_has_run_there(gate_run, tmp_path):
+    def merged():
+        (run := gate_run("merged")).merge([tmp_path / "out"])
+        return len(run.records)
+
+    complete(first := gate_run())
+    first.journal.supersede()
+    assert (merged(), len(complete(gate_run())), merged()) == (0, 4, 4)
+
+
 def test_a_merge_does_not_write_where_it_would_hide_the_shards(gate_run, tmp_path):
     complete(gate_run("shards/1", shard="1/2"))
     with pytest.raises(UsageError, match="Give another --out"):

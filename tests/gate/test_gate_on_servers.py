@@ -57,20 +57,20 @@ def test_a_drop_in_acceptance_fails_though_a_case_was_added_and_the_file_renamed
     )
 
 
-def test_a_known_crash_is_new_in_another_case_unless_it_comes_and_goes(drafting, tmp_path):
+def test_a_known_crash_is_new_in_another_case_and_a_gap_if_that_does_not_recur(drafting, tmp_path):
     (tmp_path / "gate.toml").write_text("allow = ['acceptance']" + (tmp_path / "gate.toml").read_text())
     drafting.faults["prompt 0"] = crash
     gate("gate.toml", "old")
     drafting.faults["prompt 5"] = crash
     status, document, said = gate("gate.toml", "new", "--baseline", "old")
-    assert (status, document["findings"][0]["spread"], "came each time" in said) == (1, ["c5"], True), said
+    assert (status, document["findings"][0]["spread"], "16 of 16" in said) == (1, ["c5"], True), said
     (finding,) = document["findings"]
     bundled = Path(finding["bundle"], "cases.jsonl").read_text()
     assert (finding["cases"], "prompt 5" in bundled, "prompt 0" in bundled) == (["c5", "c0"], True, False)
     tries = itertools.count()
     drafting.faults["prompt 5"] = lambda handler: crash(handler) if next(tries) < 2 else handler.answer()
     status, document, said = gate("gate.toml", "new", "--baseline", "old")
-    assert (status, document["findings"][0]["spread"]) == (0, ["c5"]), said
+    assert (status, document["findings"][0]["spread"]) == (3, ["c5"]), said
 
 
 def test_no_pass_outlasts_an_error_and_no_baseline_is_lost(drafting, tmp_path):
@@ -104,6 +104,14 @@ def test_a_gate_that_exited_2_does_not_resume_from_a_server(drafting, tmp_path):
     assert gate("gate.toml", "out")[0] == 2
     drafting.faults["prompt 3"] = crash
     assert gate("gate.toml", "out")[0] == 1
+
+
+@pytest.mark.parametrize("mistake", [("--baseline", "nowhere"), ("--no-such-option",)])
+def test_a_merge_takes_nothing_from_a_folder_whose_last_gate_exited_2(drafting, mistake):
+    assert gate("gate.toml", "shard")[0] == 0
+    assert specparity("gate", "gate.toml", "--out", "shard", *mistake).returncode == 2
+    status, document, _ = gate("gate.toml", "merged", "shard", command="merge")
+    assert (status, document["cells"][0]["specs"][0]["gaps"][0]["what"]) == (3, "unfinished")
 
 
 def test_no_secret_is_written(drafting, tmp_path):

@@ -1,16 +1,21 @@
 """What a known finding, a waiver or a changed set of cases must not hide. The results are made up."""
 
+import random
+from collections import Counter
 from dataclasses import replace
+from string import ascii_lowercase
 
 import pytest
 
 from specparity.backends import Generation
 from specparity.cases.case import Case
-from specparity.judging.verdicts import Outcome
+from specparity.gate.repeats import send_again
+from specparity.gate.spread import Changes, weigh
+from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.reproduction import Recurrence
 from support.gates import ENGINE, answer, changed, report
 
-STEADY, SOMETIMES, NEVER = Recurrence(4, 4), Recurrence(4, 2), Recurrence(4, 0)
+STEADY, SOMETIMES, NEVER = Recurrence(16, 16), Recurrence(4, 2), Recurrence(4, 0)
 
 
 def failing(cases, verdict="wrong_token", of="abcdefghijklmnopqrstuvwx", **keywords):
@@ -42,46 +47,81 @@ class TestSpread:
         now = changed(failing("x"), "x", recurrence=STEADY)
         assert rule(now, baseline=rule(failing("abcdefghij")))["outcome"] == "fail"
 
+    @pytest.mark.parametrize("chance", [{"recurrence": SOMETIMES}, {"recurrence": STEADY, "_pooled": True}])
     @pytest.mark.parametrize(
-        "chance",
-        [
-            {"recurrence": SOMETIMES},
-            {"recurrence": STEADY, "regret": 0.15, "tolerance": 0.1},
-            {"recurrence": STEADY, "_pooled": True},
-        ],
-    )
-    @pytest.mark.parametrize(
-        ("cases", "outcome"), [("ax", "pass"), ("uvwx", "pass"), ("abcdefghijkl", "fail")]
+        ("cases", "outcome"),
+        [("ax", "pass"), ("uvwx", "pass"), ("abcx", "inconclusive"), ("abcdefghijkl", "fail")],
     )
     def test_what_comes_by_chance_takes_a_sign_test(self, rule, chance, cases, outcome):
-        now = changed(failing(cases), cases, **chance)
+        now = changed(failing(cases), set(cases) - set("abc"), **chance)
         assert rule(now, baseline=rule(failing("abc")))["outcome"] == outcome
 
-    def test_a_sampled_case_comes_by_chance_unless_it_crashes(self, rule):
-        def outcome(verdict):
-            old, now = (
-                changed(failing(cases, verdict), "b", case=Case(id="b", prompt="p", temperature=1))
-                for cases in ("a", "ab")
-            )
-            return rule(changed(now, "b", recurrence=STEADY), baseline=rule(old))["outcome"]
+    def test_the_repeats_count_though_they_do_not_all_fail(self, rule):
+        now = changed(failing("abcdefg", "crash"), "bcdefg", recurrence=Recurrence(16, 12))
+        document = rule(now, baseline=rule(failing("a", "crash")))
+        assert (document["outcome"], "72 of 96" in document["findings"][0]["notes"][-1]) == ("fail", True)
 
-        assert (outcome("wrong_token"), outcome("crash")) == ("pass", "fail")
+    @pytest.mark.parametrize(("before", "outcome"), [("identical", "fail"), ("near_tie", "inconclusive")])
+    def test_a_small_regret_is_borderline_only_after_a_near_tie(self, rule, before, outcome):
+        now = changed(failing("ab"), "b", recurrence=STEADY, regret=0.15, tolerance=0.1)
+        old = changed(failing("a"), "b", verdict=Verdict(before))
+        assert rule(now, baseline=rule(old))["outcome"] == outcome
 
-    @pytest.mark.parametrize(("others", "outcome"), [(SOMETIMES, "pass"), (NEVER, "fail")])
+    @pytest.mark.parametrize("verdict", ["wrong_token", "crash", "overrun", "bad_response"])
+    def test_only_a_sampled_cases_token_depends_on_the_draw(self, rule, verdict):
+        old, now = (
+            changed(failing(cases, verdict), "b", case=Case(id="b", prompt="p", temperature=1))
+            for cases in ("a", "ab")
+        )
+        outcome = rule(changed(now, "b", recurrence=STEADY), baseline=rule(old))["outcome"]
+        assert outcome == ("inconclusive" if verdict == "wrong_token" else "fail")
+
+    @pytest.mark.parametrize(("others", "outcome"), [(Recurrence(16, 14), "pass"), (NEVER, "fail")])
     def test_one_of_many_unsteady_cases_can_look_steady(self, rule, others, outcome):
         now = changed(changed(failing("uvwx", "crash"), "uvw", recurrence=others), "x", recurrence=STEADY)
-        assert rule(now, baseline=rule(failing("abcd", "crash")))["outcome"] == outcome
+        assert rule(now, baseline=rule(failing("abcdefghijkl", "crash")))["outcome"] == outcome
 
-    @pytest.mark.parametrize(("cases", "outcome"), [("ab", "fail"), ("b", "inconclusive")])
-    def test_a_case_that_was_not_sent_again_is_no_pass(self, rule, cases, outcome):
-        assert rule(failing(cases), baseline=rule(failing("a")))["outcome"] == outcome
+    @pytest.mark.parametrize("cases", ["ab", "b"])
+    def test_a_case_that_was_not_sent_again_is_a_gap(self, rule, cases):
+        assert rule(failing(cases), baseline=rule(failing("a")))["outcome"] == "inconclusive"
 
-    def test_an_added_or_changed_case_has_not_passed_before(self, rule):
-        now = changed(failing("abz", of="abcdefz"), "b", case=Case(id="b", prompt="other"))
-        assert answer(rule(now, baseline=rule(failing("a", of="abcdef")))) == (
-            "pass",
-            {"wrong_token": "known"},
-        )
+    @pytest.mark.parametrize("cases", [8, 40])
+    @pytest.mark.parametrize("rate", [0.15, 0.7, 0.9])
+    def test_an_unchanged_intermittent_fault_nearly_always_passes(self, cases, rate):
+        draw, outcomes = random.Random(1).random, Counter()
+
+        def repeat(names):
+            return {name: Recurrence(4, sum(draw() < rate for _ in range(4))) for name in names}
+
+        for _ in range(300):
+            before, now = ({case for case in range(cases) if draw() < rate} for _ in "ab")
+            new, old = sorted(now - before), sorted(now & before)
+            if before and new:
+                seen = send_again(repeat, new, old)
+                repeats = ([seen[case] for case in own if case in seen] for own in (new, old))
+                outcomes[weigh(Changes(cases, len(new), len(before - now), len(old), *repeats))[0]] += 1
+        assert outcomes[Outcome.FAIL] <= 5
+        assert outcomes[Outcome.INCONCLUSIVE] <= 12 < outcomes[Outcome.PASS]
+
+    @pytest.mark.parametrize(
+        ("added", "fail", "outcome"),
+        [
+            ("0", "0", "pass"),
+            ("0123456789", "01", "pass"),
+            ("01", "01", "inconclusive"),
+            ("012", "012", "fail"),
+        ],
+    )
+    def test_added_cases_are_held_to_the_baselines_share(self, rule, added, fail, outcome):
+        shared = "abcdefghijklmnopqrst"
+        document = rule(failing("a" + fail, of=shared + added), baseline=rule(failing("a", of=shared)))
+        (finding,) = document["findings"]
+        assert (document["outcome"], finding["spread"]) == (outcome, list(fail))
+        assert f"{len(fail)} of {len(added)} added or edited" in finding["notes"][-1]
+
+    def test_so_are_edited_cases(self, rule):
+        now = failing("abcdefghijklmnopqrstuvw", prompt="edited")
+        assert rule(now, baseline=rule(failing("a")))["outcome"] == "fail"
 
     def test_a_longer_output_is_not_called_worse(self, rule):
         now = changed(failing("ab"), "b", plain=Generation(text="x and more"), recurrence=STEADY)
@@ -93,7 +133,39 @@ class TestSpread:
         assert answer(document) == ("pass", {"wrong_token": "waived"})
 
 
+class TestNearTies:
+    def tied(self, cases, wrong="x"):
+        return changed(failing(wrong), cases, verdict=Verdict.NEAR_TIE)
+
+    @pytest.mark.parametrize("text", [ENGINE, ENGINE + "[[waive]]\nkind = 'wrong_token'\nreason = 'r'"])
+    @pytest.mark.parametrize(("now", "outcome"), [("defghi", "pass"), ("abcdefghijkl", "inconclusive")])
+    def test_a_rise_under_a_forgiven_wrong_token_is_a_gap(self, rule, text, now, outcome):
+        assert rule(self.tied(now), text=text, baseline=rule(self.tied("abc")))["outcome"] == outcome
+
+    @pytest.mark.parametrize(
+        ("now", "outcome"), [("abcdefghi", "pass"), (ascii_lowercase[:23], "inconclusive")]
+    )
+    def test_with_no_baseline_a_waiver_does_not_cover_a_majority(self, rule, now, outcome):
+        text = ENGINE + "[[waive]]\nkind = 'wrong_token'\nreason = 'r'"
+        assert rule(self.tied(now), text=text)["outcome"] == outcome
+
+    @pytest.mark.parametrize(("now", "status"), [("defghi", "known"), ("abcdefghijkl", "new")])
+    def test_known_small_regrets_can_spread(self, rule, now, status):
+        pooled = replace(failing("a").findings[0], kind="small_regrets", results=(), case=None)
+        old, now = (replace(self.tied(cases, ""), findings=(pooled,)) for cases in ("abc", now))
+        assert [finding["status"] for finding in rule(now, baseline=rule(old))["findings"]] == [status]
+
+
 class TestAcceptance:
+    @pytest.mark.parametrize(("accepted", "outcome"), [(399, "pass"), (360, "inconclusive"), (68, "fail")])
+    def test_small_totals_pass_if_an_added_case_explains_their_change(self, rule, accepted, outcome):
+        def totals(cases, **counts):
+            ran = with_totals_only(failing((), of=ascii_lowercase[:cases]))
+            return replace(ran, specs=(replace(ran.specs[0], **counts),))
+
+        old = rule(totals(20, drafted=460, accepted=382))
+        assert rule(totals(21, drafted=483, accepted=accepted), baseline=old)["outcome"] == outcome
+
     @pytest.mark.parametrize("counts", [with_totals_only, lambda ran: ran])
     @pytest.mark.parametrize(("accepted", "outcome"), [(14, "fail"), (80, "pass")])
     @pytest.mark.parametrize("rename", [renamed, lambda ran: ran])
