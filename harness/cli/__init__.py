@@ -63,6 +63,10 @@ class _Commands(click.Group):
         by_default = ctx.invoked_subcommand in ("gate", "merge") and Path(DEFAULT_GATE_OUT).is_dir()
         for name in typed.get("--out") or ([DEFAULT_GATE_OUT] if by_default else []):
             record_rejection(name, message, typed.get("--baseline") or ())
+            if ctx.invoked_subcommand == "gate":
+                from specparity.gate.journal import Journal
+
+                Journal(Path(name)).supersede()
 
 
 @click.group(
