@@ -27,13 +27,14 @@ def answers(fault, dtype, suite, folder):
     spec = f"draft:fault={fault}"
     setup = {"backend": "reference", "model": "tiny:llama", "dtype": dtype}
     folder.mkdir()
+    (folder / "conftest.py").write_text('pytest_plugins = ["specparity.pytest_plugin"]')
     (folder / "gate.toml").write_text(
         f"version = 1\n[engines.reference]\nmodels = 'tiny:llama'\nspecs = '{spec}'\n"
         f"dtypes = '{dtype}'\nsuites = '{suite}'\n"
     )
     flags = [f"--{name}={value}" for name, value in (setup | {"spec": spec, "suite": suite}).items()]
     under_pytest = subprocess.run(
-        [sys.executable, "-m", "pytest", "-p", "specparity.pytest_plugin", *flags],
+        [sys.executable, "-m", "pytest", *flags],
         cwd=folder,
         capture_output=True,
     )
