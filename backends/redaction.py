@@ -26,7 +26,7 @@ ENGINE_VARIABLES = (
 )
 
 _CREDENTIAL_NAME = re.compile(
-    r"api_?key|secret|passw|passphrase|credential|authorization|cookie"
+    r"api_?key|secret|passw|passphrase|credential|authorization|cookie|licen[cs]e"
     r"|(^|_)(auth|dsn)(_|$)|(^|_)pass$|_(pwd|pat)$"
 )
 # HF_TOKEN and SSH_KEY are credentials. eos_token, token_budget and num_key_value_heads are not.
@@ -47,9 +47,17 @@ _HEADER = re.compile(
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s"'\\])+"""
 # An assignment with its one value, or a flag with all of its values.
 _SETTING = re.compile(
-    rf"(?P<assigned>(?<![\w.-])[\w.-]+=)(?P<value>{_WORD})|(?P<flag>--[\w.-]+)(?P<values>(?:[\s\\]+(?!-){_WORD})+)"
+    rf"(?P<assigned>(?<![\w.-])[\w.-]+=)(?P<value>{_WORD})|(?P<flag>(?<!-)--[\w.-]+)(?P<values>(?:[\s\\]+(?!-){_WORD})+)"
 )
-_PAIR = re.compile(r"""([\w.-]+)["']?(?:=|(?<=["']): *)["']?([^\s&,;"']+)""")
+_PAIR = re.compile(r"""(?<![\w.-])([\w.-]+)["']?(?:=|(?<=["']): *)["']?([^\s&,;"']+)""")
+# In an engine's words, `token` and `key` are mostly the model's, so it takes more to hide their values.
+_OWNED = re.compile(
+    r"(?i:(hf|hub|access|refresh|session|bearer|private|ssh|admin|secret)[_.-]?(token|key))|^[A-Z_]+$"
+)
+_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{12,}")
+_CARRIES_CREDENTIAL = re.compile(
+    r"://[^/\s@:]*:[^/\s@]+@|^(authorization|(x-)?api.?key) *[:=]", re.IGNORECASE
+)
 # Request options that shape the prompt or the output, and may name a field `password`.
 _CONTENT = re.compile(r"tool|function|schema|format|guided|structured|grammar|template|documents|logit_bias")
 # Shorter values, such as "true", are words in any log.
@@ -96,16 +104,26 @@ def shown_command(command: str) -> str:
 
 
 def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A request's options. They go by name alone: a value that only looks like a key is part of the case."""
-    kept = {}
-    for name, value in options.items():
-        if _CONTENT.search(str(name)):
-            kept[name] = value
-        elif isinstance(value, Mapping):
-            kept[name] = without_credentials(value)
-        elif not _is_named_secret(str(name), value):
-            kept[name] = value
-    return kept
+    """A request's options. A value that only looks like a key is part of the case, and stays."""
+    return {
+        name: value if _CONTENT.search(str(name)) else _without_credentials(value)
+        for name, value in options.items()
+        if _CONTENT.search(str(name)) or not _is_credential(str(name), value)
+    }
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_credentials(item) for item in value if not _is_credential("", item)]
+    return without_credentials(value) if isinstance(value, Mapping) else value
+
+
+def _is_credential(name: str, value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return False
+    return _is_named_secret(name, value) or (
+        isinstance(value, str) and bool(_CARRIES_CREDENTIAL.search(value))
+    )
 
 
 class Redactor:
@@ -140,12 +158,12 @@ class Redactor:
 
     def prose(self, text: str) -> str:
         """A log or an error is only read, so whatever looks like a credential can go too."""
-        text = _CREDENTIAL_SHAPE.sub(HIDDEN, _SETTING.sub(_hidden_setting, self.known(text)))
+        text = _SETTING.sub(_hidden_in_prose, self.known(text))
         text = _PAIR.sub(
             lambda pair: (
-                pair[0].removesuffix(pair[2]) + HIDDEN if _is_named_secret(*pair.groups()) else pair[0]
+                pair[0].removesuffix(pair[2]) + HIDDEN if _is_secret_in_prose(*pair.groups()) else pair[0]
             ),
-            text,
+            _CREDENTIAL_SHAPE.sub(HIDDEN, text),
         )
         return _HEADER.sub(rf"\1{HIDDEN}", text)
 
@@ -208,3 +226,16 @@ def _credentials_in(name: str, value: Any) -> list[str]:
 def _hidden_setting(match: re.Match[str]) -> str:
     name = match["assigned"] or f"{match['flag']} "
     return f"{name}hidden" if is_secret(name[:-1], match["value"] or match["values"].strip()) else match[0]
+
+
+def _is_secret_in_prose(name: str, value: str) -> bool:
+    leaves_no_doubt = (
+        _is_named_secret(name, 1) or _OWNED.search(name) or _LIKE_A_KEY.fullmatch(value.strip("\"'"))
+    )
+    return bool(leaves_no_doubt) and _is_named_secret(name, value)
+
+
+def _hidden_in_prose(match: re.Match[str]) -> str:
+    name, value = (match["assigned"] or "=")[:-1], match["value"]
+    is_hidden = not name or _is_secret_in_prose(name, value) or is_secret("", value)
+    return _hidden_setting(match) if is_hidden else match[0]

@@ -1,6 +1,7 @@
 """Our values as JSON, for the worker's messages and the cache. Reading builds nothing else."""
 
 import base64
+import contextlib
 import dataclasses
 import json
 import sys
@@ -21,6 +22,7 @@ _FIELDS = {kind: tuple(field.name for field in dataclasses.fields(kind)) for kin
 _SCALARS = frozenset([int, float, str, bool, type(None)])
 # A run holds millions of token ids, and few that differ.
 _shared_integers: dict[int, int] = {}
+_LONG, _BETWEEN_TEXTS = 16, "\x7f"
 
 
 def dumps(value: object) -> str:
@@ -43,7 +45,7 @@ def _pack(value: object) -> object:
         kinds = set(map(type, value))
         if kinds == {values.TokenScore}:
             return {"scores": _pack_scores(value)}
-        return value if kinds <= _SCALARS else list(map(_pack, value))
+        return _pack_scalars(value, kinds) if kinds <= _SCALARS else list(map(_pack, value))
     if isinstance(value, Mapping):
         # As text, so that what is inside cannot be taken for one of our values.
         return {"mapping": json.dumps(dict(value)) if value else ""}
@@ -55,7 +57,12 @@ def _build(tagged: dict[str, Any]) -> object:
     if tag == "mapping":
         return json.loads(content) if content else {}
     if tag == "floats":
-        return array("d", base64.b64decode(content))
+        return tuple(array("d", base64.b64decode(content)))
+    if tag == "ids":
+        ids = array("i", base64.b64decode(content)).tolist()
+        return tuple(map(_shared_integers.setdefault, ids, ids))
+    if tag == "texts":
+        return tuple(map(sys.intern, content.split(_BETWEEN_TEXTS)))
     if tag == "scores":
         return _build_scores(*content)
     kind = _TYPES[tag]
@@ -77,14 +84,21 @@ def _pack_scores(scores: Sequence[values.TokenScore]) -> list[object]:
     """By column. At six values a token, packing them one by one would cost more than all the judging."""
     choices = [choice for score in scores for choice in score.top]
     columns = _columns(values.TokenScore, scores) | {"top": [len(score.top) for score in scores]}
-    return [list(map(_pack_column, part.values())) for part in (columns, _columns(values.Choice, choices))]
+    return [list(map(_pack, part.values())) for part in (columns, _columns(values.Choice, choices))]
 
 
-def _pack_column(column: list[Any]) -> object:
-    """Floats go as bytes, which are written and read many times faster than digits."""
-    if column and set(map(type, column)) == {float}:
-        return {"floats": base64.b64encode(array("d", column)).decode()}
-    return _pack(column)
+def _pack_scalars(items: Sequence[Any], kinds: set[type]) -> object:
+    """A long row of one type goes as one string, which is written and read several times faster."""
+    if len(items) < _LONG:
+        return items
+    if kinds == {float}:
+        return {"floats": base64.b64encode(array("d", items)).decode()}
+    if kinds == {int}:
+        with contextlib.suppress(OverflowError):
+            return {"ids": base64.b64encode(array("i", items)).decode()}
+    if kinds == {str} and (joined := _BETWEEN_TEXTS.join(items)).count(_BETWEEN_TEXTS) == len(items) - 1:
+        return {"texts": joined}
+    return items
 
 
 def _build_scores(of_scores: list[Any], of_choices: list[Any]) -> tuple[Any, ...]:

@@ -20,6 +20,7 @@ from specparity.saving import OutFolder, with_bundles
 _FREE_SECONDS, _SHARE_OF_TIME = 0.5, 0.05
 # A run that has said nothing for this long is waiting for an engine, and can be read from another thread.
 _QUIET_SECONDS = 1.0
+_MOST_PASSES_SAVED = 2000
 _NOT_ENDED = "The run has not ended: these are the results so far. If it is not running, it was killed."
 
 
@@ -115,7 +116,13 @@ class Collector(Progress):
         assert self._task
         began = time.monotonic()
         try:
-            self._out.save(self._task.report(cut_short=_NOT_ENDED).document(to_write=True))
+            report = self._task.report(cut_short=_NOT_ENDED)
+            if len(report.results) > _MOST_PASSES_SAVED:
+                results = tuple(result for result in report.results if result.outcome is Outcome.FAIL)
+                report = replace(
+                    report, results=results, notes=(*report.notes, "Only the failures are listed.")
+                )
+            self._out.save(report.document(to_write=True))
         except Exception:
             # The disk is full, or the run moved on under the timer's thread. The run matters more.
             return False

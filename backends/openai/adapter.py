@@ -1,6 +1,5 @@
 """The openai backend. Modules that import httpx are imported late, in the worker."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -30,7 +29,7 @@ from ..vllm import sampling, speculation
 from ..vllm.search import request_options
 from . import repro
 from .bodies import check_options
-from .standalone import IDLE_SECONDS
+from .totals import OwnTotals
 
 if TYPE_CHECKING:
     from .launcher import LaunchedVllm
@@ -60,8 +59,7 @@ class OpenAIBackend(Backend):
         super().__init__(setup)
         self._launched: LaunchedVllm | None = None
         self._server: OpenAIServer | None = None
-        self._moves_when_idle: bool | None = None
-        self._others_requests: float | None = None
+        self._totals: OwnTotals | None = None
 
     def describe(self) -> ModelInfo:
         from ..http.tokens import TEMPLATE_OPTIONS
@@ -146,24 +144,13 @@ class OpenAIBackend(Backend):
 
     def counters(self) -> Counters | None:
         server = self._any_server()
-        totals = server.counters()
-        return None if totals and not self._launched and self._is_shared(server, totals) else totals
+        self._totals = self._totals or OwnTotals(server)
+        return server.counters() if self._launched else self._totals.read()
 
     def stop(self) -> None:
         if self._launched:
             self._launched.stop()
         self._launched = self._server = None
-
-    def _is_shared(self, server: "OpenAIServer", totals: Counters) -> bool:
-        """Whether other clients' requests have moved the totals. It is asked before and after each wave."""
-        if self._moves_when_idle is None:
-            time.sleep(IDLE_SECONDS)
-            self._moves_when_idle = server.counters() != totals
-        # vLLM may count a request of ours a moment after its reply, so only a new height is someone else's.
-        before, now = self._others_requests, server.others_requests()
-        if now is not None:
-            self._others_requests = now if before is None else max(before, now)
-        return self._moves_when_idle or (before is not None and now is not None and now > before)
 
     def _any_server(self) -> "OpenAIServer":
         """Before a start, the plain server if there is one."""

@@ -3,9 +3,10 @@
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -183,14 +184,19 @@ class Packer:
     def _sort_texts(self, held: set[str]) -> None:
         sent = [item for wave in self._source.waves for item in wave]
         ours = {item.case.id for item in sent if not item.from_user} - held
-        outputs = [(r.case, (r.plain.text, r.speculative.text)) for r in self._report.results if r.case]
-        for case, replies in (*outputs, *((item.case, ()) for item in sent)):
-            if case.id not in ours:
-                contents = [
-                    value for name, value in leaves("", case.messages) if name not in ("role", "type")
-                ]
-                texts = self.redactor.own_texts if case.id in held else self.redactor.other_texts
-                texts += [text for text in (case.prompt, *contents, *replies) if isinstance(text, str)]
+
+        def texts(*, of_held: bool) -> Iterator[str]:
+            outputs = ((r.case, (r.plain, r.speculative)) for r in self._report.results if r.case)
+            for case, replies in chain(outputs, ((item.case, ()) for item in sent)):
+                if case.id not in ours and (case.id in held) == of_held:
+                    contents = (
+                        value for name, value in leaves("", case.messages) if name not in ("role", "type")
+                    )
+                    said = dict.fromkeys(reply.text for reply in replies)
+                    yield from (text for text in (case.prompt, *contents, *said) if isinstance(text, str))
+
+        self.redactor.own_texts = list(texts(of_held=True))
+        self.redactor.other_texts = lambda: texts(of_held=False)
 
 
 def _is_pooled(finding: Finding) -> bool:

@@ -32,7 +32,7 @@ class BundleRedactor(Redactor):
         self.unknown_variables: list[str] = []
         #: The prompts and outputs of the user's requests, by whether the bundle holds them.
         self.own_texts: list[str] = []
-        self.other_texts: list[str] = []
+        self.other_texts: Callable[[], Iterable[str]] | None = None
 
     def settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Without the secret ones, at any depth."""
@@ -64,12 +64,12 @@ class BundleRedactor(Redactor):
 
     def log(self, text: str) -> str:
         """An engine's words, which may quote any request of the run."""
-        if self.other_texts and text:
+        if text and self.other_texts and any(self.other_texts()):
             whole, own = _letters(text), _letters("\n".join(self.own_texts))
             offered = {whole[at : at + _QUOTED_PART] for at in range(len(whole))}
             quoted = {
                 part
-                for part in _parts(self.other_texts)
+                for part in _parts(self.other_texts())
                 if (part in offered if len(part) == _QUOTED_PART else part in whole) and part not in own
             }
             pairs = ((line, _letters(line)) for line in text.split("\n"))

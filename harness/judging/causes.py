@@ -92,10 +92,12 @@ def find_cause(
     batch_context: BatchContext | None = None,
 ) -> Cause:
     """`observed` are the finding's cases, the one that it shows first, and then any that passed."""
+    if kind in _OF_KIND:
+        return Cause(family=_OF_KIND[kind])
     spots = [(output, list(_spots(output))) for output in observed[:_MOST_OUTPUTS]]
     wrong = [own[-1] for output, own in spots if own and own[-1].position == output.first_wrong]
-    if kind in _OF_KIND or not wrong:
-        return Cause(family=_OF_KIND.get(kind))
+    if not wrong:
+        return Cause()
     if all(spot.request.temperature for spot in wrong):
         return Cause(family=Family.SAMPLING)
     clues = [

@@ -9,6 +9,8 @@ from specparity.judging.verdicts import Outcome
 
 # The evidence floor: one accepted token for so many cases or output tokens, until there are enough.
 _CASES_PER_ACCEPTED, _TOKENS_PER_ACCEPTED, _ENOUGH_ACCEPTED = 4, 100, 50
+# Where each request is counted: one case in so many must have an accepted token, until there are enough.
+_CASES_PER_SPECULATED, _ENOUGH_SPECULATED = 20, 10
 
 
 class Volume(NamedTuple):
@@ -18,6 +20,9 @@ class Volume(NamedTuple):
     #: Those that got an output that is not empty, or a verdict against speculation.
     answered: int = 0
     tokens: int = 0
+    #: Those that have draft counters of their own, and those of them with an accepted token.
+    counted: int = 0
+    speculated: int = 0
 
     @property
     def accepted_needed(self) -> int:
@@ -49,6 +54,11 @@ def why_unproven(counters: Counters | None, volume: Volume | None = None) -> str
             f"Too few drafted tokens were accepted to test speculation: {counters.accepted}, where a pass on "
             f"these {volume.answered} cases needs {volume.accepted_needed}. "
             "Try prompts that invite copying (--suite quotation), or check the drafter."
+        )
+    if volume and volume.speculated < min(volume.counted / _CASES_PER_SPECULATED, _ENOUGH_SPECULATED):
+        return (
+            f"A draft was accepted in only {volume.speculated} of {volume.counted} cases, too few to test "
+            "speculation. Try prompts that invite copying (--suite quotation), or check the drafter."
         )
     return None
 

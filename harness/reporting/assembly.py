@@ -14,6 +14,7 @@ from specparity.judging.pairs import Judgement
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
+from specparity.spool import length_of
 
 ALL_REFUSED = "The engine refused everything, so nothing was tested."
 _WRONG_TOKEN = (Verdict.WRONG_TOKEN.value, "")
@@ -117,11 +118,15 @@ class SpecCounts:
     generated: bool = False
 
     def add(self, result: Result) -> None:
-        output, (cases, answered, tokens) = result.speculative, self.volume
-        length = len(output.token_ids or ()) or (output.completion_tokens or 1 if output.text else 0)
+        output, volume = result.speculative, self.volume
+        length = length_of(output)
         self.outcomes.add(result.outcome)
         self.volume = Volume(
-            cases + 1, answered + (length > 0 or result.outcome is Outcome.FAIL), tokens + length
+            cases=volume.cases + 1,
+            answered=volume.answered + (length > 0 or result.outcome is Outcome.FAIL),
+            tokens=volume.tokens + length,
+            counted=volume.counted + (output.counters is not None),
+            speculated=volume.speculated + bool(output.counters and output.counters.accepted),
         )
         self.generated |= length > 0 or result.outcome is Outcome.PASS
 

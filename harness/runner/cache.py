@@ -49,23 +49,27 @@ class PlainCache:
             map(tuple, index["files"] if index and is_current else ())
         )
         self._files_noted: int | None = None
-        #: Whether anything that an earlier run wrote may have been read.
-        self.was_read = False
+        #: How often something that an earlier command wrote has been read.
+        self.inherited_reads = 0
+        self._written: set[str] = set()
         self._is_inherited = is_current
 
     def get(self, *key: object) -> Any:
-        value = self._read(self._path(self._epoch, key)) if self._setup_key else None
-        self.was_read |= self._is_inherited and value is not None
+        if self._setup_key is None or not (self._is_inherited or self._written):
+            return None
+        value = self._read(path := self._path(self._epoch, key))
+        self.inherited_reads += value is not None and path.name not in self._written
         return value
 
     def put(self, value: object, *key: object) -> None:
         if self._setup_key is not None and self._note_loaded_files():
-            self._write(self._path(self._epoch, key), value)
+            self._write(path := self._path(self._epoch, key), value)
+            self._written.add(path.name)
 
     def discard(self) -> None:
         """Nothing that was written before is read again, by this run or a later one."""
         self._epoch, self._files, self._files_noted = secrets.token_hex(8), set(), None
-        self.was_read = self._is_inherited = False
+        self._is_inherited, self._written = False, set()
         with contextlib.suppress(OSError):
             self._path("index").unlink()
 

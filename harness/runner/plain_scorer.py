@@ -27,7 +27,7 @@ from specparity.spool import Spool
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
 NOISE_SAMPLE_CASES = 64
 # The scores of a token take most of a kilobyte, and the disk has them too.
-_MOST_TOKENS_REMEMBERED = 65_536
+_MOST_TOKENS_REMEMBERED = 32_768
 _Method = Literal["score", "follow", "distributions"]
 Output = Generation | Failure
 _Outputs = Sequence[Output]
@@ -53,6 +53,8 @@ class PlainScorer:
         self._parts = {id(whole): self._unscreened(whole) if screen else whole for whole in scenarios}
         self._spool = Spool()
         self._outputs: dict[Scenario, Mapping[Job, Output]] = {}
+        # A large scenario is slow to hash, and is asked for at each wave.
+        self._by_identity: dict[int, Mapping[Job, Output]] = {}
         self._cached: set[Scenario] = set()
         self._further: dict[tuple[str, Scenario], _Outputs] = {}
         self._scores: dict[tuple[str, int, tuple[int, ...]], Scores | None] = {}
@@ -64,21 +66,19 @@ class PlainScorer:
         self.worst_regret = 0.0
         #: Of the stop rules that have been put to the test.
         self.breaks_rule: dict[str, bool] = {}
+        #: Whether some of the run's evidence may come from an earlier command.
+        self.leans_on_cache = False
 
     @property
     def cached_cases(self) -> int:
         return sum(len(self._outputs[scenario]) for scenario in self._cached)
-
-    @property
-    def leans_on_cache(self) -> bool:
-        return self._cache.was_read
 
     def drop_cache(self) -> set[Scenario]:
         """From here on, all is asked of the plain engine anew. Returns the scenarios that came from it."""
         self._cache.discard()
         cached, self._cached = self._cached, set()
         self._outputs = {key: outputs for key, outputs in self._outputs.items() if key not in cached}
-        self._further, self._scores, self.breaks_rule = {}, {}, {}
+        self._by_identity, self._further, self._scores, self.breaks_rule = {}, {}, {}, {}
         self._tokens_remembered, self.noise, self.worst_regret = 0, None, 0.0
         return cached
 
@@ -91,8 +91,10 @@ class PlainScorer:
 
     def outputs(self, scenario: Scenario) -> Mapping[Job, Output]:
         """Of one of the run's scenarios, less the cases that are to be screened."""
-        part = self._parts[id(scenario)]
-        return self.all_outputs(part) if part else {}
+        if id(scenario) not in self._by_identity:
+            part = self._parts[id(scenario)]
+            self._by_identity[id(scenario)] = self.all_outputs(part) if part else {}
+        return self._by_identity[id(scenario)]
 
     def all_outputs(self, scenario: Scenario) -> Mapping[Job, Output]:
         if not self._recall(scenario):
@@ -212,7 +214,7 @@ class PlainScorer:
             for wave, key in zip(
                 scenario, self._cache.wave_keys("outputs", _requests(scenario)), strict=True
             ):
-                if (kept := self._cache.get(key)) is None:
+                if (kept := self._from_cache(key)) is None:
                     return False
                 outputs.update(self._spooled(wave, kept))
             self._outputs[scenario] = outputs
@@ -222,7 +224,7 @@ class PlainScorer:
     def _decode(self, name: str, scenario: Scenario) -> _Outputs:
         if (name, scenario) not in self._further:
             key = (f"further {name}", _requests(scenario))
-            if (outputs := self._cache.get(key)) is None:
+            if (outputs := self._from_cache(key)) is None:
                 outputs = outputs_of(scenario, self._engines.plain, logprobs=name == "logprobs")
                 self._keep(key, outputs)
             self._further[name, scenario] = outputs
@@ -231,6 +233,12 @@ class PlainScorer:
     def _spooled(self, wave: Sequence[Job], outputs: _Outputs) -> Iterator[tuple[Job, Output]]:
         for job, output in zip(wave, outputs, strict=True):
             yield job, self._spool.keep(output) if isinstance(output, Generation) else output
+
+    def _from_cache(self, *key: object) -> Any:
+        reads = self._cache.inherited_reads
+        value = self._cache.get(*key)
+        self.leans_on_cache |= self._cache.inherited_reads > reads
+        return value
 
     def _keep(self, key: object, outputs: _Outputs) -> None:
         # A failure may be the machine's passing trouble.
@@ -251,7 +259,7 @@ class PlainScorer:
         return self._scores[known_as]
 
     def _ask(self, method: _Method, request: Request, token_ids: tuple[int, ...]) -> tuple[Any, ...] | None:
-        scores: tuple[Any, ...] | None = self._cache.get(method, request, token_ids)
+        scores: tuple[Any, ...] | None = self._from_cache(method, request, token_ids)
         if scores is None:
             try:
                 scores = getattr(self._engines.plain(), method)(request, token_ids)

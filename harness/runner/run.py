@@ -72,6 +72,8 @@ class Run:
                     refresh_plain(context)
                     score(context, spec.open)
                 yield from self._close_final(spec, wave)
+            if context.engines.has_room():
+                batch_variance(context, spec)
             waiting.append((spec, _draw_samples(context, spec), decode_with_logprobs(context, spec)))
             if is_last := spec is context.specs[-1]:
                 meanwhile()
@@ -152,7 +154,9 @@ class Run:
     def checks(self, label: str) -> list[Check]:
         """Of the results so far."""
         context, spec = self.context, self.specs[label]
-        checks = [c for c in spec.checks.values() if not (context.cached and c.outcome is Outcome.FAIL)]
+        checks = [
+            c for c in spec.checks.values() if not (self._is_unconfirmed(spec) and c.outcome is Outcome.FAIL)
+        ]
         if not context.checks.figures:
             return checks
         info = context.engines.info
@@ -164,7 +168,9 @@ class Run:
 
     def report(self, *, cut_short: str | None = None) -> Report:
         """`cut_short` says why the run has not finished. It changes nothing, so the run can go on."""
-        known = [spec.results | spec.open_results(cached=self.context.cached) for spec in self.context.specs]
+        known = [
+            spec.results | spec.open_results(cached=self._is_unconfirmed(spec)) for spec in self.context.specs
+        ]
         results = tuple(own[case_id] for own in known for case_id in self._jobs if case_id in own)
         return assemble_report(results, self.facts(cut_short), self._size, self._trace)
 
@@ -214,6 +220,9 @@ class Run:
         """Before they are closed, so that a failure is on disk by the time that it is printed."""
         if spec.fails() or any(check.outcome is Outcome.FAIL for check in self.checks(spec.label)):
             self.context.progress.found()
+
+    def _is_unconfirmed(self, spec: ResultSet) -> bool:
+        return self.context.cached and not spec.is_judged
 
     def _size(self, result: Result) -> tuple[int, int]:
         request = self._jobs[result.case.id if result.case else ""].request

@@ -6,6 +6,7 @@ from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
 from specparity.runner.phases import small_regrets
 from specparity.runner.result_set import ResultSet
+from specparity.spool import length_of
 
 # A fault that strikes 3 times in N tokens, on average, spares all N with a chance of 5%.
 _STRIKES = 3
@@ -18,9 +19,10 @@ def state_sensitivity(spec: ResultSet, floor: float, in_float32: Sequence[str]) 
     if spec.failed or any(check and check.outcome is Outcome.FAIL for check in pooled):
         return None
     tokens, regret = 0, floor
+    has_ids = any(observed.output.token_ids for observed in spec.passed)
     for result in spec.results.values():
         if result.verdict in _COMPARED and result.case and not result.case.temperature:
-            tokens += len(result.speculative.token_ids or ())
+            tokens += length_of(result.speculative) if has_ids else 0
             regret = floor and max(regret, result.tolerance or 0.0)
     if not tokens:
         return None

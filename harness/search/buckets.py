@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Finding, Result
+from specparity.runner.phases.isolate import Isolation
 from specparity.search import traits
 from specparity.search.shrinker import Shrunk
 from specparity.search.variant_runner import CaseOutcome, Variant
@@ -47,7 +48,9 @@ class Bucket:
             self.results.append(result)
 
     def finding(self) -> Finding:
-        finding, own = self.shrunk.best.finding(), _method(self.result)
+        best, own = self.shrunk.best, _method(self.result)
+        needed = best.scenario if self.shrunk.finished else None
+        finding = best.finding(Isolation(scenario=needed, recurrence=self.shrunk.recurrence))
         methods = ", ".join(str(method) for method in self.methods if method != own)
         trigger = " + ".join(sorted(self.signature))
         notes = [*self.shrunk.notes]

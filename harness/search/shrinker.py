@@ -11,6 +11,7 @@ from specparity.cases.case import Case
 from specparity.cases.samples import ENDINGS, Sample, with_prompt
 from specparity.judging.verdicts import Outcome
 from specparity.reductions import FirstThatHolds, shortest_end, without_chunks
+from specparity.reporting.reproduction import Recurrence
 from specparity.search import settings, traits
 from specparity.search.candidates import Candidate, CandidateTester, OutOfTimeError, ShrinkLimits
 from specparity.search.variant_runner import CaseOutcome, Variant, VariantRunner
@@ -32,6 +33,8 @@ class Shrunk:
     needs: Mapping[str, str]
     notes: tuple[str, ...]
     finished: bool
+    #: Of the first case, if it does not fail every time.
+    recurrence: Recurrence | None = None
 
 
 class Shrinker:
@@ -54,6 +57,7 @@ class Shrinker:
         self._notes: list[str] = []
         #: None until the work is done.
         self._recurred: bool | None = None
+        self._recurrence: Recurrence | None = None
 
     def shrink(self) -> None:
         with contextlib.suppress(OutOfTimeError):
@@ -70,7 +74,13 @@ class Shrinker:
         notes = [*self._notes]
         if self._recurred is None:
             notes.append("Shrinking was cut short, so a smaller case may fail too.")
-        return Shrunk(best=self.best, needs=self._needs, notes=tuple(notes), finished=bool(self._recurred))
+        return Shrunk(
+            best=self.best,
+            needs=self._needs,
+            notes=tuple(notes),
+            finished=bool(self._recurred),
+            recurrence=self._recurrence,
+        )
 
     def _shrink(self) -> bool:
         if self.best.result._pooled:
@@ -102,9 +112,11 @@ class Shrinker:
         for tries in range(1, _MOST_REPEATS + 1):
             failures += self._tester.play([Candidate.of(self.best)]) is not None
             if failures == tries == 2 or (self._tester.isolated and failures):
+                self._recurrence = None
                 return True
             if self._tester.isolated and tries == 2:
                 return False
+        self._recurrence = Recurrence(_MOST_REPEATS, failures)
         if failures:
             self._tester.attempts = min(3 * _MOST_REPEATS // failures, _MOST_REPEATS)
             self._notes.append(f"It is flaky: it failed in {failures} of {_MOST_REPEATS} tries.")

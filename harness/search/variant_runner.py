@@ -14,6 +14,7 @@ from specparity.judging.noise import Noise, is_precise
 from specparity.reporting.assembly import describe_setup, make_finding
 from specparity.reporting.report import Finding, Result
 from specparity.runner.checks import NO_CHECKS, Checks
+from specparity.runner.phases.isolate import Isolation
 from specparity.runner.plain_scorer import Output
 from specparity.runner.pool import EngineUsage
 from specparity.runner.progress import Progress, Uncounted
@@ -80,9 +81,12 @@ class CaseOutcome:
         """The plain side's, if it was decoded."""
         return self.result.plain if self.result.plain != Generation() else self.result.speculative
 
-    def finding(self) -> Finding:
+    def finding(self, isolation: Isolation | None = None) -> Finding:
         origin, finding = replace(self.origin, scenarios=[self.scenario]), make_finding([self.result], None)
-        return replace(build_reproduction(origin, finding, [self.case.id]), rerun_dtype=self.variant.dtype)
+        return replace(
+            build_reproduction(origin, finding, [self.case.id], isolation=isolation),
+            rerun_dtype=self.variant.dtype,
+        )
 
 
 class VariantRunner(ExitStack):

@@ -1,3 +1,5 @@
+import pytest
+
 from specparity.backends import Choice, Counters, Generation, Request, TokenScore, wire
 
 
@@ -26,3 +28,9 @@ def test_outputs_share_their_ids_and_pieces():
     one, other = wire.loads(message), wire.loads(message)
     assert one.token_ids[0] is other.token_ids[0]
     assert one.pieces[0] is other.pieces[0]
+
+
+@pytest.mark.parametrize("item", [7, -1, 2**40, 0.5, float("-inf"), "", "a b", "\x7f", "\ud800", True, None])
+def test_a_long_row_comes_back_as_it_was(item):
+    row = (item,) * 20
+    assert repr(wire.loads(wire.dumps(row))) == repr(row)

@@ -5,7 +5,12 @@ import json
 import pytest
 
 import specparity
-from specparity import spool
+from specparity import Case, spool
+from specparity.backends import Counters
+from specparity.cases.selection import Selected
+from specparity.config import make_config
+from specparity.judging.outcomes import Volume, why_unproven
+from specparity.runner.session import Session
 
 CACHED = {"dtype": "float32", "engine": {"fingerprint": "same"}}
 
@@ -134,3 +139,36 @@ def test_a_run_whose_outputs_are_kept_on_disk_gives_the_same_reports(monkeypatch
     monkeypatch.setattr(spool, "_TOKENS_IN_MEMORY", 50)
     on_disk, types = reports(tmp_path / "second")
     assert (on_disk, len(types)) == (in_memory, 2)
+
+
+def test_a_failed_check_stands_although_a_later_spec_reads_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPECPARITY_CACHE_DIR", str(tmp_path))
+    options = {"dtype": "bfloat16", "float32": False, "engine": {"fingerprint": "same", "mute": True}}
+    run(prompts(1, "other"), **options)
+    cases = prompts(40, max_tokens=24) + prompts(1, "sampled", temperature=1.0, seed=1, max_tokens=1)
+    report = run(cases, {"lenient": 0.2}, {}, **options)
+    assert "small_regrets" in [finding.kind for finding in report.findings]
+
+
+def test_what_the_screen_doubts_is_not_pooled(monkeypatch):
+    monkeypatch.setenv("SPECPARITY_ONE_ENGINE", "1")
+    report = run(prompts(150), engine={"rounding": 0.1}, dtype="bfloat16", float32=False, screen=True)
+    assert "near_tie" in {result.verdict for result in report.results}
+    assert "small_regrets" not in report.to_dict()["specs"][0]
+
+
+def test_a_failure_is_repeated_in_its_whole_wave():
+    config = make_config(backend="scripted", model="made-up", specs=["ngram:bad_row=3"], dtype="float32")
+    with Session(config) as session:
+        ran = session.prepare(
+            {"ngram:bad_row=3": [Selected(Case(**case)) for case in prompts(140, max_tokens=4)]}
+        )
+        ran.finish()
+        ran.repeat_failures("ngram:bad_row=3", ["case-3"])
+    assert ran.report().results[3].recurrence == (4, 4)
+
+
+def test_many_accepted_tokens_in_one_case_of_many_prove_little():
+    counters = Counters(drafted=80, accepted=55)
+    assert "in only 1 of 201 cases" in why_unproven(counters, Volume(201, 201, 4000, 201, 1))
+    assert why_unproven(counters, Volume(201, 201, 4000, 201, 10)) is None

@@ -28,6 +28,9 @@ def refresh_plain(context: RunContext) -> None:
                 "The cache has been dropped: run it again."
             )
             spec.checks["cache"] = Check(name="cache", outcome=Outcome.INCONCLUSIVE, message=message)
+        if not spec.is_judged:
+            spec.checks = {name: c for name, c in spec.checks.items() if c.outcome is not Outcome.FAIL}
+    context.plain.leans_on_cache = False
 
 
 def _is_stale_pass(result: Result, fresh: Output) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -14,13 +14,15 @@ from specparity.judging.verdicts import Verdict
 from specparity.reductions import without_chunks
 from specparity.reporting.reproduction import Recurrence
 from specparity.runner.context import RunContext
-from specparity.runner.result_set import CaseState, ResultSet, around
+from specparity.runner.result_set import MOST_EQUAL_CHECKED, CaseState, ResultSet
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, up_to
 from specparity.runner.waves import send_once
 
 _REPEATS = 4
-# A try may cost a start or a timeout. After the first two of a case, none begins later than this.
+# A try may cost a start or a timeout. After the first two of a case, the rest get this long.
 _SECONDS = 90
+# If time runs out with more of a user's prompts left than this, they were not shown to be needed.
+_MOST_UNPROVEN = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,48 +49,63 @@ class Isolator:
         return gives_a_clue or any(job.from_user for job in others)
 
     def isolate(self, case: CaseState) -> Isolation:
-        self._deadline = time.monotonic() + _SECONDS
-        job = case.job
-        others = [o for o in jobs_of(up_to(job, case.scenario)) if o is not job and o not in self._fatal]
-        beside = [other for other in others if other.case.wave == job.case.wave]
+        others = self._others(case)
+        beside = [other for other in others if other.case.wave == case.job.case.wave]
         if alone := self._fails(case, [], restart=True):
-            return self._isolated(case, [], BatchContext.NONE, Recurrence(1, 1))
-        if beside and self._fails(case, beside, restart=True):
-            needed = self._fewest(case, beside, restart=False)
+            return self._isolated(case, [], BatchContext.NONE)
+        in_its_wave = bool(beside) and self._fails(case, beside, restart=True)
+        self._deadline = time.monotonic() + _SECONDS
+        if in_its_wave:
             return self._isolated(
-                case, needed, None if alone is None else BatchContext.BATCH, Recurrence(1, 1)
+                case, self._fewest(case, beside, restart=False), None if alone is None else BatchContext.BATCH
             )
-        batch_context = None if alone is None or len(beside) == len(others) else BatchContext.HISTORY
-        if len(beside) < len(others) and self._has_time() and self._fails(case, others, restart=True):
-            return self._isolated(
-                case, self._fewest(case, others, restart=True), batch_context, Recurrence(1, 1)
-            )
+        has_history = len(beside) < len(others)
+        context = BatchContext.HISTORY if has_history and alone is not None else None
+        if has_history and self._fails(case, others, restart=True):
+            return self._isolated(case, self._fewest(case, others, restart=True), context)
         tries = [self._fails(case, [], restart=False) for _ in range(_REPEATS) if self._has_time()]
         recurrence = Recurrence(len(tries) + 1, sum(map(bool, tries)))
-        if recurrence.failures:
-            return self._isolated(case, [], batch_context, recurrence)
-        return Isolation(batch_context=batch_context if self._restarts else None, recurrence=recurrence)
+        isolation = replace(self._isolated(case, [], context), recurrence=recurrence)
+        return isolation if recurrence.failures else replace(isolation, scenario=None)
 
     def repeat(self, cases: Sequence[CaseState]) -> dict[CaseState, Recurrence]:
-        """With their neighbours, as they were sent at first."""
+        """In their whole waves, and after the earlier ones if those are few."""
         self._deadline = time.monotonic() + _SECONDS
-        counts = dict.fromkeys(cases, Recurrence(0, 0))
-        for number in range(_REPEATS):
-            for scenario in around(cases, self._fatal) if number < 2 or self._has_time() else ():
-                outputs = send_once(scenario, self._speculative)
-                for case in (case for case in cases if case.job in outputs):
-                    tries, failures = counts[case]
-                    counts[case] = Recurrence(
-                        tries + 1, failures + bool(_fails_again(case, outputs[case.job]))
-                    )
-        return counts
+        needed: dict[int, set[Job]] = {}
+        cut = set()
+        for case in cases:
+            others = self._others(case)
+            beside = [other for other in others if other.case.wave == case.job.case.wave]
+            if len(others) - len(beside) > MOST_EQUAL_CHECKED:
+                others = beside
+                cut.add(case)
+            needed.setdefault(id(case.scenario), set()).update([case.job, *others])
+        scenarios = {id(case.scenario): _scenario(case, needed[id(case.scenario)]) for case in cases}
+        tries: list[set[CaseState]] = []
+        while len(tries) < _REPEATS and (len(tries) < 2 or self._has_time()):
+            sent = (send_once(scenario, self._speculative) for scenario in scenarios.values())
+            outputs = {job: output for part in sent for job, output in part.items()}
+            tries.append({case for case in cases if _fails_again(case, outputs[case.job])})
+        counts = {case: Recurrence(len(tries), sum(case in failed for failed in tries)) for case in cases}
+        # Without its history, a case that passes shows nothing.
+        return {case: count for case, count in counts.items() if count.failures or case not in cut}
 
-    def _isolated(
-        self, case: CaseState, needed: Sequence[Job], batch_context: BatchContext | None, seen: Recurrence
-    ) -> Isolation:
-        scenario = _scenario(case, needed)
+    def _others(self, case: CaseState) -> list[Job]:
+        """Less those that ended the engine, unless they went down together with this one."""
+        job = case.job
+        return [
+            other
+            for other in jobs_of(up_to(job, case.scenario))
+            if other is not job
+            if other not in self._fatal or (job in self._fatal and other.case.wave == job.case.wave)
+        ]
+
+    def _isolated(self, case: CaseState, needed: Sequence[Job], context: BatchContext | None) -> Isolation:
+        is_unproven = not self._has_time() and sum(job.from_user for job in needed) > _MOST_UNPROVEN
         return Isolation(
-            scenario=scenario, batch_context=batch_context if self._restarts else None, recurrence=seen
+            scenario=None if is_unproven else _scenario(case, needed),
+            batch_context=context if self._restarts else None,
+            recurrence=Recurrence(1, 1),
         )
 
     def _fewest(self, case: CaseState, others: Sequence[Job], *, restart: bool) -> Sequence[Job]:
@@ -114,7 +131,7 @@ class Isolator:
         return time.monotonic() < self._deadline
 
 
-def _scenario(case: CaseState, others: Sequence[Job]) -> Scenario:
+def _scenario(case: CaseState, others: Iterable[Job]) -> Scenario:
     kept = {case.job, *others}
     return in_waves([job for job in jobs_of(case.scenario) if job in kept])
 

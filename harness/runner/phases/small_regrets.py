@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from specparity.backends import Generation
 from specparity.judging.noise import suits_prefill
 from specparity.judging.oracle import usable
+from specparity.judging.screen import can_screen
 from specparity.judging.small_regrets import Scored, pool_regrets
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.checks import Check
@@ -18,7 +19,10 @@ NAME = "small_regrets"
 def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
     """Over all of its cases, whether they diverged or not."""
     spec.checks.pop(NAME, None)
-    plain, ties = context.plain, {case.job for case in spec.open if case.has(Verdict.NEAR_TIE)}
+    plain, ties = (
+        context.plain,
+        {c.job for c in spec.open if c.has(Verdict.NEAR_TIE) and _is_poolable(context, c.job)},
+    )
     drift = spec.checks.get(Verdict.LOGPROB_DRIFT.value)
     explained = spec.has(Verdict.WRONG_TOKEN) or spec.has(Verdict.LOGPROB_DRIFT)
     if (
@@ -40,11 +44,7 @@ def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
                 sides and isinstance(sides.plain, Generation) and isinstance(sides.speculative, Generation)
             ):
                 continue
-            if (
-                sides.plain.token_ids
-                and sides.speculative.token_ids
-                and suits_prefill(job.request, context.engines.model)
-            ):
+            if sides.plain.token_ids and sides.speculative.token_ids and _is_poolable(context, job):
                 pooled_jobs.append(job)
                 if noise.trusts_prefill((own := scored(job, sides.plain)).scores):
                     yield own, scored(job, sides.speculative)
@@ -68,3 +68,11 @@ def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
             # The near-ties lead, but by themselves they would overstate it.
             cases=tuple(job.case.id for job in sorted(pooled_jobs, key=lambda job: job not in ties)),
         )
+
+
+def _is_poolable(context: RunContext, job: Job) -> bool:
+    """Of screened cases only the doubtful ones have plain outputs, and those would overstate the regrets."""
+    model = context.engines.model
+    return suits_prefill(job.request, model) and not (
+        context.config.screen and can_screen(job.request, model)
+    )
