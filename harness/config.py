@@ -41,7 +41,7 @@ class RunConfig:
     strict: bool
     cache: bool
     screen: bool = False
-    #: Whether logprobs are compared even where no outputs part.
+    #: Whether logprobs are compared even where no outputs diverge.
     drift: bool = False
     #: Whether near-ties are run again in float32.
     float32: bool = True

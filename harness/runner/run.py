@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from specparity.backends import Counters, UsageError
+from specparity.backends import Counters
 from specparity.judging.evidence import Need, decide
 from specparity.judging.noise import Noise, measure_noise
 from specparity.judging.verdicts import Outcome, Verdict
@@ -14,11 +14,10 @@ from specparity.reporting.report import Finding, Report, Result
 from specparity.runner.context import RunContext
 from specparity.runner.phases.batch_variance import batch_variance
 from specparity.runner.phases.fp32 import Wanted, for_float32, rerun_in_float32
-from specparity.runner.phases.fresh_plain import refresh_plain
+from specparity.runner.phases.fresh_plain import refresh_if_failing, score_afresh
 from specparity.runner.phases.generate import generate
 from specparity.runner.phases.isolate import Isolation, Isolator
-from specparity.runner.phases.logprobs import SecondPass, compare_logprobs, decode_with_logprobs
-from specparity.runner.phases.score import score
+from specparity.runner.phases.logprobs import compare_logprobs, decode_with_logprobs
 from specparity.runner.phases.small_regrets import pool_small_regrets
 from specparity.runner.phases.stop_rules import probe_stop_rules
 from specparity.runner.plain_scorer import Output
@@ -59,58 +58,34 @@ class Run:
         `enough` is asked before each scenario, with the number played. `meanwhile` is called when the last
         speculative engine has done its part, before it may have to make way for the plain one.
         """
-        context, waiting = self.context, []
-        context.progress.expect(
-            sum(case_id in spec.wanted for spec in context.specs for case_id in self._jobs)
-        )
-        if not self._recorded:
-            context.scorer.begin()
+        context, engines, waiting = self.context, self.context.engines, []
+        self._begin()
         for spec in context.specs:
             for wave in generate(context, spec, enough, self._recorded):
-                score(context, wave, may_swap=context.engines.has_room())
-                if context.engines.has_room() and context.needing(Need.FRESH_PLAIN, wave):
-                    refresh_plain(context)
-                    score(context, spec.open)
+                score_afresh(context, spec, wave, may_swap=engines.has_room())
                 yield from self._close_final(spec, wave)
-            if context.engines.has_room():
+            if engines.has_room():
                 batch_variance(context, spec)
             waiting.append((spec, _draw_samples(context, spec), decode_with_logprobs(context, spec)))
             if is_last := spec is context.specs[-1]:
                 meanwhile()
-            while waiting and (is_last or context.engines.has_room()):
-                yield from self._judge_against_plain(*waiting.pop(0))
-        try:
-            self._rerun = rerun_in_float32(context, self._in_float32)
-        except UsageError as error:
-            self._notes.append(
-                f"The near-ties could not be run again in float32: {str(error).splitlines()[0]}"
-            )
+            # The rest is for the plain engine, which may have to wait for room.
+            while waiting and (is_last or engines.has_room()):
+                spec, samples, second_pass = waiting.pop(0)
+                while not spec.is_judged:
+                    score_afresh(context, spec, spec.open)
+                    self._tell_of_failures(spec)
+                    batch_variance(context, spec)
+                    probe_stop_rules(context, spec)
+                    if samples:
+                        samples.judge()
+                    compare_logprobs(context, spec, second_pass)
+                    pool_small_regrets(context, spec)
+                    spec.is_judged = not refresh_if_failing(context, spec)
+                yield from self._close_judged(spec, keep=for_float32(context, spec))
+        self._rerun = rerun_in_float32(context, self._in_float32, self._notes)
         for spec in context.specs:
-            self._tell_of_failures(spec)
-            yield from spec.close_all()
-
-    def _judge_against_plain(
-        self, spec: ResultSet, samples: "SamplingCheck | None", second: SecondPass
-    ) -> Iterator[Result]:
-        context = self.context
-        while True:
-            score(context, spec.open)
-            if not context.needing(Need.FRESH_PLAIN, spec.open):
-                self._tell_of_failures(spec)
-                batch_variance(context, spec)
-                probe_stop_rules(context, spec)
-                if samples:
-                    samples.judge()
-                compare_logprobs(context, spec, second)
-                pool_small_regrets(context, spec)
-                if not (context.cached and spec.fails()):
-                    break
-            refresh_plain(context)
-        spec.is_judged = True
-        kept_open = set(for_float32(context, spec))
-        final = [case for case in spec.open if case not in kept_open and not is_unscored(case)]
-        self._tell_of_failures(spec)
-        yield from [*map(spec.close, final), *(() if kept_open else spec.close_all())]
+            yield from self._close_judged(spec, keep=())
 
     def finish(self) -> Report:
         for _ in self.results():
@@ -197,6 +172,20 @@ class Run:
         """Of the run that gave its outputs: this one, or the one in float32."""
         failed = (case for case in self.specs[result.spec or ""].failed if case.job.case is result.case)
         return self._rerun.origin if self._rerun and any(case.in_float32 for case in failed) else self.origin
+
+    def _begin(self) -> None:
+        context = self.context
+        context.progress.expect(
+            sum(case_id in spec.wanted for spec in context.specs for case_id in self._jobs)
+        )
+        if not self._recorded:
+            context.scorer.begin()
+
+    def _close_judged(self, spec: ResultSet, keep: Collection[CaseState]) -> list[Result]:
+        self._tell_of_failures(spec)
+        if not (kept := set(keep)):
+            return list(spec.close_all())
+        return [spec.close(case) for case in list(spec.open) if case not in kept and not is_unscored(case)]
 
     def _close_final(self, spec: ResultSet, wave: Sequence[CaseState]) -> list[Result]:
         """Of the equal outputs that are in doubt, only a sample stays open."""

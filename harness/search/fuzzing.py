@@ -11,17 +11,12 @@ from specparity.backends import UsageError
 from specparity.config import RunConfig, positive
 from specparity.files import cache_folder
 from specparity.options import DEFAULT_FUZZ_BUDGET
-from specparity.reporting.report import Report
 from specparity.runner.progress import Progress
 from specparity.runner.sweep import for_each_model
 from specparity.runner.task import Task
 from specparity.search.examples import Examples
 from specparity.search.explorer import Strategy
 from specparity.search.fuzz_run import FuzzRun
-
-
-def fuzz(config: RunConfig, *, budget: float, seed: int, progress: Progress) -> Report:
-    return fuzzing(config, budget=budget, seed=seed, progress=progress).finish()
 
 
 def fuzzing_from_options(

@@ -78,7 +78,7 @@ def test_only_a_trained_drafter_on_natural_prompts_can_be_dead(setup):
     assert checker(DEAD, **setup)().outcome == "skipped"
 
 
-def test_a_toy_in_a_folder_is_not_taken_for_trained(tmp_path):
+def test_a_tiny_model_in_a_folder_is_not_taken_for_trained(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(bytes(1000))
     assert checker(DEAD, model=tmp_path)().outcome == "skipped"
 

@@ -53,7 +53,7 @@ def spoil(vllm_python, tmp_path_factory):
 
 @pytest.mark.xdist_group("public-mtp")
 class TestMtpHeadThatQuantisationZeroed:
-    """On a trained model, since a toy's drafter is never called dead."""
+    """On a trained model, since a tiny model's drafter is never called dead."""
 
     OPTIONS = ("--spec", "mtp:k=2", "--max-tokens", 24)
 

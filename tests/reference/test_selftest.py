@@ -1,4 +1,4 @@
-"""The quick form of benchmarks/oracle.py: a fault for each kind of evidence, on a toy."""
+"""The quick form of benchmarks/oracle.py: a fault for each kind of evidence, on a tiny model."""
 
 import json
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from specparity.backends import UsageError
 from specparity.judging.evidence import decide
 from specparity.judging.noise import is_precise
 from specparity.judging.verdicts import Verdict
@@ -31,18 +32,22 @@ def for_float32(context: RunContext, spec: ResultSet) -> list[CaseState]:
 
 
 def rerun_in_float32(
-    context: RunContext, in_float32: Callable[[Wanted, Sequence[Scenario]], _Run]
+    context: RunContext, in_float32: Callable[[Wanted, Sequence[Scenario]], _Run], notes: list[str]
 ) -> _Run | None:
     """Only a wrong token counts there: any other failure may be of a dtype that nobody asked for.
 
-    `in_float32` makes and finishes the other run.
+    `in_float32` makes and finishes the other run. If it cannot, that goes into the `notes`.
     """
     chosen = {spec: cases for spec in context.specs if (cases := for_float32(context, spec))}
     if not chosen:
         return None
     wanted = {spec.label: {case.case_id for case in cases} for spec, cases in chosen.items()}
     by_job = {case.job: case for cases in chosen.values() for case in cases}
-    rerun = in_float32(wanted, around(by_job.values(), {job for spec in chosen for job in spec.fatal}))
+    try:
+        rerun = in_float32(wanted, around(by_job.values(), {job for spec in chosen for job in spec.fatal}))
+    except UsageError as error:
+        notes.append(f"The near-ties could not be run again in float32: {str(error).splitlines()[0]}")
+        return None
     for spec, cases in chosen.items():
         wrong = {case.job: case for case in rerun.specs[spec.label].failed if case.has(Verdict.WRONG_TOKEN)}
         for case in (case for case in cases if case.job in wrong):

@@ -1,16 +1,37 @@
 """No case fails on cached results: no key can cover all that an engine reads."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from specparity.backends import Generation
+from specparity.judging.evidence import Need
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
 from specparity.runner.context import RunContext
+from specparity.runner.phases.score import score
 from specparity.runner.plain_scorer import Output
+from specparity.runner.result_set import CaseState, ResultSet
 
 
-def refresh_plain(context: RunContext) -> None:
+def score_afresh(
+    context: RunContext, spec: ResultSet, cases: Collection[CaseState], *, may_swap: bool = True
+) -> None:
+    """Scores the cases, and again without the cache if one of them does not pass."""
+    score(context, cases, may_swap=may_swap)
+    if may_swap and context.needing(Need.FRESH_PLAIN, cases):
+        _refresh_plain(context)
+        score(context, spec.open)
+
+
+def refresh_if_failing(context: RunContext, spec: ResultSet) -> bool:
+    """If it did, the spec's evidence must be gathered again."""
+    if is_doubtful := context.cached and spec.fails():
+        _refresh_plain(context)
+    return is_doubtful
+
+
+def _refresh_plain(context: RunContext) -> None:
     """Drops the cache, decodes anew what came from it, and takes back all evidence that rests on it."""
     assert context.plain is not None
     context.progress.doing("Checking the cached plain outputs")
