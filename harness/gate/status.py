@@ -166,7 +166,8 @@ def _compare_acceptance(
     past, record, step = gated.past, gated.main, gated.steps[0]
     if not (record and record.report and step.source == "cases"):
         return None, [], []
-    if past and past.results and past.drafts.accepted:
+    # A baseline in which no case passed has no rate that could have dropped.
+    if past and past.drafts.accepted and any(result.outcome is Outcome.PASS for result in past.results):
         gate = gated.gate
         found = compare_acceptance(past, record.report, margin=gate.acceptance_margin, among=gate.comparisons)
     elif gated.why_no_past:

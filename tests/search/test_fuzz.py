@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import specparity
 from specparity import Case
 from specparity.cases.tiny import sweep
-from specparity.search import fuzzing
+from specparity.search import fuzz_run
 from support.commands import specparity as command
 
 pytestmark = pytest.mark.engine
@@ -85,7 +85,7 @@ def test_an_error_in_a_later_spec_keeps_the_earlier_findings(tiny_llama, tmp_pat
 
 @pytest.mark.long
 def test_a_hang_does_not_cost_the_whole_default_timeout(tiny_llama, monkeypatch):
-    monkeypatch.setattr(fuzzing, "_SHORTEST_HANG", 3)
+    monkeypatch.setattr(fuzz_run, "_SHORTEST_HANG", 3)
     monkeypatch.setattr("specparity.backends.worker.patience._TIMES_THE_SLOWEST", 0)
     hangs = among({"prompt_ids": [70, 71, 72], "max_tokens": 12})
     env = {"PYTHONPATH": str(Path(__file__).parents[1] / "support" / "planted")}
