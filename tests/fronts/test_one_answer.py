@@ -15,7 +15,7 @@ from support import commands
 pytestmark = pytest.mark.engine
 #: Each needs another of the judge's checks. The control beside it is correct, but not bit for bit.
 FAULTS = [
-    pytest.param("no-rollback", "control-unbatched", "float32", "smoke"),
+    pytest.param("no-rollback", "control-unbatched", "float32", "smoke", marks=pytest.mark.long),
     pytest.param("lenient-by-a-tenth", "control-last-bit", "bfloat16", "smoke"),
     pytest.param("budget-at-block-end", "control-changing-k", "float32", "smoke", marks=pytest.mark.long),
     pytest.param("silently-greedy", "control-other-chunks", "float32", "sampling", marks=pytest.mark.long),
