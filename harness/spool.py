@@ -33,8 +33,6 @@ class Spool:
         self._recent: dict[int, Any] = {}
 
     def keep(self, output: Generation) -> Generation:
-        if isinstance(output, _Spooled):
-            return output
         self._room -= len(output.token_ids or ())
         if self._room < 0:
             parts = [marshal.dumps(getattr(output, name)) for name in _LARGE]

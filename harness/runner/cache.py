@@ -43,16 +43,15 @@ class PlainCache:
         self._bound.trim()
         self._setup_key = key
         index = self._read(self._path("index")) if self._setup_key else None
-        is_current = index is not None and fingerprint.are_unchanged(index["files"])
-        self._epoch: str = index["epoch"] if index and is_current else secrets.token_hex(8)
-        self._files: set[fingerprint.Signature] = set(
-            map(tuple, index["files"] if index and is_current else ())
-        )
+        if index and not fingerprint.are_unchanged(index["files"]):
+            index = None
+        self._is_inherited = index is not None
+        self._epoch: str = index["epoch"] if index else secrets.token_hex(8)
+        self._files: set[fingerprint.Signature] = set(map(tuple, index["files"] if index else ()))
         self._files_noted: int | None = None
         #: How often something that an earlier command wrote has been read.
         self.inherited_reads = 0
         self._written: set[str] = set()
-        self._is_inherited = is_current
 
     def get(self, *key: object) -> Any:
         if self._setup_key is None or not (self._is_inherited or self._written):

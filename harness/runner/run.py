@@ -85,7 +85,8 @@ class Run:
                 yield from self._close_judged(spec, keep=for_float32(context, spec))
         self._rerun = rerun_in_float32(context, self._in_float32, self._notes)
         for spec in context.specs:
-            yield from self._close_judged(spec, keep=())
+            if spec.open:
+                yield from self._close_judged(spec, keep=())
 
     def finish(self) -> Report:
         for _ in self.results():
@@ -96,14 +97,14 @@ class Run:
     def isolate(self) -> None:
         """For the case that each finding will show, if other requests ran beside it or before it."""
         for spec in self.context.specs if self.context.checks.isolate else ():
-            failed = {case.case_id: case for case in spec.failed}
+            if not spec.failed or spec.label in self.context.engines.failed_starts:
+                continue
+            isolator, failed = self._isolator(spec), {case.case_id: case for case in spec.failed}
             groups = group_failures([spec.results[case_id] for case_id in failed], self._size)
             for case in (failed[first.case.id] for first, *_ in groups[:_MOST_SENT_AGAIN] if first.case):
-                if spec.label not in self.context.engines.failed_starts and self._isolator(
-                    spec
-                ).is_worthwhile(case):
+                if isolator.is_worthwhile(case):
                     self.context.progress.doing(f"Trying {case.case_id} by itself")
-                    self._isolated[case] = self._isolator(spec).isolate(case)
+                    self._isolated[case] = isolator.isolate(case)
 
     def repeat_failures(self, label: str, case_ids: Collection[str]) -> None:
         """Gives the first few of them a `recurrence`, which tells a steady failure from one by chance."""

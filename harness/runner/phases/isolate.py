@@ -49,6 +49,7 @@ class Isolator:
         return gives_a_clue or any(job.from_user for job in others)
 
     def isolate(self, case: CaseState) -> Isolation:
+        self._deadline = math.inf
         others = self._others(case)
         beside = [other for other in others if other.case.wave == case.job.case.wave]
         if alone := self._fails(case, [], restart=True):
