@@ -19,14 +19,14 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _FENCED = re.compile(r"(\n*)```\w*[ \t]*(\n.*)```", re.DOTALL)
 # They look like a space or like nothing, and come with text that is copied from a web page.
 _UNSEEN = {"\xa0": "a no-break space", "\u202f": "a no-break space", "\u200b": "a zero-width space"}
-#: By the byte-order mark, or else by the zero bytes that pad the first characters of UTF-16 and UTF-32.
+#: The one call that tells UTF-8, UTF-16 and UTF-32 apart. `json.loads` makes it too, when given bytes.
 encoding_of = json.detect_encoding
 
 
-def read_text(path: str | os.PathLike[str], limit: SizeLimit, *, may_hold_zeros: bool = False) -> str:
+def read_text(path: str | os.PathLike[str], limit: SizeLimit) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, gzipped or not, less its byte-order mark.
 
-    Line endings stay as they are. A faulty model's output `may_hold_zeros`, which then are not padding.
+    Line endings stay as they are.
     """
     name, data = os.fspath(path), bytearray()
     with opened(name, lambda: Path(name).open("rb")) as file:
@@ -38,7 +38,7 @@ def read_text(path: str | os.PathLike[str], limit: SizeLimit, *, may_hold_zeros:
     if size > limit.size:
         raise UsageError(f"{name}:1: {limit.refusal}")
     try:
-        return data.decode("utf-8" if may_hold_zeros and data[:4].isascii() else encoding_of(data))
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = len(split_lines(error.object[: error.start].decode(error.encoding)))
         raise UsageError(

@@ -17,7 +17,7 @@ from specparity.diffing.saved_json import line_of_response, read_saved_json
 def read_output(path: str | os.PathLike[str], *, bare_ids: bool = False) -> Generation:
     """Integers with no brackets are ids only with `bare_ids`, or in a file named *.ids."""
     name = os.fspath(path)
-    text = read_text(name, SAVED_OUTPUT, may_hold_zeros=True)
+    text = read_text(name, SAVED_OUTPUT)
     named_ids = name.lower().removesuffix(".gz").endswith(".ids")
     try:
         output = _generation(text, bare_ids=bare_ids or named_ids, must_be_ids=named_ids)

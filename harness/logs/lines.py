@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,9 +15,7 @@ COUNT = r"\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15}(?!\d)"
 # Also as syslog, `cat -v`, a browser and repr() spell the escape character, or with it lost.
 _COLOURS = re.compile(r"(?:\x1b|\^\[|#033|\\x1b|\\033|\u241b|\ufffd)\[[\d;?]*[A-Za-z]|\[[\d;]+m|\ufeff")
 _QUOTE = r"(?:[ \t]*>)*[ \t]*"
-_INDENTED_JSON = re.compile(
-    rb'(?m)^(?:\xef\xbb\xbf)?%b[{\[][ \t]*\n(?:(?:> ?)*[ \t]+["{}\[\]\d.tfn-].*\n)+' % _QUOTE.encode()
-)
+_INDENTED_JSON = re.compile(rf"(?m)^{_QUOTE}" r'[{\[][ \t]*\n(?:(?:> ?)*[ \t]+["{}\[\]\d.tfn-].*\n)+')
 # Docker, journald, Cloud Logging, Loki, and the engines' own JSON loggers.
 _WRAPPED = re.compile(r'"(log|MESSAGE|textPayload|line|message|msg)"\s*:\s*(?=")')
 _OUR_REPORT = re.compile(r'"schema"\s*:\s*\d')
@@ -86,54 +84,53 @@ def is_our_report(text: str) -> bool:
     return bool(_OUR_REPORT.search(text))
 
 
-def marked_lines(chunks: Iterable[bytes], markers: Iterable[str]) -> Iterator[Line]:
-    """Only lines with a marker are decoded, which is what makes a large log quick."""
-    needles = [marker.encode() for marker in markers]
+def marked_lines(chunks: Iterable[str], markers: Collection[str]) -> Iterator[Line]:
+    """Only lines with a marker are parsed, which is what makes a large log quick."""
     number = 1
     for block in _blocks(chunks):
         counted = 0
-        for start, end in sorted({span for needle in needles for span in _spans(block, needle)}):
-            number += block.count(b"\n", counted, start)
+        for start, end in sorted({span for needle in markers for span in _spans(block, needle)}):
+            number += block.count("\n", counted, start)
             counted = start
-            for text in _unwrapped(block[start:end].decode(errors="replace")):
+            for text in _unwrapped(block[start:end]):
                 yield Line(text, number, ended=end < len(block))
-        number += block.count(b"\n", counted)
+        number += block.count("\n", counted)
 
 
-def _spans(block: bytes, needle: bytes) -> Iterator[tuple[int, int]]:
+def _spans(block: str, needle: str) -> Iterator[tuple[int, int]]:
     end = 0
     while (found := block.find(needle, end)) >= 0:
-        end = block.find(b"\n", found)
+        end = block.find("\n", found)
         end = len(block) if end < 0 else end
-        yield block.rfind(b"\n", 0, found) + 1, end
+        yield block.rfind("\n", 0, found) + 1, end
 
 
-def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _blocks(chunks: Iterable[str]) -> Iterator[str]:
     """Whole lines. Indented JSON in the first block is folded into one line."""
-    rest, first = b"", True
+    rest, first = "", True
     for chunk in chunks:
         rest += chunk
         if first and len(rest) < LONGEST_LOG_LINE:
             continue
         # A carriage return at the very end may be half of a CRLF.
-        cut = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
+        cut = max(rest.rfind("\n"), rest.rfind("\r", 0, -1)) + 1
         yield _plain(rest[:cut], fold=first)
         rest, first = rest[cut:], False
         if len(rest) > LONGEST_LOG_LINE:
-            rest = rest[: LONGEST_LOG_LINE // 2] + b" " + rest[-LONGEST_LOG_LINE // 2 :]
+            rest = rest[: LONGEST_LOG_LINE // 2] + " " + rest[-LONGEST_LOG_LINE // 2 :]
     yield _plain(rest, fold=first)
 
 
-def _plain(block: bytes, *, fold: bool) -> bytes:
-    if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+def _plain(block: str, *, fold: bool) -> str:
+    if "\r" in block:
+        block = block.replace("\r\n", "\n").replace("\r", "\n")
     if not block.isascii():
-        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+        block = block.replace("\N{NO-BREAK SPACE}", " ")
     return _INDENTED_JSON.sub(_folded, block) if fold else block
 
 
-def _folded(match: re.Match[bytes]) -> bytes:
-    return re.sub(rb"\n[> \t]*", b" ", match[0]) + b"\n" * match[0].count(b"\n")
+def _folded(match: re.Match[str]) -> str:
+    return re.sub(r"\n[> \t]*", " ", match[0]) + "\n" * match[0].count("\n")
 
 
 def _unwrapped(text: str) -> Iterator[str]:

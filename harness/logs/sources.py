@@ -1,4 +1,4 @@
-"""A file, standard input or a URL as a stream of UTF-8 bytes."""
+"""A file, standard input or a URL as a stream of text."""
 
 import codecs
 import io
@@ -29,16 +29,12 @@ def source_name(source: str) -> str:
     return "stdin" if source == STDIN else source
 
 
-def read_chunks(source: str) -> Iterator[bytes]:
+def read_chunks(source: str) -> Iterator[str]:
     name = source_name(source)
     with opened(name, lambda: _open(source)) as stream:
         chunks = _chunks(stream, name)
         head = next(chunks)
-        encoding, whole = encoding_of(head), itertools.chain([head], chunks)
-        if encoding.startswith("utf-8"):
-            yield from whole
-        else:
-            yield from map(str.encode, codecs.iterdecode(whole, encoding, errors="replace"))
+        yield from codecs.iterdecode(itertools.chain([head], chunks), encoding_of(head), errors="replace")
 
 
 def _open(source: str) -> io.BufferedReader:
