@@ -126,7 +126,7 @@ class Checkpoint:
 
     def encode(self, prompt: str | Sequence[Message]) -> list[int]:
         if isinstance(prompt, str):
-            return list(self.tokenizer(prompt)["input_ids"])
+            return self._token_ids(prompt)
         try:
             text = self.tokenizer.apply_chat_template(
                 list(prompt), add_generation_prompt=True, tokenize=False
@@ -134,7 +134,14 @@ class Checkpoint:
         except Exception as error:
             raise UsageError(f"The model's chat template rejects the messages: {summarise(error)}") from error
         # The template spells out its own BOS.
-        return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
+        return self._token_ids(text, add_special_tokens=False)
+
+    def _token_ids(self, text: str, **keywords: bool) -> list[int]:
+        tokenizer = self.tokenizer
+        # A tokenizer with no unk token raises a bare Exception on a word that it lacks.
+        with contextlib.suppress(Exception):
+            return list(tokenizer(text, **keywords)["input_ids"])
+        return []
 
     def decode(self, token_ids: Sequence[int], *, special_tokens: bool = True) -> str:
         # A faulty engine can emit any number, and tokenizers raise on those that they cannot hold.

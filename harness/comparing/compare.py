@@ -21,7 +21,7 @@ from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Finding
 from specparity.runner.progress import Progress
-from specparity.runner.scenario import Job
+from specparity.runner.scenario import Job, unencodable_note
 from specparity.runner.session import Session
 
 
@@ -43,6 +43,11 @@ def compare_setups(values: Mapping[str, Any], progress: Progress) -> ComparisonR
             raise in_candidate(error) from error
         b.engines.close()
         a, a_jobs = _open(baseline, plan, progress, stack)
+        shared = a_jobs.keys() & b_jobs.keys()
+        if skipped := [item for item in plan.all if item.case.id not in shared]:
+            is_users = any(item.suite is None for item in skipped)
+            doubts.append((Outcome.INCONCLUSIVE if is_users else Outcome.PASS, unencodable_note(skipped)))
+            plan = plan.keeping(shared)
         for a_label, b_label in labels:
             arms = (
                 Arm("baseline", a, a_label, a_jobs, progress),
@@ -67,7 +72,7 @@ def _open(
     config: RunConfig, plan: Plan, progress: Progress, stack: ExitStack
 ) -> tuple[Session, dict[str, Job]]:
     session = stack.enter_context(Session(config, progress))
-    return session, {item.case.id: session.job(item) for item in plan.all}
+    return session, {job.case.id: job for job in session.jobs(plan.all)[0]}
 
 
 def _paired_labels(baseline: RunConfig, candidate: RunConfig) -> list[tuple[str, str]]:

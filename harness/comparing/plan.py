@@ -5,8 +5,8 @@ The rounds are fixed beforehand and share the false-alarm rate, so it is valid t
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from specparity.cases.selection import Selected
@@ -35,6 +35,10 @@ class Plan:
     temperatures: Sequence[float]
     repeats: int | None
     may_lengthen: bool
+
+    def keeping(self, case_ids: Container[str]) -> "Plan":
+        first, kept = ([item for item in part if item.case.id in case_ids] for part in (self.first, self.all))
+        return replace(self, first=first or kept, all=kept)
 
     def rounds(self, temperature: float) -> list[tuple[RequestKey, ...]]:
         """Each is all that is judged in its round, so it may hold an earlier one's requests."""

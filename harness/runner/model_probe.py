@@ -14,7 +14,7 @@ from specparity.cases.selection import Selected
 from specparity.runner.cache import PlainCache
 from specparity.runner.drafters import drafter_context
 from specparity.runner.pool import Engine, EnginePool
-from specparity.runner.scenario import Job, make_job, make_scenarios
+from specparity.runner.scenario import Job, encode_case, make_job, make_scenarios
 from specparity.runner.waves import play
 from specparity.specs import draft_length
 
@@ -72,7 +72,9 @@ class ModelProbe:
 
     @cached_property
     def _texts(self) -> list[tuple[Case, tuple[int, ...]]]:
-        return [(case, self._encode(case)) for case in suites.copy_heavy_cases()]
+        texts = [(case, self._encode(case)) for case in suites.copy_heavy_cases()]
+        # A server that cannot tokenise gives ids for none, and takes them all as text.
+        return [(case, ids) for case, ids in texts if ids] or texts
 
     @cached_property
     def _samples(self) -> tuple[Sample, ...]:
@@ -88,8 +90,7 @@ class ModelProbe:
         return min(self._engines.model.context_length or unlimited, LONGEST_SEQUENCE)
 
     def _encode(self, case: Case) -> tuple[int, ...]:
-        case = case if self._engines.model.has_chat_template else suites.without_chat(case)
-        return self._engines.any().encode(case.messages or case.prompt or "")
+        return encode_case(Selected(case, suite=suites.SEARCHED), self._engines.any())[1]
 
     def _engine_info(self) -> EngineInfo:
         info: EngineInfo | None = self._engines.info or self._cache.get("engine")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
+from specparity.cases.selection import Selected
 from specparity.judging.causes import ObservedOutput
 from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie
-from specparity.judging.pairs import Judgement
+from specparity.judging.pairs import Judgement, no_baseline
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import make_result
@@ -65,6 +66,16 @@ class ResultSet:
         elif result.outcome is Outcome.PASS and len(self.passed) < MOST_EQUAL_CHECKED:
             self.passed.append(ObservedOutput(case.job.request, case.output))
         self._progress.judged(result)
+        return result
+
+    def skip(self, unencodable: Selected) -> Result:
+        """A user's own case was asked for, so the run cannot pass without it."""
+        message = "The model's tokenizer gives no tokens for the prompt, so it was not sent."
+        judgement = Judgement(verdict=Verdict.REFUSED, outcome=Outcome.SKIPPED, message=message)
+        if unencodable.suite is None:
+            judgement = no_baseline(f"{message} Give it text that the tokenizer knows, or leave it out.")
+        result = make_result(unencodable.case, self.label, None, None, judgement)
+        self.results[unencodable.case.id] = result
         return result
 
     def close_all(self) -> Iterator[Result]:

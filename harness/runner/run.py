@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from specparity.backends import Counters
+from specparity.cases.selection import Selected
 from specparity.judging.evidence import Need, decide
 from specparity.judging.noise import Noise, measure_noise
 from specparity.judging.verdicts import Outcome, Verdict
@@ -23,7 +24,7 @@ from specparity.runner.phases.stop_rules import probe_stop_rules
 from specparity.runner.plain_scorer import Output
 from specparity.runner.reproduction import RunOrigin, build_reproduction
 from specparity.runner.result_set import MOST_EQUAL_CHECKED, CaseState, ResultSet, is_in_doubt, is_unscored
-from specparity.runner.scenario import Job, Scenario, jobs_of, shuffled
+from specparity.runner.scenario import Job, Scenario, jobs_of, shuffled, unencodable_note
 from specparity.runner.sensitivity import state_sensitivity
 
 if TYPE_CHECKING:
@@ -49,6 +50,13 @@ class Run:
         self._isolated: dict[CaseState, Isolation] = {}
         self._equal: list[CaseState] = []
         self._notes: list[str] = []
+        self._skipped: list[Selected] = []
+
+    def skip(self, unencodable: Sequence[Selected]) -> None:
+        """Before `results`. These cases get a result without being sent."""
+        self._skipped += unencodable
+        if unencodable:
+            self._notes.append(unencodable_note(unencodable))
 
     def results(
         self, enough: Callable[[int], bool] = lambda _: False, meanwhile: Callable[[], None] = lambda: None
@@ -61,6 +69,7 @@ class Run:
         context, engines, waiting = self.context, self.context.engines, []
         self._begin()
         for spec in context.specs:
+            yield from (spec.skip(item) for item in self._skipped if item.case.id in spec.wanted)
             for wave in generate(context, spec, enough, self._recorded):
                 score_afresh(context, spec, wave, may_swap=engines.has_room())
                 yield from self._close_final(spec, wave)
@@ -147,7 +156,8 @@ class Run:
         known = [
             spec.results | spec.open_results(cached=self._is_unconfirmed(spec)) for spec in self.context.specs
         ]
-        results = tuple(own[case_id] for own in known for case_id in self._jobs if case_id in own)
+        case_ids = [*self._jobs, *(selected.case.id for selected in self._skipped)]
+        results = tuple(own[case_id] for own in known for case_id in case_ids if case_id in own)
         return assemble_report(results, self.facts(cut_short), self._size, self._trace)
 
     def facts(self, cut_short: str | None = None) -> RunFacts:

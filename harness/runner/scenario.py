@@ -12,6 +12,7 @@ from specparity.cases.case import Case
 from specparity.cases.samples import with_prompt
 from specparity.cases.selection import Selected, where
 from specparity.options import DEFAULT_MAX_TOKENS
+from specparity.reporting.wording import counted, listed
 from specparity.runner.pool import Engine
 
 
@@ -32,12 +33,23 @@ class Job:
 Scenario = tuple[tuple[Job, ...], ...]
 
 
+class UnencodableError(UsageError):
+    """The model's tokenizer cannot encode a prompt. The other cases can still run."""
+
+
+def unencodable_note(cases: Sequence[Selected]) -> str:
+    names = [selected.case.id for selected in cases]
+    return f"Skipped {counted(len(names), 'case')} that the model's tokenizer cannot encode: {listed(names)}."
+
+
 def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
-    case = selected.case
-    if selected.suite and not engine.model.has_chat_template:
-        case = suites.without_chat(case)
+    case, prompt_ids = encode_case(selected, engine)
+    if not prompt_ids and (case.prompt or case.messages) and engine.model.vocabulary.size is not None:
+        raise UnencodableError(
+            f"{where(case)}: The model's tokenizer gives no tokens for the prompt. "
+            "Give it text that the tokenizer knows, or prompt_ids."
+        )
     try:
-        prompt_ids = _prompt_ids(case, engine)
         if selected.suite and selected.suite not in (*suites.FITTED, suites.SEARCHED):
             case, prompt_ids = _fit_to_context(case, prompt_ids, engine.model, max_tokens)
         if case.max_tokens is None:
@@ -48,6 +60,17 @@ def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
     except UsageError as error:
         raise UsageError(f"{where(case)}: {error}") from error
     return Job(selected, case, request)
+
+
+def encode_case(selected: Selected, engine: Engine) -> tuple[Case, tuple[int, ...]]:
+    """A built-in chat becomes a transcript if the model has no template that takes it."""
+    case = selected.case
+    try:
+        return case, _prompt_ids(case, engine)
+    except UsageError as error:
+        if not (selected.suite and case.messages):
+            raise UsageError(f"{where(case)}: {error}") from error
+    return encode_case(replace(selected, case=suites.without_chat(case)), engine)
 
 
 def make_scenarios(jobs: Sequence[Job], *, independent: bool) -> list[Scenario]:

@@ -1,6 +1,6 @@
 """Owns the engines of one config, so that any number of runs can share them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import TracebackType
@@ -28,7 +28,7 @@ from specparity.runner.prefill_scorer import PrefillScorer
 from specparity.runner.progress import Progress, Uncounted
 from specparity.runner.result_set import ResultSet
 from specparity.runner.run import Run
-from specparity.runner.scenario import Job, Scenario, make_job, make_scenarios
+from specparity.runner.scenario import Job, Scenario, UnencodableError, make_job, make_scenarios
 
 
 class Session:
@@ -74,8 +74,23 @@ class Session:
         """A run of each spec, by label, on its cases. Every mistake in them is raised here."""
         cases = {item.case.id: item for selected in plan.values() for item in selected}
         wanted = {label: {item.case.id for item in selected} for label, selected in plan.items()}
-        scenarios = make_scenarios([self.job(item) for item in cases.values()], independent=self.independent)
-        return self.run(wanted, scenarios, checks=checks)
+        jobs, unencodable = self.jobs(cases.values())
+        run = self.run(wanted, make_scenarios(jobs, independent=self.independent), checks=checks)
+        run.skip(unencodable)
+        return run
+
+    def jobs(self, cases: Iterable[Selected]) -> tuple[list[Job], list[Selected]]:
+        """With the cases whose prompts the tokenizer cannot encode. It is an error if no other is left."""
+        jobs: list[Job] = []
+        errors: list[tuple[Selected, UnencodableError]] = []
+        for selected in cases:
+            try:
+                jobs.append(self.job(selected))
+            except UnencodableError as error:
+                errors.append((selected, error))
+        if errors and not jobs:
+            raise errors[0][1]
+        return jobs, [selected for selected, _ in errors]
 
     def job(self, selected: Selected) -> Job:
         return make_job(selected, self.engines.any(), self.config.max_tokens)

@@ -6,8 +6,9 @@ from specparity.cases.case import Case
 from specparity.cases.selection import Selection
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
+from specparity.reporting.checks import Check
 from specparity.runner.progress import Progress
-from specparity.runner.scenario import jobs_of, make_scenarios
+from specparity.runner.scenario import jobs_of, make_scenarios, unencodable_note
 from specparity.search.config_stats import ConfigStats
 from specparity.search.search import Search
 from specparity.search.variant_runner import Variant
@@ -26,7 +27,10 @@ class ShrinkRun(Search):
             stats = ConfigStats(Variant.of(self.config, label), required=True)
             self.progress.doing(f"Running the cases with {label}")
             session = self.runner.use(stats.variant)
-            jobs = [session.job(selected) for selected in session.cases(self._selection)]
+            jobs, unencodable = session.jobs(session.cases(self._selection))
+            if unencodable:
+                note = unencodable_note(unencodable)
+                stats.checks.append(Check(name="prompts", outcome=Outcome.INCONCLUSIVE, message=note))
             scenarios = make_scenarios(jobs, independent=session.independent)
             self.stats.append(stats)
             self.run_in_full(stats, scenarios, made_up=False)
