@@ -3,25 +3,27 @@
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 
+from specparity.backends import Generation
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Result
 
 _MATCH_RATE = 0.66
 _SIMILARITY = 0.8
+#: Plain and speculative outputs.
+_Pairs = Sequence[tuple[Generation, Generation]]
 
 
-def _differs(result: Result) -> bool:
-    plain, speculative = result.plain, result.speculative
-    return (plain.token_ids, plain.text) != (speculative.token_ids, speculative.text)
+def _any_differs(pairs: _Pairs) -> bool:
+    return any((plain.token_ids, plain.text) != (own.token_ids, own.text) for plain, own in pairs)
 
 
-def _too_few_match(results: Sequence[Result]) -> bool:
-    matches = sum(result.plain.text == result.speculative.text for result in results)
-    return matches <= int(_MATCH_RATE * len(results))
+def _too_few_match(pairs: _Pairs) -> bool:
+    return sum(plain.text == own.text for plain, own in pairs) <= int(_MATCH_RATE * len(pairs))
 
 
-def _is_dissimilar(result: Result) -> bool:
-    return SequenceMatcher(None, result.plain.text or "", result.speculative.text or "").ratio() < _SIMILARITY
+def _any_dissimilar(pairs: _Pairs) -> bool:
+    ratios = (SequenceMatcher(None, plain.text or "", own.text or "").ratio() for plain, own in pairs)
+    return any(ratio < _SIMILARITY for ratio in ratios)
 
 
 def _leaves_the_top(result: Result) -> bool:
@@ -33,13 +35,17 @@ def _leaves_the_top(result: Result) -> bool:
     return diverged and token_ids[position] not in (choice.token_id for choice in result.top_choices)
 
 
-_RIVALS: dict[str, Callable[[Sequence[Result]], bool]] = {
-    "exact_match": lambda results: any(map(_differs, results)),
+TEXT_RULES: dict[str, Callable[[_Pairs], bool]] = {
+    "exact_match": _any_differs,
     "match_rate": _too_few_match,
-    "similarity": lambda results: any(map(_is_dissimilar, results)),
-    "top_n": lambda results: any(map(_leaves_the_top, results)),
+    "similarity": _any_dissimilar,
 }
-RIVALS = tuple(_RIVALS)
+_TOP_N = "top_n"
+RIVALS = (*TEXT_RULES, _TOP_N)
+
+
+def text_rules_alarmed(pairs: _Pairs) -> set[str]:
+    return {name for name, fails in TEXT_RULES.items() if pairs and fails(pairs)}
 
 
 def rivals_alarmed(results: Sequence[Result]) -> set[str]:
@@ -47,4 +53,5 @@ def rivals_alarmed(results: Sequence[Result]) -> set[str]:
     if any(result.verdict in (Verdict.CRASH, Verdict.HANG) for result in results):
         return set(RIVALS)
     greedy = [r for r in results if r.case and not r.case.temperature and r.speculative.text is not None]
-    return {name for name, fails in _RIVALS.items() if greedy and fails(greedy)}
+    alarmed = text_rules_alarmed([(result.plain, result.speculative) for result in greedy])
+    return alarmed | {_TOP_N} if any(map(_leaves_the_top, greedy)) else alarmed

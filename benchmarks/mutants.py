@@ -1,0 +1,152 @@
+"""The default run against mutants of the speculation code of transformers and vLLM.
+
+Rows are kept in FOLDER and not run again, so it can be stopped, and the two engines can run side by side.
+With no count, it only prints the tables.
+"""
+
+import argparse
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from mutation.targets import SETUPS
+from mutation.trials import LOWER_ACCEPTANCE, NOTHING, OTHER_DRAFTS, VISIBLE, Trials
+
+from specparity.backends.worker.forks import shared_imports
+from specparity.config import make_config
+
+RULES = {
+    "exact_match": "exact match",
+    "match_rate": "two thirds of the texts match",
+    "similarity": "text similarity of 0.8",
+}
+Row = dict[str, Any]
+
+
+def draw(purpose: str, mutant: str) -> int:
+    return int(hashlib.sha256(f"{purpose}:{mutant}".encode()).hexdigest(), 16)
+
+
+def is_unseen(mutant: str) -> bool:
+    """No option changes which they are."""
+    return draw("unseen", mutant) % 3 == 0
+
+
+def read_rows(path: Path) -> dict[str, Row]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    return {row["mutant"]: row for row in map(json.loads, lines)}
+
+
+def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
+    path = given.folder / f"mutants-{engine}.jsonl"
+    rows = read_rows(path)
+    with ExitStack() as stack:
+        stack.enter_context(shared_imports())
+        python, setups = given.vllm_python if engine == "vllm" else None, {}
+        for model, spec in SETUPS[engine]:
+            config = make_config(backend=engine, model=model, specs=[spec], python=python, cache=False)
+            trials = setups[f"{model} {spec}"] = stack.enter_context(Trials(config))
+            say(f"{engine} {trials.version}, {model} {spec}: {len(trials.mutants)} mutants")
+        mutants = {mutant for trials in setups.values() for mutant in trials.mutants}
+        mutants = sorted(mutants, key=lambda mutant: draw(f"order {given.seed}", mutant))
+        say(f"{len(mutants)} in all")
+        mutants = [mutant for mutant in mutants[:count] if given.unseen or not is_unseen(mutant)]
+        # The costly runs, which go to their end, come last.
+        for effects in (VISIBLE, (LOWER_ACCEPTANCE,), (OTHER_DRAFTS, NOTHING))[: given.passes]:
+            for mutant in mutants:
+                reaching = [name for name, trials in setups.items() if mutant in trials.mutants]
+                setup = reaching[draw("setup", mutant) % len(reaching)]
+                row = rows.get(mutant) or {"mutant": mutant, "setup": setup}
+                if (row := try_mutant(setups[row["setup"]], row, effects)) != rows.get(mutant):
+                    rows[mutant] = row
+                    say(json.dumps(row))
+                    part = path.with_suffix(".part")
+                    part.write_text("".join(json.dumps(r) + "\n" for r in rows.values()), encoding="utf-8")
+                    part.replace(path)
+
+
+def try_mutant(trials: Trials, row: Row, effects: tuple[str, ...]) -> Row:
+    mutant = row["mutant"]
+    if "effect" not in row:
+        row = row | {"effect": trials.effect(mutant)}
+    if row["effect"] in effects and "caught_as" not in row:
+        row = row | trials.default_run(mutant)
+        row["rules"] = sorted(trials.rivals(mutant)) if row["effect"] in VISIBLE else []
+    return row
+
+
+def say(text: str) -> None:
+    print(time.strftime("%X"), text, file=sys.stderr, flush=True)
+
+
+def share(rows: list[Row], counts: Callable[[Row], object]) -> str:
+    part = sum(bool(counts(row)) for row in rows)
+    return f"{part} of {len(rows)}" + (f" ({part / len(rows):.0%})" if rows else "")
+
+
+def figures(rows: list[Row]) -> Iterator[tuple[str, str]]:
+    visible = [row for row in rows if row["effect"] in VISIBLE]
+    silent = [row for row in visible if row["effect"] not in ("crash", "hang")]
+    yield "mutants", str(len(rows))
+    yield "**visible, and caught by the default run**", share(visible, lambda row: row["caught_as"])
+    yield "of those caught, by a crash", str(sum(row["caught_as"] == "crash" for row in visible))
+    for rule, name in RULES.items():
+        yield f"caught by {name}", share(visible, lambda row, rule=rule: rule in row["rules"])
+    yield "**visible with no crash or hang, and caught**", share(silent, lambda row: row["caught_as"])
+    for rule, name in RULES.items():
+        yield f"the same, by {name}", share(silent, lambda row, rule=rule: rule in row["rules"])
+    for effect in (LOWER_ACCEPTANCE, OTHER_DRAFTS, NOTHING):
+        own = [row for row in rows if row["effect"] == effect]
+        tried = [row for row in own if "caught_as" in row]
+        caught = sum(bool(row["caught_as"]) for row in tried)
+        yield (
+            f"not visible: {effect}",
+            f"{len(own)}" + (f"; {caught} of {len(tried)} run fail" if tried else ""),
+        )
+
+
+def table(folder: Path) -> str:
+    groups = {engine: list(read_rows(folder / f"mutants-{engine}.jsonl").values()) for engine in SETUPS}
+    rows = [row for group in groups.values() for row in group]
+    groups = {
+        "all": rows,
+        "seen": [row for row in rows if not is_unseen(row["mutant"])],
+        "unseen third": [row for row in rows if is_unseen(row["mutant"])],
+        **groups,
+    }
+    columns = [dict(figures(group)) for group in groups.values()]
+    lines = [["", *groups], ["---"] * (len(groups) + 1)]
+    lines += [[name, *(column[name] for column in columns)] for name in columns[0]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    for engine in SETUPS:
+        parser.add_argument(f"--{engine}", type=int, default=0, metavar="N", help="how many mutants to draw")
+    parser.add_argument("--vllm-python", metavar="PYTHON", help="the interpreter that has vLLM")
+    parser.add_argument("--seed", type=int, default=0, help="of the order in which they are drawn")
+    parser.add_argument("--unseen", action="store_true", help="also run the third that is kept for the end")
+    parser.add_argument(
+        "--passes",
+        type=int,
+        choices=(1, 2, 3),
+        default=1,
+        help="which get the default run: 1, the visible; 2, also those that lower acceptance; 3, all",
+    )
+    given = parser.parse_args()
+    given.folder.mkdir(parents=True, exist_ok=True)
+    for engine in SETUPS:
+        if count := getattr(given, engine):
+            run_engine(engine, count, given)
+    print(table(given.folder))
+
+
+if __name__ == "__main__":
+    main()
