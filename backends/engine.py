@@ -46,7 +46,9 @@ class Engine:
         self.timeout = 2 * setup.start_timeout if backend.is_client else setup.timeout
         self._start_timeout = max(setup.start_timeout, self.timeout)
         self._worker = (
-            Worker(None, {}) if backend.is_client else Worker(setup.python, setup.env, backend.preload)
+            Worker(None, {})
+            if backend.is_client
+            else Worker(setup.python, setup.env, backend.preload, setup.unset_env)
         )
         self._redactor = Redactor(setup)
         self._created = self.closed = False

@@ -38,6 +38,12 @@ class Setup:
     #: For servers that we launch: what follows `vllm serve MODEL`, less speculation, and where it is run.
     serve_arguments: tuple[str, ...] | None = None
     serve_folder: str | None = None
+    #: Variables of the shell that the engine must not inherit.
+    unset_env: tuple[str, ...] = ()
+
+    def environment(self, shell: Mapping[str, str]) -> dict[str, str]:
+        """All the variables that the engine gets."""
+        return {name: value for name, value in shell.items() if name not in self.unset_env} | dict(self.env)
 
     @property
     def start_timeout(self) -> float:

@@ -33,7 +33,7 @@ GATE_FILE = SizeLimit(_MIB, "a gate file", "Check the path, or split the gate.")
 #: Cells times their specs. Each starts an engine.
 MOST_GATE_STEPS = 50_000
 
-LAUNCH_FILE = SizeLimit(_MIB, "a launch script and each file it reads", "Pass the vllm command itself.")
+LAUNCH_FILE = SizeLimit(_MIB, "a launch script and each file it reads", "Pass the server's command itself.")
 # Far above any command line. It stops a script that keeps doubling a variable.
 LONGEST_SHELL_VALUE = _MIB
 # Launch scripts take hundreds of steps. This ends functions that call each other without end.

@@ -85,6 +85,9 @@ class Collector(Progress):
                 report = replace(report, notes=(*report.notes, str(problem)))
         return Ending(report, error)
 
+    def read(self, sentence: str) -> None:
+        self._shown.read(sentence)
+
     def expect(self, results: int) -> None:
         self._shown.expect(results)
 

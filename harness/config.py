@@ -36,6 +36,8 @@ class RunConfig:
     #: False if they are only the backend's default, so that a search may pick its own.
     specs_chosen: bool = True
     notes: tuple[str, ...]
+    #: A sentence on what `launch` was taken for.
+    read_as: str | None = None
     max_tokens: int | None
     min_acceptance: float | None
     strict: bool
@@ -104,6 +106,7 @@ def make_config(
         specs={label: parse_spec(label) for label in (served.labels if served else labels or default_specs)},
         specs_chosen=bool(labels or served),
         notes=served.notes if served else (),
+        read_as=served.read_as if served else None,
         max_tokens=positive("--max-tokens", max_tokens, int),
         min_acceptance=fraction("--min-acceptance", min_acceptance),
         strict=strict,

@@ -55,7 +55,11 @@ ENGINE_OPTIONS = (
     Option("--timeout", "SECONDS", f"A request that takes longer is a hang. Default: {DEFAULT_TIMEOUT:g}."),
     Option("--plain-url", "URL", "A running server without speculation."),
     Option("--spec-url", "URL", "A running server with speculation. Alone, it is judged by its own scores."),
-    Option("--launch", "FILE", "Your `vllm serve` line or script, to launch with and without speculation."),
+    Option(
+        "--launch",
+        "FILE",
+        "Your server's command or its file, to start with and without speculation.",
+    ),
 )
 CASE_OPTIONS = (
     Option(

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from specparity.backends import Setup, UsageError
 from specparity.backends.redaction import is_secret
 from specparity.backends.vllm.speculation import SYNCHRONOUS_METHODS
-from specparity.specs import parse_spec, spec_label
+from specparity.specs import format_spec, parse_spec, spec_label
 
 BACKEND = "openai"
 #: The label of whatever speculation a running server has.
@@ -22,28 +22,25 @@ class Served(NamedTuple):
     setup: Setup
     labels: Sequence[str]
     notes: tuple[str, ...] = ()
+    read_as: str | None = None
 
 
 def server_setup(given: Setup, labels: Sequence[str], launch: str | None) -> Served:
     """`given` is as the user typed it, with no default model."""
+    if launch is not None:
+        if given.plain_url or given.spec_url:
+            raise UsageError("--launch starts both servers itself. Leave out --plain-url and --spec-url.")
+        return _launched(given, labels, launch)
     if given.backend in _NATIVE:
-        return _native(given, labels, launch)
-    # `--backend vllm --launch ...` says the same thing in other words.
+        return _native(given, labels)
     if given.backend not in (BACKEND, "vllm"):
         raise UsageError(
             f"Servers are reached with the {BACKEND} backend. Leave out --backend {given.backend}."
         )
-    given = replace(given, backend=BACKEND)
-    if launch is None:
-        return _running(given, labels)
-    if given.plain_url or given.spec_url:
-        raise UsageError("--launch starts both servers itself. Leave out --plain-url and --spec-url.")
-    return _launched(given, labels, launch)
+    return _running(replace(given, backend=BACKEND), labels)
 
 
-def _native(given: Setup, labels: Sequence[str], launch: str | None) -> Served:
-    if launch is not None:
-        raise UsageError(f"--launch reads `vllm serve` lines. For {given.backend}, give --spec-url.")
+def _native(given: Setup, labels: Sequence[str]) -> Served:
     if given.python is not None:
         raise UsageError("A server that already runs needs no interpreter. Leave out --python.")
     if given.spec_url is None:
@@ -73,9 +70,7 @@ def _tabby(served: Served) -> Served:
 
 def _running(given: Setup, labels: Sequence[str]) -> Served:
     if given.spec_url is None:
-        raise UsageError(
-            "Name the speculative server with --spec-url, or give its `vllm serve` line with --launch."
-        )
+        raise UsageError("Name the speculative server with --spec-url, or give its command with --launch.")
     if set(labels) - {SERVER_SPEC}:
         raise UsageError("A running server's speculation is fixed. Leave out --spec, or use --launch.")
     plain_url = None if given.plain_url is None else _checked_url("--plain-url", given.plain_url)
@@ -101,24 +96,35 @@ def _checked_url(flag: str, url: str) -> str:
 
 def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
     from specparity.launch import read_launch
+    from specparity.launch.engines import ENGINES
+    from specparity.launch.engines.speculators import with_own_target
 
     script = read_launch(source, os.environ | dict(given.env))
+    engine, is_vllm = ENGINES[script.backend], script.backend == BACKEND
+    if given.backend not in (BACKEND, "vllm" if is_vllm else script.backend):
+        raise UsageError(f"The --launch command starts {engine.name}. Leave out --backend {given.backend}.")
+    if is_vllm:
+        script = with_own_target(script, speculates=bool(labels or script.speculative_config))
     if not labels and script.speculative_config is None:
         raise UsageError(
-            "The --launch command has no speculation. Add --speculative-config to it, or give --spec."
+            f"The --launch command has no speculation. Add {engine.flag} to it, or give --spec."
+            + (f" If {script.model} is a speculators drafter, download it first." if is_vllm else "")
         )
-    labels = labels or [spec_label(script.speculative_config or {})]
-    chosen = any("async" in word and "scheduling" in word for word in script.arguments)
-    synchronous = any(parse_spec(label).method in SYNCHRONOUS_METHODS for label in labels)
+    own = spec_label(script.speculative_config or {})
+    labels = labels or [own if is_vllm else format_spec(parse_spec(own))]
+    chosen = any("async" in word and "scheduling" in word for word in script.arguments or ())
+    synchronous = is_vllm and any(parse_spec(label).method in SYNCHRONOUS_METHODS for label in labels)
     pins = {"async_scheduling": False} if synchronous and not chosen else {}
     setup = replace(
         given,
-        options={**pins, **given.options},
+        backend=script.backend,
+        options={**pins, **script.options, **given.options},
         model=given.model or script.model,
         dtype=given.dtype or script.dtype,
         env={**script.env, **given.env},
+        unset_env=tuple(name for name in script.unset if name not in given.env),
         python=given.python or script.python,
         serve_arguments=script.arguments,
-        serve_folder=script.folder,
+        serve_folder=script.folder if is_vllm else None,
     )
-    return Served(setup, labels, script.notes)
+    return Served(setup, labels, script.notes, script.read_as)

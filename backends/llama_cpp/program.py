@@ -41,9 +41,13 @@ class Program:
                     f"--env {name}: give llama-server's flags with --engine, as in ctx_size=8192."
                 )
         # Such variables stand for flags, and could turn speculation on for the plain side.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+        inherited = {
+            name: value
+            for name, value in setup.environment(os.environ).items()
+            if not name.startswith("LLAMA_ARG_")
+        }
         # An abort would attach gdb, which takes seconds and pushes the cause out of the log.
-        self.env = {"GGML_NO_BACKTRACE": "1"} | inherited | dict(setup.env)
+        self.env = {"GGML_NO_BACKTRACE": "1"} | inherited
 
     @cached_property
     def version(self) -> str:

@@ -51,7 +51,9 @@ def model_defaults(setup: Setup, model: ModelFile) -> Options:
         **caches,
         "flash_attn": "off" if exact else "auto",
     }
-    threads = "1" if model.bytes < _ONE_THREAD_BYTES else (os.environ | setup.env).get("OMP_NUM_THREADS", "")
+    threads = (
+        "1" if model.bytes < _ONE_THREAD_BYTES else setup.environment(os.environ).get("OMP_NUM_THREADS", "")
+    )
     if threads.isdecimal():
         defaults["threads"] = int(threads)
     return {key: value for key, value in defaults.items() if key not in setup.options}

@@ -23,7 +23,7 @@ def speculation_options(spec: Spec) -> dict[str, Any]:
     kind = method if native else _TYPES.get(method, f"draft-{method}")
     ours: dict[str, Any] = {"spec_type": kind}
     if k := spec.k or (None if native else DEFAULT_K):
-        ours[_length_option(kind)] = k
+        ours[length_option(kind)] = k
         if method == "ngram":
             # llama.cpp's own default is a match of 12 tokens, which short outputs seldom have.
             ours["spec_ngram_simple_size_n"] = 1
@@ -65,7 +65,7 @@ def _known_types(program: Program) -> list[str]:
     return (program.flags["--spec-type"].value or "").strip("[]{}").replace("|", ",").split(",")
 
 
-def _length_option(kind: str) -> str:
+def length_option(kind: str) -> str:
     if kind == "ngram-mod":
         return "spec_ngram_mod_n_max"
     if kind.startswith(("ngram-simple", "ngram-map")):

@@ -26,7 +26,7 @@ class LaunchedVllm(LaunchedServer):
         """Returns once the server is up. Raises EngineError if it exits or takes too long."""
         #: As the server logs it, which is the only place where it tells.
         self.dtype: str | None = None
-        python, env = find_python(setup.python), os.environ | dict(setup.env)
+        python, env = find_python(setup.python), setup.environment(os.environ)
         package = _find_vllm(python, env)
         arguments = serve_arguments(setup) + speculation_flags(speculation)
         command = serve_command(python, arguments, cpu.is_cpu_build(package, env))

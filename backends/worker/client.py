@@ -48,9 +48,16 @@ def find_python(python: str | None) -> str:
 class Worker:
     """An object that lives in another process, perhaps under another interpreter."""
 
-    def __init__(self, python: str | None, env: Mapping[str, str], preload: str | None = None) -> None:
+    def __init__(
+        self,
+        python: str | None,
+        env: Mapping[str, str],
+        preload: str | None = None,
+        unset: Sequence[str] = (),
+    ) -> None:
         self.python = find_python(python)
-        command, variables = [self.python, str(LOADER)], os.environ | dict(env)
+        command = [self.python, str(LOADER)]
+        variables = {name: value for name, value in os.environ.items() if name not in unset} | dict(env)
         try:
             forked = fork_worker(command, variables, preload) if preload else None
             self._group = ProcessGroup(command, variables, piped=True, started=forked)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import Setup
-from specparity.backends.redaction import leaves, without_credentials
+from specparity.backends.redaction import ENGINE_VARIABLES, leaves, without_credentials
 from specparity.backends.registry import find_backend
 from specparity.bundles.manifest import Manifest, RecordedEngine, RecordedFinding, tries_needed
 from specparity.bundles.models import copy_model, files_to_pack, why_left_out
@@ -107,6 +107,7 @@ class Packer:
             options=redactor.paths(options),
             env=redactor.paths(env),
             python=None,
+            unset_env=tuple(name for name in setup.unset_env if name.startswith(ENGINE_VARIABLES)),
             serve_arguments=redactor.paths(arguments),
             serve_folder=redactor.paths(setup.serve_folder),
         )
@@ -212,7 +213,7 @@ def _inherited_variables(setup: Setup) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(os.environ.items())
-        if name.startswith(prefixes) and os.sep not in value
+        if name.startswith(prefixes) and os.sep not in value and name not in setup.unset_env
     }
 
 

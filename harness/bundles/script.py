@@ -54,6 +54,7 @@ def make_script(
     raised = result and result.log.startswith("Traceback")
     values = constants(
         ENV=setup.env,
+        UNSET=setup.unset_env,
         WITHHELD=manifest.withheld_variables,
         TRIES=manifest.tries,
         DOUBT=manifest.doubt,

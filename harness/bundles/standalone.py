@@ -19,7 +19,7 @@ from specparity.backends.standalone import FILLED_IN, WAVES, Json, give_up
 # The adapter's part, as backends/repro.py describes it.
 start = generate = FILLED_IN
 # The finding, and the two functions that it needs of standalone_checks.py.
-ENV = WITHHELD = ALONE = INDEX = TRIES = DOUBT = TIMEOUTS = START_TIMEOUT = FILLED_IN
+ENV = UNSET = WITHHELD = ALONE = INDEX = TRIES = DOUBT = TIMEOUTS = START_TIMEOUT = FILLED_IN
 observe = check = FILLED_IN
 
 
@@ -51,7 +51,7 @@ def run(side: str, folder: str, tries: int) -> list[Json]:
         child = subprocess.Popen(
             [sys.executable, "-u", str(script), side, folder, str(tries)],
             cwd=script.parent,
-            env=os.environ | ENV,
+            env={name: value for name, value in os.environ.items() if name not in UNSET} | ENV,
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=file,

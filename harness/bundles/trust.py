@@ -32,6 +32,7 @@ def review(setup: Setup, spec: Spec, cases: Sequence[Case], folder: Path, source
     """
     risks = [
         *((f"variable {name}", value) for name, value in setup.env.items() if os.environ.get(name) != value),
+        *((f"variable {name}", None) for name in setup.unset_env if name in os.environ),
         *_risky("engine option", setup.options),
         *_risky("spec option", spec.options),
         *(risk for case in cases for risk in _risky_request(case)),

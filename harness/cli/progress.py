@@ -41,6 +41,9 @@ class TerminalProgress(Progress):
         if self._live:
             self._bar.stop()
 
+    def read(self, sentence: str) -> None:
+        self._console.print(one_line(sentence), markup=False, highlight=False, emoji=False)
+
     def expect(self, results: int) -> None:
         self._total = results
         self._bar.update(self._task, total=results)

@@ -9,7 +9,7 @@ from specparity.cases.selection import select
 from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
 from specparity.collecting import Collector
-from specparity.config import config_from_options, positive
+from specparity.config import RunConfig, config_from_options, positive
 from specparity.files import cache_folder
 from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.runner.progress import Progress
@@ -31,8 +31,15 @@ def carry_out(make_task: Callable[[_Values, Progress], Task], values: _Values, o
     return EXIT_USAGE if ending.error_stands else ending.report.exit_code
 
 
-def run_task(values: _Values, progress: Progress) -> Task:
+def _config(values: _Values, progress: Progress) -> RunConfig:
     config = config_from_options(values)
+    if config.read_as:
+        progress.read(config.read_as)
+    return config
+
+
+def run_task(values: _Values, progress: Progress) -> Task:
+    config = _config(values, progress)
     return running(config, select(values["suite"], values["cases"], values["only"]), progress)
 
 
@@ -41,13 +48,13 @@ def fuzz_task(values: _Values, progress: Progress) -> Task:
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder("hypothesis")))
     from specparity.search.fuzzing import fuzzing_from_options
 
-    return fuzzing_from_options(config_from_options(values), values, progress)
+    return fuzzing_from_options(_config(values, progress), values, progress)
 
 
 def shrink_task(values: _Values, progress: Progress) -> Task:
     from specparity.search.shrinking import ShrinkRun
 
-    config = config_from_options(values)
+    config = _config(values, progress)
     if not (values["cases"] or values["suite"]):
         raise UsageError("Give the failing cases with --cases FILE, or with --suite NAME --only ID.")
     selection = select(values["suite"], values["cases"], values["only"])

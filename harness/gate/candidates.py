@@ -54,7 +54,7 @@ def code_digest(setup: Setup) -> str | None:
     if backend.requires and not backend.is_client:
         command = [find_python(setup.python), "-c", _FIND_PACKAGE, backend.requires[0]]
         found = subprocess.run(
-            command, env=os.environ | dict(setup.env), capture_output=True, timeout=_LOOKUP_SECONDS
+            command, env=setup.environment(os.environ), capture_output=True, timeout=_LOOKUP_SECONDS
         )
         if (origin := Path(os.fsdecode(found.stdout).strip())).name == "__init__.py":
             parts.append(_package_digest(origin.parent))

@@ -1,17 +1,17 @@
 """Puts the options of `--config FILE.yaml` before those of the command line, which then win, as in vLLM."""
 
+import contextlib
 import json
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 import yaml
 
-from specparity.cases.limits import DEEPEST_NESTING, LAUNCH_FILE, MOST_ALIASED_VALUES, TOO_DEEP
 from specparity.launch.files import read_named_file
 from specparity.launch.options import ServeOption, group_options
 from specparity.launch.state import State
 from specparity.launch.unknowns import Place, known
+from specparity.launch.yaml_text import yaml_documents
 
 # Nearly every switch has a --no- form. These have none, so `false` is no option at all.
 _WITHOUT_NEGATION = (
@@ -31,7 +31,7 @@ def inline_config(
         return options
     config, *others = configs
     if others:
-        raise config.place.error("vLLM takes only one --config. Merge the files.")
+        raise config.place.error("The server takes only one --config. Merge the files.")
     if "=" in config.words[0]:
         notes.append("vLLM ignores --config=FILE written with an equals sign, but the file was read here.")
     inlined = []
@@ -43,38 +43,12 @@ def inline_config(
 
 
 def _load(text: str, file: str) -> dict[str, Any]:
-    try:
-        _check_size(yaml.compose(text, yaml.SafeLoader), Place(file, 1))
-        # The round trip turns dates into the text that vLLM would get.
-        settings = json.loads(json.dumps(yaml.safe_load(text), default=str))
-    except RecursionError:
-        raise Place(file, 1).error(TOO_DEEP) from None
-    except (yaml.YAMLError, OverflowError, ValueError, LookupError, TypeError, AttributeError) as error:
-        # PyYAML's own message quotes the line, which may hold a key.
-        mark = getattr(error, "problem_mark", None)
-        place = Place(file, mark.line + 1 if mark else 1)
-        raise place.error("This is not valid YAML. Check the indentation and quotes.") from None
-    if not isinstance(settings, dict):
-        raise Place(file, 1).error("The file holds no options. Write one `name: value` on each line.")
-    return settings
-
-
-def _check_size(root: yaml.Node | None, place: Place) -> None:
-    """Before any value is built, since a few lines of aliases can stand for billions."""
-    room = MOST_ALIASED_VALUES + LAUNCH_FILE.size
-    waiting = [(root, 0)]
-    while waiting:
-        node, depth = waiting.pop()
-        if depth > DEEPEST_NESTING:
-            raise place.error(TOO_DEEP)
-        if isinstance(node, yaml.CollectionNode):
-            children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
-            waiting += ((child, depth + 1) for child in children)
-        room -= len(node.value) + 1 if node else 0
-        if room < 0:
-            raise place.error(
-                f"Aliases expand beyond the limit of {MOST_ALIASED_VALUES:,} values. Use fewer."
-            )
+    match yaml_documents(text, file, yaml.SafeLoader):
+        case [dict(settings)]:
+            # The round trip turns dates into the text that the engine would get.
+            with contextlib.suppress(ValueError):
+                return dict(json.loads(json.dumps(settings, default=str, skipkeys=True)))
+    raise Place(file, 1).error("The file holds no options. Write one `name: value` on each line.")
 
 
 def _words(key: str, value: object, notes: list[str]) -> list[str]:

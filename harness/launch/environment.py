@@ -9,10 +9,10 @@ from specparity.launch.shell import Launch
 from specparity.launch.state import VIRTUAL_ENV
 from specparity.launch.unknowns import blank_unset, has_hole, is_only_unset, is_unknown, known, printable
 
-_NEVER_PASSED = ("PWD", "OLDPWD", "VLLM_API_KEY")
-# Variables that vLLM or a library under it reads, so that leaving one out could change the result.
+_NEVER_PASSED = ("PWD", "OLDPWD", "VLLM_API_KEY", "LLAMA_API_KEY")
+# Variables that an engine or a library under it reads, so that leaving one out could change the result.
 _ENGINE_VARIABLE = re.compile(
-    r"(VLLM|CUDA|CUBLAS|NCCL|NVIDIA|TORCH|PYTORCH|TRITON|FLASHINFER|HF|TRANSFORMERS|OMP|MKL|KMP|LD|HIP|ROCR"
+    r"(VLLM|SGLANG|SGL|GGML|CUDA|CUBLAS|NCCL|NVIDIA|TORCH|PYTORCH|TRITON|FLASHINFER|HF|TRANSFORMERS|OMP|MKL|KMP|LD|HIP|ROCR"
     r"|ROCM|HSA|ASCEND|HCCL|GLOO|RAY|XLA|TPU)\w*(?<!TOKEN)|PATH|PYTHON(PATH|HOME)"
 )
 # A shorter key, such as "1", turns up inside other values by chance.
@@ -24,7 +24,7 @@ def exported_variables(
 ) -> dict[str, str]:
     """Those that the script sets, not those that it merely inherits."""
     environment = launch.state.environment()
-    keys = [key for key in (*api_keys, environment.get("VLLM_API_KEY")) if key]
+    keys = [key for key in (*api_keys, *map(environment.get, ("VLLM_API_KEY", "LLAMA_API_KEY"))) if key]
     variables = {}
     for name, value in environment.items():
         if name in _NEVER_PASSED or is_only_unset(value):
@@ -34,16 +34,20 @@ def exported_variables(
         if _holds_key(name, value, keys):
             notes.append(f"{name} was left out, because it holds the API key.")
             continue
-        value = launch.container.on_host(value) if launch.container else value
+        value = launch.on_host(value)
         if name.endswith(("PATH", "PRELOAD")):
             value = ":".join(entry for entry in value.split(":") if not is_only_unset(entry))
         if has_hole(value) and not _ENGINE_VARIABLE.fullmatch(name):
             notes.append(f"{name} was left out, because only running the script would give its value.")
         else:
             variables[name] = known(value)
-    if not launch.container and (removed := sorted(set(environ) - set(environment) - set(_NEVER_PASSED))):
-        notes.append(f"The script unsets {', '.join(removed[:5])}, which the servers still inherit from you.")
     return variables
+
+
+def unset_variables(launch: Launch, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """A container inherits nothing, but the engine that runs in its place needs this machine's paths."""
+    removed = environ.keys() - launch.state.environment().keys() - set(_NEVER_PASSED)
+    return () if launch.container else tuple(sorted(removed))
 
 
 def working_folder(launch: Launch, notes: list[str]) -> str:
@@ -54,25 +58,30 @@ def working_folder(launch: Launch, notes: list[str]) -> str:
     return str(Path.cwd())
 
 
-def interpreter(launch: Launch, environ: Mapping[str, str], notes: list[str]) -> str | None:
+def interpreter(launch: Launch, notes: list[str]) -> str | None:
     program = known(launch.server.program)
     if launch.container:
         return None
     state, name = launch.state, Path(program).name
-    pythons = ["python", "python3"] if name == "vllm" else [name]
+    pythons = ["python", "python3"] if name in ("vllm", "sglang") else [name]
     if "/" in program:
         folder = Path(state.path(program)).parent
     elif state.text(VIRTUAL_ENV):
         folder = Path(printable(state.text(VIRTUAL_ENV)), "bin")
     else:
-        inherited = environ.get("PATH", "").split(os.pathsep)
-        for entry in blank_unset(state.text("PATH")).split(os.pathsep):
-            if not is_unknown(entry) and _find(Path(state.path(entry)), [name]):
-                return None if entry in inherited else _find(Path(state.path(entry)), pythons)
-        return None
+        added = added_folder(launch, name)
+        return _find(added, pythons) if added else None
     if not (python := _find(folder, pythons)):
-        notes.append(f"The script's Python is not in {folder}, so give --python unless vLLM is in this one.")
+        notes.append(f"The script's Python is not in {folder}, so give the engine's with --python.")
     return python
+
+
+def added_folder(launch: Launch, program: str) -> Path | None:
+    """Where the program is found, if that is a folder that the script has added to PATH."""
+    for entry in blank_unset(launch.state.text("PATH")).split(os.pathsep):
+        if not is_unknown(entry) and _find(folder := Path(launch.state.path(entry)), [program]):
+            return None if entry in os.environ.get("PATH", "").split(os.pathsep) else folder
+    return None
 
 
 def _find(folder: Path, names: Sequence[str]) -> str | None:

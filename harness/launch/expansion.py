@@ -101,7 +101,7 @@ class Expander:
         if length > LONGEST_SHELL_VALUE:
             raise self.place.error(
                 f"A value grows beyond the limit of {LONGEST_SHELL_VALUE // 2**20} MiB. "
-                "Pass the vllm command itself."
+                "Pass the server's command itself."
             )
 
     def _parameter(self, parameter: Parameter) -> list[_Piece]:

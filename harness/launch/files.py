@@ -18,11 +18,11 @@ def read_named_file(name: str, state: State, place: Place) -> str:
         return written
     # Reading a pipe or a terminal would wait for ever.
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        return unknown(place, f"The script needs the file {path}, which is not here.", "Check the path.")
+        return unknown(place, f"It needs the file {path}, which is not here.", "Check the path.")
     try:
         text = read_text(path, LAUNCH_FILE)
     except UsageError as error:
-        return unknown(place, "The script needs a file that cannot be read.", str(error))
+        return unknown(place, "It needs a file that cannot be read.", str(error))
     if "\0" in text:
         return unknown(place, f"{path} is a binary file.", "Name a text file.")
     return with_unix_newlines(text)

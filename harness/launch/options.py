@@ -1,4 +1,4 @@
-"""vLLM's command line as a list of options, each with its values and its original spelling."""
+"""A server's command line as a list of options, each with its values and its original spelling."""
 
 import re
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ _OPTION = re.compile(r"--?[A-Za-z][^\s=]*(=.*)?", re.DOTALL)
 _SWITCH = re.compile(
     r"--(no|enable|disable|enforce|trust|skip|use|allow|exclude|return)-.*|-ep|-O.+"
     r"|--(async-scheduling|calculate-kv-scales|headless|language-model-only|kv-sharing-fast-prefill)"
+    r"|--(jinja|mlock|metrics|slots|swa-full|kv-unified|cont-batching|verbose)"
 )
 _LIST = re.compile(r"--(api-key|served-model-name|.*-(modules|sizes|domains|processors|patterns|ids))")
 
@@ -41,10 +42,13 @@ class ServeOption:
     place: Place
 
     @property
+    def flag(self) -> str:
+        return self.words[0].partition("=")[0].replace("_", "-") if _OPTION.fullmatch(self.words[0]) else ""
+
+    @property
     def name(self) -> str:
-        if not _OPTION.fullmatch(self.words[0]):
-            return ""
-        name = self.words[0].partition("=")[0].partition(".")[0].replace("_", "-")
+        """As vLLM reads the flag."""
+        name = self.flag.partition(".")[0]
         for full, shortest in _SHORTEST_PREFIXES.items():
             if full.startswith(name) and name.startswith(shortest):
                 return full
@@ -74,11 +78,11 @@ class ServeOption:
         values = [known(value) for value in self.values]
         if len(values) > 1:
             raise self.place.error(
-                f"{self.name or 'The model'} takes one value, but the shell splits it into {len(values)} "
+                f"{self.flag or 'The model'} takes one value, but the shell splits it into {len(values)} "
                 "words. Put the value in quotes, and JSON in single quotes."
             )
         if not values or not values[0]:
-            raise self.place.error(f"{self.name or 'The model'} has no value. Give it one.")
+            raise self.place.error(f"{self.flag or 'The model'} has no value. Give it one.")
         return values[0]
 
 

@@ -25,6 +25,12 @@ def parse(text: str, start: Place, notes: list[str]) -> Node:
     script = parser.commands()
     if not parser.peek(r"\Z"):
         raise parser.syntax_error()
+    if parser.mended:
+        more = f", and at {len(parser.mended) - 1} more lines" if parser.mended[1:] else ""
+        notes.append(
+            f"{parser.mended[0]}: bash would end the command here{more}, since no backslash ends the line. "
+            "The lines below were read as part of the command."
+        )
     return script
 
 
@@ -32,6 +38,7 @@ class _Parser(Scanner):
     def __init__(self, text: str, start: Place, notes: list[str]) -> None:
         super().__init__(text, start)
         self._notes = notes
+        self.mended: list[Place] = []
         self._open_documents: list[tuple[Redirect, Word]] = []
 
     def nested(self, text: str, start: Place) -> Node:
@@ -219,12 +226,10 @@ class _Parser(Scanner):
         )
         after_backslash = (
             rf"[ \t]*\\(?:[ \t]+(?:{_COMMENT})?)?\n(?:[ \t]*{_COMMENT}\n)*"
-            rf"(?:[ \t]+(?=[\"'$<>|&]|2>)|[ \t]*(?=vllm |python))"
+            rf"(?:[ \t]+(?=[\"'$<>|&]|2>)|[ \t]*(?=vllm |sglang |python|\S*llama-server))"
         )
         if self.take(next_is_option) or self.take(after_backslash) or self.take(r"[ \t]*\\[ \t]+#.*\n"):
-            self._notes.append(
-                f"{place}: bash would end the command here, but the lines below were read as part of it."
-            )
+            self.mended.append(place)
 
     def _assignment(self) -> Assignment | None:
         place = self.place

@@ -50,7 +50,7 @@ class Scanner(ABC):
         # The line is not quoted, since it may hold a key.
         return self.place.error(
             "This is not shell syntax that specparity reads. Check the script with `bash -n`, or pass the "
-            "vllm command itself."
+            "server's command itself."
         )
 
     def word(self, ends: str = _WORD_ENDS) -> Word:

@@ -1,4 +1,4 @@
-"""Follows a script as a shell would, running nothing, and collects the vLLM servers that it would start."""
+"""Follows a script as a shell would, running nothing, and collects the servers that it would start."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,10 +7,19 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePath
 
+from specparity.backends import UsageError
 from specparity.cases.limits import MOST_SHELL_STEPS
 from specparity.launch import syntax
 from specparity.launch.builtins import apply_builtin, declare
-from specparity.launch.commands import ServerCommand, as_container, as_server, as_shell_script, unwrap
+from specparity.launch.commands import (
+    MENTIONS_SERVER,
+    ServerCommand,
+    as_container,
+    as_script_file,
+    as_server,
+    as_shell_script,
+    unwrap,
+)
 from specparity.launch.conditions import decide
 from specparity.launch.containers import Container, read_container
 from specparity.launch.expansion import Expander
@@ -43,6 +52,9 @@ class Launch:
     # The undecided branch or loop that it stands in.
     branch: Place | None
 
+    def on_host(self, text: str) -> str:
+        return self.container.on_host(text) if self.container else text
+
 
 @dataclass
 class _Call:
@@ -60,10 +72,14 @@ class _Exit(Exception):  # noqa: N818
     pass
 
 
+class _Replaced(_Exit):
+    """By `exec`."""
+
+
 class Shell:
-    def __init__(self, state: State, start: Place) -> None:
+    def __init__(self, state: State, start: Place, notes: Sequence[str]) -> None:
         self.launches: list[Launch] = []
-        self.notes: list[str] = []
+        self.notes = list(notes)
         self.exited_at: Place | None = None
         self.unknown_command = ""
         self.place = start
@@ -73,12 +89,24 @@ class Shell:
         self._branch: Place | None = None
         self._status: Status = True
         self._steps = 0
+        self._other_scripts: list[Callable[[], None]] = []
 
-    def follow(self, text: str) -> None:
+    def follow(self, command: str | list[str] | Container) -> None:
+        """A script's text, a command's words, or a container."""
         try:
-            self._run(parse(text, self.place, self.notes))
+            if isinstance(command, Container):
+                self._enter_container(command, self._state, [])
+            elif isinstance(command, list):
+                self._run(self._literal(command))
+            else:
+                self._run(parse(command, self.place, self.notes))
+        except _Replaced:
+            pass
         except (_Exit, _Return):
             self.exited_at = self.place
+        # Beside a server's command, other scripts only prepare or clean up, and are left unread.
+        while self._other_scripts and not self.launches:
+            self._other_scripts.pop()()
 
     @property
     def _expand(self) -> Expander:
@@ -89,7 +117,7 @@ class Shell:
         if self._steps > MOST_SHELL_STEPS:
             raise self.place.error(
                 f"The script is too long to follow: the limit is {MOST_SHELL_STEPS:,} steps. "
-                "Pass the vllm command itself."
+                "Pass the server's command itself."
             )
         if node is not None:
             self._status = self._visit(node)
@@ -308,7 +336,7 @@ class Shell:
             return True
         status = self._external(words)
         if name == "exec" and arguments:
-            raise _Exit
+            raise _Replaced
         return status
 
     def _call_with(self, body: Node, variables: dict[str, Value], *, has_locals: bool = True) -> Status:
@@ -348,9 +376,11 @@ class Shell:
             notes = [*self.notes, *notes]
             self.launches.append(Launch(server, state, self._container, tuple(notes), place, self._branch))
         elif script := as_shell_script(words):
-            self._follow_inside(parse(script, place, self.notes), state, notes)
+            self._follow_text(script, place, state, notes, words[words.index(script) + 2 :])
         elif rest := as_container(words):
             self._enter_container(read_container(rest, state, place), state, notes)
+        elif script_file := as_script_file(words):
+            self._other_scripts.append(partial(self._follow_file, script_file, state, self._container, place))
         elif has_hole(words[0]):
             self.unknown_command = self.unknown_command or words[0]
         hole = _not_run(place, words[0])
@@ -359,20 +389,46 @@ class Shell:
         self._state.append(OUTPUT, hole)
         return words[0] == "mkdir" or hole
 
+    def _follow_file(self, words: list[str], state: State, container: Container | None, place: Place) -> None:
+        name = container.on_host(words[0]) if container else words[0]
+        text = read_named_file(name, state, place)
+        if is_unknown(text):
+            self.unknown_command = self.unknown_command or first_hole(text)
+            return
+        self._container = container
+        state.variables["0"] = state.variables["BASH_SOURCE"] = state.path(name)
+        self._follow_text(text, Place(name, 1), state, [], words[1:])
+
+    def _follow_text(self, text: str, start: Place, state: State, notes: list[str], given: list[str]) -> None:
+        try:
+            script = parse(text, start, self.notes)
+        except UsageError:
+            # A health check or another service may be in any shell's syntax.
+            if re.search(MENTIONS_SERVER, text):
+                raise
+            return
+        state.variables[ARGUMENTS] = tuple(given)
+        self._follow_inside(script, state, notes)
+
     def _follow_inside(self, script: Node, state: State, notes: list[str]) -> None:
         outer_notes, self.notes = self.notes, [*self.notes, *notes]
         self._output(script, state)
         self.notes = outer_notes
 
     def _enter_container(self, container: Container, host: State, notes: list[str]) -> None:
-        state = State.starting_with(container.env, host.text("PWD"))
-        state.assigned.update(container.env)
+        folder, variables = container.on_host(container.folder), container.variables(host)
+        state = State.starting_with(variables, host.text("PWD") if folder == container.folder else folder)
+        state.assigned.update(variables)
         state.keep_files_of(host)
+        for path, text in container.files.items():
+            state.write(path, text)
         state.append(DOUBT, host.text(DOUBT) + container.doubt)
-        words: list[syntax.Word] = [(syntax.Literal(word, True),) for word in container.command]
         outer, self._container = self._container, container
-        self._follow_inside(syntax.Command([], words, [], self.place), state, notes + container.notes)
+        self._follow_inside(self._literal(container.command), state, notes)
         self._container = outer
+
+    def _literal(self, words: list[str]) -> Node:
+        return syntax.Command([], [(syntax.Literal(word, True),) for word in words], [], self.place)
 
 
 def _not_run(place: Place, program: str) -> str:

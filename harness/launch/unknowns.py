@@ -1,7 +1,7 @@
 """Text that only running the script would reveal.
 
 A hole is a marker inside an ordinary string, so it travels through variables, joining and word splitting
-by itself, and is an error only if it reaches the vllm command. It carries that error's message, in hex
+by itself, and is an error only if it reaches the server's command. It carries that error's message, in hex
 between two zero bytes, which no shell value can hold.
 """
 
@@ -12,7 +12,7 @@ from specparity.backends import UsageError
 
 _HOLE = re.compile("\0([UX])([0-9a-f]*)\0")
 _UNSET = re.compile("\0U[0-9a-f]*\0")
-WRITE_IT_OUT = "Write the value into the script, or pass the vllm command itself."
+WRITE_IT_OUT = "Write the value into the script, or pass the server's command itself."
 
 
 class Place(NamedTuple):

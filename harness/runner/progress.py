@@ -6,6 +6,10 @@ from specparity.reporting.report import Result
 class Progress:
     """Says nothing. Fronts override what they show."""
 
+    def read(self, sentence: str) -> None:
+        """What an input was taken for."""
+        return
+
     def expect(self, results: int) -> None:
         return
 

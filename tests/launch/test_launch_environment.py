@@ -92,4 +92,4 @@ def test_a_container_gives_its_variables_and_mounts(command: str) -> None:
     assert (script.model, script.arguments) == ("/data/m/big", ("--tokenizer", "/models2"))
     assert script.speculative_config == {"model": "/data/m/small"}
     assert script.env == {"HF_TOKEN": "t", "A": "b", "HF_HOME": "/data/hf"}
-    assert any("vLLM on this machine" in note for note in script.notes)
+    assert any("engine on this machine" in note for note in script.notes)

@@ -11,10 +11,17 @@ if TYPE_CHECKING:
 
 @click.command()
 @with_options(RUN_OPTIONS)
+@click.option(
+    "--dry-run", is_flag=True, help="Print the commands that --launch would start, and start nothing."
+)
 @out_option
 @answering
 def run(output: "CommandOutput", **values: Any) -> int:
     """Run cases on an engine with and without speculation, and judge the differences."""
+    if values["dry_run"]:
+        from specparity.cli.dry_run import dry_run
+
+        return dry_run(values, output)
     from specparity.cli.tasks import carry_out, run_task
 
     return carry_out(run_task, values, output)
