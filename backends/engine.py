@@ -113,7 +113,10 @@ class Engine:
         except EngineError as error:
             return [error.failure] * len(requests)
         self.retries += sum(isinstance(output, Generation) and output.retried for output in outputs)
-        return [self._fit_to_show(output) if isinstance(output, Failure) else output for output in outputs]
+        return [
+            self._fit_to_show(output) if isinstance(output, Failure) else _until_aborted(request, output)
+            for request, output in zip(requests, outputs, strict=True)
+        ]
 
     def score(self, request: Request, token_ids: Sequence[int]) -> tuple[TokenScore, ...] | None:
         return self._scores("score", request, token_ids)
@@ -196,3 +199,19 @@ class Engine:
         if tells_of_full_disk(failure.message):
             failure = replace(failure, kind="unavailable")
         return self._redactor.failure(failure)
+
+
+def _until_aborted(request: Request, output: Generation) -> Generation:
+    """A step may bring several tokens, so the two sides are not aborted at the same one."""
+    count = request.max_tokens
+    if request.aborted_of is None or len(output.token_ids or ()) < count:
+        return output
+    pieces = output.pieces and output.pieces[:count]
+    return Generation(
+        token_ids=(output.token_ids or ())[:count],
+        text="".join(pieces) if pieces else None,
+        pieces=pieces,
+        counters=output.counters,
+        logprobs=output.logprobs and output.logprobs[:count],
+        events=output.events,
+    )

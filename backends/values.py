@@ -18,6 +18,10 @@ REQUESTS_PER_TIMEOUT = 16
 OWN_CHOICES = 2 * TOP_CHOICES
 #: Tokens in a draft, where a spec does not say.
 DEFAULT_K = 4
+#: The keys of a case that work only with an adapter that lists them in `ModelInfo.request_keys`.
+OPTIONAL_KEYS = ("min_p", "n", "logprobs", "join_after", "abort_after", "preempt_after")
+#: What an adapter has seen happen to a request.
+Event = Literal["joined", "aborted", "preempted", "prefix hit", "streamed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +81,18 @@ class Request:
     temperature: float = 0.0
     top_p: float | None = None
     top_k: int | None = None
+    min_p: float | None = None
     seed: int | None = None
+    n: int = 1
+    #: How many of the best tokens to list at each position.
+    logprobs: int | None = None
     stream: bool = False
+    #: It is sent once another request of its wave has this many tokens, or none is running.
+    join_after: int = 0
+    #: If set, the engine is asked for this many tokens, and the request is aborted once it has `max_tokens`.
+    aborted_of: int | None = None
+    #: Once it has this many tokens, the engine is made to preempt all that is running.
+    preempt_after: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -132,10 +146,13 @@ class Generation:
     counters: Counters | None = None
     #: Drafted and accepted tokens of each step, from the first token on. A step emits one more than it keeps.
     steps: tuple[tuple[int, int], ...] | None = None
-    #: From `generate_with_logprobs` alone: what each token was chosen from.
+    #: Only if they were asked for: what each token was chosen from.
     logprobs: "tuple[Distribution, ...] | None" = None
     #: Whether a gateway failed the request at first, so that it was sent again.
     retried: bool = False
+    #: With `n` above 1, the choices after this one.
+    others: "tuple[Generation, ...]" = ()
+    events: tuple[Event, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,6 +258,8 @@ class ModelInfo:
     boundaries: Mapping[str, int] = field(default_factory=dict)
     #: Whether tokens are routed, so that rounding may now and then send one to another expert.
     has_experts: bool = False
+    #: Those of OPTIONAL_KEYS that the adapter passes on.
+    request_keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

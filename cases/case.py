@@ -34,8 +34,19 @@ class Case:
     temperature: float = 0.0
     top_p: float | None = None
     top_k: int | None = None
+    min_p: float | None = None
     seed: int | None = None
+    #: How many choices to sample.
+    n: int = 1
+    #: How many of the best tokens to ask back at each position.
+    logprobs: int | None = None
     stream: bool = False
+    #: It is sent once another request of its wave has this many tokens.
+    join_after: int = 0
+    #: The client aborts it once it has this many tokens, and those are compared.
+    abort_after: int = 0
+    #: Once it has this many tokens, the engine is made to preempt all that is running.
+    preempt_after: int = 0
     #: Cases with one number run together, and waves run in order.
     wave: int = 0
     #: The engine's own request options, for both sides.
@@ -62,6 +73,13 @@ class Case:
                 f"'min_tokens' ({self.min_tokens}) is above 'max_tokens' ({self.max_tokens}). "
                 "Lower the one or raise the other.",
                 "min_tokens",
+            )
+        if self.n > 1 and not self.temperature:
+            raise FieldError("Greedy choices are all the same. Give a 'temperature', or leave out 'n'.", "n")
+        if self.abort_after and (self.n > 1 or self.min_tokens > self.abort_after):
+            raise FieldError(
+                "'abort_after' needs one choice, and cannot be below 'min_tokens'. Leave one of them out.",
+                "abort_after",
             )
 
     @classmethod

@@ -30,11 +30,13 @@ _IDS = tuple[Annotated[int, Meta(ge=0)], ...], "a list of token ids", "Write it 
 _FIELDS: dict[str, tuple[Any, str, str]] = {
     **dict.fromkeys(("id", "prompt"), _TEXT),
     **dict.fromkeys(("ignore_eos", "stream"), _FLAG),
-    **dict.fromkeys(("min_tokens", "top_k", "seed", "wave"), _COUNT),
-    **dict.fromkeys(("max_tokens", "schema"), _POSITIVE),
+    **dict.fromkeys(("min_tokens", "top_k", "seed", "logprobs", "wave"), _COUNT),
+    **dict.fromkeys(("join_after", "abort_after", "preempt_after"), _COUNT),
+    **dict.fromkeys(("max_tokens", "n", "schema"), _POSITIVE),
     **dict.fromkeys(("prompt_ids", "stop_token_ids"), _IDS),
     "temperature": (Annotated[float, Meta(ge=0)], "a finite number of 0 or more", _DIGITS),
     "top_p": (Annotated[float, Meta(gt=0, le=1)], "a number above 0 and at most 1", _DIGITS),
+    "min_p": (Annotated[float, Meta(ge=0, le=1)], "a number from 0 to 1", _DIGITS),
     "stop": (
         list[Annotated[str, Meta(min_length=1)]],
         "text or a list of texts",

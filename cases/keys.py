@@ -22,8 +22,14 @@ CASE_KEYS = (
     "temperature",
     "top_p",
     "top_k",
+    "min_p",
     "seed",
+    "n",
+    "logprobs",
     "stream",
+    "join_after",
+    "abort_after",
+    "preempt_after",
     "wave",
     "options",
     "schema",
@@ -55,11 +61,11 @@ _SYNONYMS = {
 
 # Ignoring one of these would test another request than the one that the user wrote.
 _ENGINE_OPTION = re.compile(
-    r"""n | best_of | do_sample | num_beams | use_beam_search | beam_width | echo | suffix
-      | min_p | top_a | typical_p | tfs_z | mirostat\w* | dry_\w+ | xtc_\w+ | \w+_penalty
+    r"""best_of | do_sample | num_beams | use_beam_search | beam_width | echo | suffix
+      | top_a | typical_p | tfs_z | mirostat\w* | dry_\w+ | xtc_\w+ | \w+_penalty
       | no_repeat_ngram_size | guidance_scale | logit_bias | logits_processors
       | bad_words\w* | allowed_token_ids | suppress_tokens | sequence_bias
-      | (top_|prompt_)?logprobs | n_probs | response_format | structured_outputs | guided_\w+
+      | (top|prompt)_logprobs | n_probs | response_format | structured_outputs | guided_\w+
       | json_schema | grammar | tools | tool_choice | parallel_tool_calls | reasoning_effort
       | chat_template\w* | add_generation_prompt | continue_final_message
       | (add|skip|spaces_between)_special_tokens | include_stop_str_in_output

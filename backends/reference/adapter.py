@@ -11,6 +11,7 @@ from ..protocol import Backend
 from ..transformers import loading, scoring
 from ..values import (
     DEFAULT_K,
+    OPTIONAL_KEYS,
     Distribution,
     EngineInfo,
     Generation,
@@ -67,6 +68,7 @@ class ReferenceBackend(Backend):
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | ({"window": window} if window else {}),
             has_experts=has_experts(config.to_dict()),
+            request_keys=OPTIONAL_KEYS,
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -119,16 +121,16 @@ class ReferenceBackend(Backend):
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
-        rows = [self._decoder.row(request) for request in requests]
+        rows = self._decoder.rows(requests)
         try:
-            return [self._decoder.frontend.generation(row) for row in self._decoder.run(rows)]
+            return self._decoder.frontend.generations(self._decoder.run(rows))
         finally:
             if self._truth is not None:
                 write_truth(str(self._truth), self._site, rows)
 
     def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation]:
-        rows = self._decoder.run([self._decoder.row(request, logprobs=True) for request in requests])
-        return [self._decoder.frontend.generation(row) for row in rows]
+        rows = self._decoder.run(self._decoder.rows(requests, logprobs=True))
+        return self._decoder.frontend.generations(rows)
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         return scoring.teacher_forced(self._model.module, self._checkpoint, request.prompt_ids, token_ids)

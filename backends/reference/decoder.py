@@ -33,22 +33,27 @@ class Decoder:
         self.frontend = Frontend(model)
 
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
-        return [self.frontend.generation(row) for row in self.run([self.row(each) for each in requests])]
+        return self.frontend.generations(self.run(self.rows(requests)))
 
-    def row(self, request: Request, *, logprobs: bool = False) -> Row:
+    def rows(self, requests: Sequence[Request], *, logprobs: bool = False) -> list[Row]:
+        """One for each choice."""
+        return [self.row(each, choice, logprobs=logprobs) for each in requests for choice in range(each.n)]
+
+    def row(self, request: Request, choice: int = 0, *, logprobs: bool = False) -> Row:
         prompt, context = request.prompt_ids, self.model.context_length
         if not 0 < len(prompt) <= context or not all(0 <= token < self.model.size for token in prompt):
             raise RefusedError(f"A prompt must be 1 to {context} tokens, with ids below {self.model.size}.")
         generator = torch.Generator()
-        generator.manual_seed(generator.seed() if request.seed is None else request.seed % 2**64)
+        generator.manual_seed(generator.seed() if request.seed is None else (request.seed + choice) % 2**64)
         return Row(
             request=request,
             penalties=Penalties.of(request.options, self.model.size),
             stop_ids=stop_ids(request, self.model.vocabulary),
-            budget=max(min(request.max_tokens, context - len(prompt)), 1),
+            budget=max(min(request.aborted_of or request.max_tokens, context - len(prompt)), 1),
             generator=generator,
             tokens=list(prompt),
-            scores=[] if logprobs else None,
+            scores=[] if logprobs or request.logprobs is not None else None,
+            choice=choice,
         )
 
     def run(self, rows: Sequence[Row]) -> Sequence[Row]:
@@ -59,8 +64,12 @@ class Decoder:
         """Decode the rows together. After each step, yields those that were in it."""
         waiting, running = list(rows), list[Row]()
         while waiting or running:
-            room = self.settings.max_batch - len(running)
-            joining, waiting = waiting[:room], waiting[room:]
+            furthest = max((len(row.output) for row in running), default=0)
+            due = [row for row in waiting if row.request.join_after <= furthest]
+            joining = (due if running else due or waiting)[: self.settings.max_batch - len(running)]
+            waiting = [row for row in waiting if row not in joining]
+            for row in joining if running else ():
+                row.events.append("joined")
             self.prefill(joining)
             running = running + joining
             self.step(running)
@@ -68,7 +77,23 @@ class Decoder:
             for row in running:
                 if row.finish_reason:
                     self.release(row)
+                elif row.request.aborted_of and len(row.output) >= row.request.max_tokens:
+                    self.abort(row)
             running = [row for row in running if not row.finish_reason]
+            if any(row.steps[-1].start < row.request.preempt_after <= len(row.output) for row in running):
+                self.preempt(running)
+
+    def abort(self, row: Row) -> None:
+        row.finish_reason = "abort"
+        row.events.append("aborted")
+        self.release(row)
+
+    def preempt(self, rows: Sequence[Row]) -> None:
+        """The rows lose their caches, and compute them again."""
+        for row in rows:
+            row.events.append("preempted")
+            row.cache, row.draft_cache = row.cache.copy(0), row.draft_cache.copy(0)
+        self.runner.prefill([(row, row.cache) for row in rows], self.settings.prefill_chunk)
 
     def prefill(self, rows: Sequence[Row]) -> None:
         """All of each prompt but its last token, which the first step feeds along with a draft."""
@@ -105,6 +130,8 @@ class Decoder:
 
     def recall(self, row: Row) -> None:
         row.cache = self.prefixes.recall(row.tokens[:-1])
+        if len(row.cache):
+            row.events.append("prefix hit")
 
     def remember(self, row: Row) -> None:
         if self.settings.prefix_cache:

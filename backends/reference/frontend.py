@@ -1,6 +1,7 @@
 """What the user gets of the verified tokens: ids, text, a stream, and an end in the right place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..pieces import HALF_A_CHARACTER, LONGEST_WAIT, split_text
@@ -72,6 +73,15 @@ class Frontend:
         row.sent += len(chunk)
         return chunk
 
+    def generations(self, rows: Sequence[Row]) -> list[Generation]:
+        """One for each request, whose choices are consecutive rows."""
+        each = list(map(self.generation, rows))
+        return [
+            replace(each[at], others=tuple(each[at + 1 : at + row.request.n]))
+            for at, row in enumerate(rows)
+            if not row.choice
+        ]
+
     def generation(self, row: Row) -> Generation:
         streamed = Generation(
             token_ids=tuple(token for step in row.steps for token in step.tokens),
@@ -88,4 +98,5 @@ class Frontend:
             counters=row.counters(),
             steps=steps if any(drafted for drafted, _ in steps) else None,
             logprobs=None if row.scores is None else tuple(map(Distribution.of_score, row.scores)),
+            events=tuple(row.events),
         )

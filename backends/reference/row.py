@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..values import Counters, Request, TokenScore
+from ..values import Counters, Event, Request, TokenScore
 from .cache import Cache
 from .settings import Penalties
 
@@ -62,6 +62,9 @@ class Row:
     steps: list[Step] = field(default_factory=list)
     #: What verification saw at each token of the output. None unless logprobs were asked for.
     scores: list[TokenScore] | None = None
+    events: list[Event] = field(default_factory=list)
+    #: Which of the request's choices it is.
+    choice: int = 0
 
     @property
     def sampled(self) -> bool:

@@ -41,9 +41,11 @@ class Sampler:
         return draw(row, residual if residual.any() else target)
 
     def distribution(self, request: Request, logits: Any) -> Any:
-        """Temperature, then top-k, then top-p."""
+        """Temperature, then min-p, top-k and top-p."""
         # In float64 and from the best, so that no temperature above 0 overflows.
         logits = (logits - logits.max()).double() / request.temperature
+        if request.min_p:
+            logits = logits.masked_fill(logits < math.log(request.min_p), -math.inf)
         if request.top_k and 0 < request.top_k < len(logits):
             logits = logits.masked_fill(logits < logits.topk(request.top_k).values[-1], -math.inf)
         if request.top_p is not None and request.top_p < 1:

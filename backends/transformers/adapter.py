@@ -57,6 +57,7 @@ class TransformersBackend(Backend):
             loading.context_length(config),
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
+            request_keys=("min_p", "logprobs"),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -83,7 +84,7 @@ class TransformersBackend(Backend):
         return loading.describe_loaded(self._model, missing)
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
-        return [self._generate(request) for request in requests]
+        return [self._generate(request, logprobs=request.logprobs is not None) for request in requests]
 
     def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation]:
         return [self._generate(request, logprobs=True) for request in requests]

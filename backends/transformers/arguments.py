@@ -77,6 +77,7 @@ def for_request(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
         "min_new_tokens": request.min_tokens or None,
         "stop_strings": list(request.stop) or None,
         "seed": request.seed,
+        "min_p": request.min_p if request.temperature else None,
     }
     return (
         keywords

@@ -4,7 +4,7 @@ import dataclasses
 import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from .. import memory, preloading
 from ..checkpoint import Checkpoint, as_ids
@@ -13,11 +13,13 @@ from ..logprobs import has_raw_logits, read_distributions, read_scores, scorable
 from ..protocol import Backend
 from ..standalone import Logprobs
 from ..values import (
+    OPTIONAL_KEYS,
     OWN_CHOICES,
     TOP_CHOICES,
     Counters,
     Distribution,
     EngineInfo,
+    Event,
     Failure,
     Generation,
     Message,
@@ -29,9 +31,10 @@ from ..values import (
 from . import ascend, cpu, failures, repro, settings, speculation
 from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, per_request_steps, total_counters
-from .sampling import NEUTRAL_OPTIONS, checked_params, sampling_fields
+from .sampling import NEUTRAL_OPTIONS, check_params, sampling_fields, stepping_fields
 from .search import SEARCH
 from .standalone import by_id, decoded_rows, forced_rows, most_logprobs
+from .stepping import Reply, run_wave
 
 _NAMES_NO_FOLDER = ("ngram", "[ngram]", "ngram_gpu", "suffix")
 
@@ -71,6 +74,7 @@ class VllmBackend(Backend):
             config.max_model_len,
             neutral_options=NEUTRAL_OPTIONS,
             before_top_p=("temperature", "top_k"),
+            request_keys=OPTIONAL_KEYS,
         )
         return self._info
 
@@ -91,7 +95,7 @@ class VllmBackend(Backend):
             Checkpoint(spec.model or "", spec.options)
 
     def check_request(self, request: Request) -> None:
-        checked_params(request)
+        check_params(request)
         if len(request.prompt_ids) == self._info.context_length:
             raise UsageError(
                 "The prompt is too long: it fills the context, and vLLM needs room for one token."
@@ -148,10 +152,17 @@ class VllmBackend(Backend):
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
-        return self._generate(requests)
+        from vllm.exceptions import VLLMValidationError
+
+        wave = [
+            {"prompt": r.prompt_ids, "params": sampling_fields(r), **stepping_fields(r)} for r in requests
+        ]
+        replies = run_wave(self._llm, wave, lambda error: isinstance(error, ValueError | VLLMValidationError))
+        return list(map(self._reply, requests, replies))
 
     def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
-        return self._generate(requests, logprobs=min(OWN_CHOICES, most_logprobs(self._llm)))
+        count = min(OWN_CHOICES, most_logprobs(self._llm))
+        return self.generate([dataclasses.replace(request, logprobs=count) for request in requests])
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         rows = self._teacher_forced(request, token_ids, TOP_CHOICES)
@@ -170,29 +181,22 @@ class VllmBackend(Backend):
     def counters(self) -> Counters | None:
         return total_counters(_samples(self._llm.get_metrics()))
 
-    def _generate(self, requests: Sequence[Request], **overrides: int) -> list[Generation | Failure]:
-        # Queued one by one, so that a request which vLLM declines does not take its neighbours with it.
-        refusals = [self._enqueue(request, overrides) for request in requests]
-        outputs = iter(self._llm.wait_for_completion(use_tqdm=False))
-        return [
-            refusal or self._generation(request, next(outputs).outputs[0], overrides.get("logprobs"))
-            for request, refusal in zip(requests, refusals, strict=True)
-        ]
+    def _reply(self, request: Request, reply: Reply) -> Generation | Failure:
+        if reply.refusal:
+            return Failure(
+                kind="refused", message=f"vLLM declines the request: {settings.reason(reply.refusal)}"
+            )
+        first, *others = (self._generation(request, choice) for _, choice in sorted(reply.choices.items()))
+        return dataclasses.replace(
+            first, others=tuple(others), events=cast("tuple[Event, ...]", tuple(reply.events))
+        )
 
-    def _enqueue(self, request: Request, overrides: Mapping[str, int]) -> Failure | None:
-        from vllm.exceptions import VLLMValidationError
-
-        prompt = {"prompt_token_ids": list(request.prompt_ids)}
-        try:
-            self._llm.enqueue([prompt], checked_params(request, **overrides), use_tqdm=False)
-        except (ValueError, VLLMValidationError) as error:
-            return Failure(kind="refused", message=f"vLLM declines the request: {settings.reason(error)}")
-        return None
-
-    def _generation(self, request: Request, output: Any, listed: int | None) -> Generation:
+    def _generation(self, request: Request, output: Any) -> Generation:
         metrics = getattr(output, "spec_decode_metrics", None)
         summary = None if metrics is None else metrics.to_dict()
-        rows = by_id(output.logprobs or ()) if listed else []
+        listed = request.logprobs
+        # A row beyond the last token is kept, since a client would get it too.
+        token_ids = [*output.token_ids, *[-1] * len(output.logprobs)]
         return Generation(
             token_ids=tuple(output.token_ids),
             text=output.text,
@@ -202,7 +206,9 @@ class VllmBackend(Backend):
             steps=None
             if summary is None
             else per_request_steps(summary, len(output.token_ids), may_skip=self._may_skip_drafts),
-            logprobs=tuple(read_distributions(rows, output.token_ids, listed)) if listed else None,
+            logprobs=None
+            if listed is None
+            else tuple(read_distributions(by_id(output.logprobs), token_ids, max(listed, 1))),
         )
 
     def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Logprobs]:

@@ -21,27 +21,40 @@ def sampling_fields(request: Request) -> dict[str, Any]:
     """What is left out has the same value in `SamplingParams`, which ignores a checkpoint's defaults."""
     given = {key: getattr(request, key) for key in _UNLESS_UNSET if getattr(request, key)}
     return {
-        "max_tokens": request.max_tokens,
+        "max_tokens": request.aborted_of or request.max_tokens,
         "temperature": request.temperature,
         **{key: list(value) if isinstance(value, tuple) else value for key, value in given.items()},
         **({} if request.seed is None else {"seed": request.seed}),
+        **({"min_p": request.min_p} if request.min_p else {}),
+        **({"n": request.n} if request.n > 1 else {}),
+        **({} if request.logprobs is None else {"logprobs": request.logprobs}),
         **request.options,
     }
 
 
-def checked_params(request: Request, **overrides: Any) -> Any:
+def stepping_fields(request: Request) -> dict[str, Any]:
+    """What `LLM.generate` cannot do for it."""
+    fields = {
+        "stream": request.stream,
+        "join_after": request.join_after,
+        "abort_after": request.aborted_of and request.max_tokens,
+        "preempt_after": request.preempt_after,
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def check_params(request: Request) -> None:
     import vllm
 
     known = inspect.signature(vllm.SamplingParams).parameters
     for key in request.options:
         if key in (*_UNLESS_UNSET, "max_tokens", "temperature", "seed", "n"):
-            instead = "A case has one output" if key == "n" else "It is a key of the case itself"
-            raise UsageError(f"{key!r} cannot be among the options. {instead}.")
+            raise UsageError(f"{key!r} cannot be among the options. It is a key of the case itself.")
         if key not in known:
             raise UsageError(
                 f"SamplingParams has no option {key!r} in vLLM {vllm.__version__}.{did_you_mean(key, known)}"
             )
     try:
-        return sampling_params(sampling_fields(request) | overrides)
+        sampling_params(sampling_fields(request))
     except Exception as error:
         raise UsageError(f"vLLM rejects the request: {error}") from error

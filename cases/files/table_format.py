@@ -34,8 +34,11 @@ _INTEGER_COLUMNS = {
     "wave",
     "schema",
     "n",
+    "join_after",
+    "abort_after",
+    "preempt_after",
 }
-_FRACTION_COLUMNS = {"temperature", "top_p"}
+_FRACTION_COLUMNS = {"temperature", "top_p", "min_p"}
 _FLAG_COLUMNS = {"ignore_eos", "stream"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -85,12 +85,12 @@ class Arm:
             # Each request draws numbers of its own, and both sides draw the same ones.
             request = replace(request, seed=zlib.crc32(repr((*key, request.seed)).encode()) >> 1)
         else:
-            request = replace(request, top_p=None, top_k=None)
+            request = replace(request, top_p=None, top_k=None, min_p=None, n=1)
         if key.longer and job.source.case.max_tokens is None:
             context = self.session.engines.model.context_length
             room = context - len(request.prompt_ids) if context else LONGER_MAX_TOKENS
             request = replace(request, max_tokens=max(min(LONGER_MAX_TOKENS, room), request.max_tokens))
-        settings = ("temperature", "seed", "top_p", "top_k", "max_tokens", "stream")
+        settings = ("temperature", "seed", "top_p", "top_k", "min_p", "n", "max_tokens", "stream")
         case = replace(job.case, **{name: getattr(request, name) for name in settings})
         return Job(job.source, case, request)
 

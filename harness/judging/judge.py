@@ -8,6 +8,7 @@ from specparity.backends import Failure, Generation
 from specparity.backends.values import stop_ids
 from specparity.judging import oracle
 from specparity.judging.alone import judge_alone
+from specparity.judging.asked_back import judge_asked_back
 from specparity.judging.divergence import first_divergence
 from specparity.judging.noise import Noise, decodes_from_raw_logits, measure_noise
 from specparity.judging.pairs import Evidence, Judgement, OutputPair, no_baseline
@@ -53,9 +54,9 @@ def needs_pool(pair: OutputPair) -> bool:
     return isinstance(pair.speculative, Generation) and judge_by_rules(pair).outcome is not Outcome.FAIL
 
 
-def judge_by_rules(pair: OutputPair, gap: str = "") -> Judgement:
+def judge_by_rules(pair: OutputPair, gap: str = "", dtype: str = "") -> Judgement:
     """With no scores. `gap` says why there are none."""
-    return judge(pair, Evidence(gap=gap), measure_noise("", []))
+    return judge(pair, Evidence(gap=gap), measure_noise(dtype, []))
 
 
 def judge(pair: OutputPair, evidence: Evidence, noise: Noise, *, strict: bool = False) -> Judgement:
@@ -81,7 +82,11 @@ def judge(pair: OutputPair, evidence: Evidence, noise: Noise, *, strict: bool = 
             judgement = replace(judgement, outcome=Outcome.FAIL)
         symptoms = _symptoms(pair, plain, speculative, judgement, breach)
         judgement = replace(judgement, first_divergence=divergence, symptoms=symptoms)
-    return judgement if judgement.outcome is Outcome.FAIL else response_fault(plain, speculative) or judgement
+    if judgement.outcome is Outcome.FAIL:
+        return judgement
+    return (
+        response_fault(plain, speculative) or judge_asked_back(pair, plain, speculative, noise) or judgement
+    )
 
 
 def _failure(failure: Failure, *, alone: bool, must_be_served: bool) -> Judgement:

@@ -62,7 +62,7 @@ class Judgement:
 
 def as_greedy(request: Request) -> Request:
     """Its logits are those that the request samples from, before temperature, top-k and top-p."""
-    return replace(request, temperature=0.0, top_k=None, top_p=None, seed=None)
+    return replace(request, temperature=0.0, top_k=None, top_p=None, min_p=None, seed=None, n=1)
 
 
 def no_baseline(message: str) -> Judgement:

@@ -13,7 +13,8 @@ from specparity.judging.verdicts import Outcome, Verdict
 def can_screen(request: Request, model: ModelInfo) -> bool:
     """Engines differ on stop strings and on the end of the context, so only the plain side can rule there."""
     fits = len(request.prompt_ids) + request.max_tokens < (model.context_length or float("inf"))
-    return bool(request.prompt_ids) and fits and not request.stop and suits_prefill(request, model)
+    is_simple = not (request.stop or request.aborted_of) and request.logprobs is None
+    return bool(request.prompt_ids) and fits and is_simple and suits_prefill(request, model)
 
 
 def is_in_order(request: Request, output: Generation, model: ModelInfo) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from specparity.backends import ModelInfo, Request, UsageError
+from specparity.backends.values import OPTIONAL_KEYS
 from specparity.cases import suites
 from specparity.cases.case import Case
 from specparity.cases.samples import with_prompt
@@ -54,6 +55,7 @@ def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
             case, prompt_ids = _fit_to_context(case, prompt_ids, engine.model, max_tokens)
         if case.max_tokens is None:
             case = replace(case, max_tokens=max(max_tokens or DEFAULT_MAX_TOKENS, case.min_tokens))
+        _check_keys(case, engine.model)
         request = _request(case, prompt_ids)
         _check_ids(request, engine.model)
         engine.check_request(request)
@@ -137,10 +139,11 @@ def _fit_to_context(
 
 def _request(case: Case, prompt_ids: tuple[int, ...]) -> Request:
     assert case.max_tokens is not None
+    aborted = 0 < case.abort_after < case.max_tokens
     return Request(
         prompt_ids=prompt_ids,
         prompt=case.prompt if case.messages is None else tuple(case.messages),
-        max_tokens=case.max_tokens,
+        max_tokens=case.abort_after if aborted else case.max_tokens,
         min_tokens=case.min_tokens,
         stop=tuple(case.stop),
         stop_token_ids=tuple(case.stop_token_ids),
@@ -148,10 +151,27 @@ def _request(case: Case, prompt_ids: tuple[int, ...]) -> Request:
         temperature=case.temperature,
         top_p=case.top_p,
         top_k=case.top_k,
+        min_p=case.min_p,
         seed=case.seed,
+        n=case.n,
+        logprobs=case.logprobs,
         stream=case.stream,
+        join_after=case.join_after,
+        aborted_of=case.max_tokens if aborted else None,
+        preempt_after=case.preempt_after,
         options=case.options,
     )
+
+
+def _check_keys(case: Case, model: ModelInfo) -> None:
+    """Dropping one would test another request than the one that was written."""
+    for key in OPTIONAL_KEYS:
+        value = getattr(case, key)
+        if key not in model.request_keys and value != getattr(Case, key) and (value or key == "logprobs"):
+            raise UsageError(
+                f"This backend cannot send {key!r}. Leave it out, or give the engine's own name for it "
+                "under 'options'."
+            )
 
 
 def _check_ids(request: Request, model: ModelInfo) -> None:

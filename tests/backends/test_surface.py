@@ -72,7 +72,7 @@ def test_a_vllm_without_the_adapters_names_is_not_judged(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
     monkeypatch.setattr(adapter, "Checkpoint", lambda *_: types.SimpleNamespace(read_json=lambda _: {}))
     try:
-        with pytest.raises(UsageError, match=r"vLLM 9\.0: it has no vllm\.LLM\.enqueue"):
+        with pytest.raises(UsageError, match=r"vLLM 9\.0: it has no vllm\.LLM\.reset_prefix_cache"):
             adapter.VllmBackend(Setup(backend="vllm", model="m")).describe()
     finally:
         sys.modules.pop("vllm", None)

@@ -90,7 +90,7 @@ def test_a_case_shares_nothing_with_its_caller() -> None:
         ({"options": {"a": {1}}}, "cannot be sent as JSON"),
         ({"options": {"a": float("inf")}}, "cannot be sent as JSON"),
         ({"max_token": 1}, "Did you mean 'max_tokens'"),
-        ({"min_p": 0.1}, "under 'options'"),
+        ({"typical_p": 0.1}, "under 'options'"),
         ({"origin": "a:1"}, "Unknown key 'origin'"),
         ({"schema": 2, "new_key": 1}, "Upgrade"),
     ],

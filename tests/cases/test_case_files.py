@@ -187,7 +187,7 @@ FAULTS = [
     ("c.jsonl", '{"prompt": "b", "maxTokens": 1}', 1, "Did you mean 'max_tokens'"),
     ("c.jsonl", '{"prompt": "b", "max_new_tokens": 1}', 1, "Did you mean 'max_tokens'"),
     ("c.jsonl", '{"prompt": "b", "repetition_penalty": 1.1}', 1, "under 'options'"),
-    ("c.jsonl", '{"prompt": "b", "n": 2}', 1, "under 'options'"),
+    ("c.jsonl", '{"prompt": "b", "best_of": 2}', 1, "under 'options'"),
     ("c.jsonl", '{"prompt": "b", "max_tokens": 1, "max_completion_tokens": 2}', 1, "Keep only one"),
     ("c.jsonl", '{"question": "b"}', 1, "other keys are 'question'"),
     ("c.jsonl", '{"prompt": "a"\n{"prompt": "b"}', 1, "before its brackets close"),

@@ -27,7 +27,9 @@ def silently_greedy(site: Site, verify: Original, row: Row, draft: Draft, logits
 @fault(11, "sampler.verify", f"{_SAMPLED}, with top_k or top_p")
 def filters_skipped(site: Site, verify: Original, row: Row, draft: Draft, logits: list[Any]) -> Any:
     """Verification applies neither top-k nor top-p."""
-    return verify(_sampled_with(site, row, top_k=None, top_p=None) if draft.tokens else row, draft, logits)
+    return verify(
+        _sampled_with(site, row, top_k=None, top_p=None, min_p=None) if draft.tokens else row, draft, logits
+    )
 
 
 @fault(11, "sampler.correct", f"{_SAMPLED}, other than 1", held_out=True)

@@ -24,7 +24,7 @@ class Draw:
     @property
     def setting(self) -> str:
         request = self.pair.request
-        parts = {"temperature": request.temperature, "top_k": request.top_k, "top_p": request.top_p}
+        parts = {name: getattr(request, name) for name in ("temperature", "top_k", "top_p", "min_p")}
         named = [f"{name} {value:g}" for name, value in parts.items() if value]
         return ", ".join([*named, *sorted(request.options)])
 

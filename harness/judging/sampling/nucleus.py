@@ -39,6 +39,7 @@ class Nucleus:
         self._size = model.vocabulary.size or _LARGEST_VOCABULARY
         self._top_k = request.top_k if request.top_k and 0 < request.top_k < self._size else None
         self._top_p = request.top_p if request.top_p and request.top_p < 1 else None
+        self._min_p = request.min_p
         self._orders = _ORDERS if model.before_top_p is None else (model.before_top_p,)
         #: What rounding can do to the gap between two logprobs.
         self.blur: Floats = np.array([[noise.allowed(row)] for row in rows])
@@ -64,7 +65,7 @@ class Nucleus:
         least, most = self._unlisted
         least = least + _sum(self.weights * ~self.core)
         most = most + _sum(self.weights * (self.possible & ~self.core))
-        if self._top_k or self._top_p:
+        if self._top_k or self._top_p or self._min_p:
             least = np.zeros_like(least)
         core = _sum(self.weights * self.core)
         return least / np.maximum(least + core, _NEVER), most / (most + core)
@@ -98,11 +99,13 @@ class Nucleus:
         return extremes(rest - error).min(axis=0) * (not top_k), extremes(rest + error).max(axis=0)
 
     def _kept(self, candidates: Floats, favour: Floats) -> Mask:
-        """Whether top-k and top-p keep each candidate if rounding adds `favour` to its logprob alone."""
+        """Whether the sampler keeps each candidate if rounding adds `favour` to its logprob alone."""
         lenient = bool(favour[0, 0] > 0)
         ahead = (self.logprobs[:, None, :] > (candidates + favour)[:, :, None]).sum(axis=2)
         # Marked down, a token is behind itself.
         kept: Mask = ahead - (not lenient) < (self._top_k or self._size)
+        if self._min_p:
+            kept = kept & self._above_min_p(candidates + favour, lenient)
         if self._top_p is None:
             return kept
         by_order = []
@@ -116,12 +119,21 @@ class Nucleus:
             by_order.append(before * (1 - self._top_p) < others * self._top_p)
         return np.asarray(kept & (np.any(by_order, axis=0) if lenient else np.all(by_order, axis=0)))
 
+    def _above_min_p(self, logprobs: Floats, lenient: bool) -> Mask:
+        """An engine whose order is unknown may apply it before the temperature."""
+        temperatures = [self.temperature if "temperature" in order else 1.0 for order in self._orders]
+        least = (max if lenient else min)(temperatures) * np.log(self._min_p or 0.0)
+        return np.asarray(logprobs - self.logprobs[:, :1] >= least)
+
     def _total(self, weights: Floats, temperature: float, top_k: int | None, lenient: bool) -> Floats:
         """The most, or the least, that the odds can add up to when top-p measures them."""
         inside = np.broadcast_to(np.arange(weights.shape[1]) < (top_k or self._size), weights.shape)
         if lenient and top_k:
             # Some engines keep all that tie with the last of the top k.
             inside = self.logprobs >= self.logprobs[:, :top_k][:, -1:] - self._most_blur
+        if self._min_p and not lenient:
+            # Some engines apply min-p first.
+            inside = inside & self._above_min_p(self.logprobs - self.blur, lenient)
         unlisted = self._unlisted_odds(temperature, top_k)[lenient]
         total: Floats = _sum(weights * inside)[:, None] + unlisted * inside[:, -1:]
         return total

@@ -48,6 +48,7 @@ class SamplingCheck:
         self._speculative = context.speculative(spec)
         self._wave = 1 if context.independent else _WAVE
         self._samples = [_Sample(case.job, case.pair.plain, case.output, further=False) for case in cases]
+        self._samples += [sample for case in cases for sample in _other_choices(case)]
         self._counters: list[Counters | None] = [case.output.counters for case in cases]
         given = sorted((case.job for case in cases), key=shuffled)
         self._jobs = (_reseeded(job, number) for number in count() for job in given)
@@ -180,7 +181,20 @@ class SamplingCheck:
 def _reseeded(job: Job, number: int) -> Job:
     """The seed is the same in every run, so that a finding comes again."""
     seed = zlib.crc32(ascii((job.case.id, job.case.seed, number)).encode()) >> 1
-    return replace(job, case=replace(job.case, seed=seed), request=replace(job.request, seed=seed))
+    return _with_seed(job, seed)
+
+
+def _with_seed(job: Job, seed: int | None) -> Job:
+    return replace(job, case=replace(job.case, seed=seed, n=1), request=replace(job.request, seed=seed, n=1))
+
+
+def _other_choices(case: CaseState) -> list[_Sample]:
+    """vLLM gives the choices consecutive seeds, which another case may have too."""
+    seed = case.job.request.seed
+    return [
+        _Sample(_with_seed(case.job, None if seed is None else seed + index), None, output)
+        for index, output in enumerate(case.output.others, start=1)
+    ]
 
 
 def _token_ids(request: Request, output: Generation | Failure | None) -> tuple[int, ...]:

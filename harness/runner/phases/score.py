@@ -20,11 +20,12 @@ def score(context: RunContext, cases: Iterable[CaseState], *, may_swap: bool = T
     if context.plain and not may_swap:
         cases = [case for case in cases if not case.screened and not needs_scores(case.pair)]
     _screen(context, [case for case in cases if case.screened])
+    dtype = context.engines.info.dtype if context.engines.info else ""
     for case in cases:
         if case.by_outputs is None and needs_scores(case.pair):
             context.progress.doing(f"Scoring {case.case_id}", brief=True)
             case.by_outputs = judge(case.pair, *context.scorer.weigh(case.pair), strict=context.config.strict)
-        case.by_outputs = case.by_outputs or judge_by_rules(case.pair)
+        case.by_outputs = case.by_outputs or judge_by_rules(case.pair, dtype=dtype)
 
 
 def passes_screen(context: RunContext, pair: OutputPair) -> Judgement | None:
