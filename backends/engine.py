@@ -34,7 +34,7 @@ _NO_LOGPROBS = Failure(kind="refused", message="the adapter gives no logprobs of
 
 
 class Engine:
-    """One launch. It is described at once, started once, and closed by any crash or hang.
+    """One launch. It is described at once, started once, and closed by a crash or hang that it raises.
 
     All that the engine says passes through here, and loses its secrets on the way.
     """
@@ -42,6 +42,7 @@ class Engine:
     def __init__(self, setup: Setup, known: ModelInfo | None = None) -> None:
         """`known` is what an earlier launch of the setup has described."""
         self._backend = backend = find_backend(setup.backend)
+        self.independent_requests = backend.independent_requests
         # A client keeps time limits of its own for each HTTP request, so ours is only a backstop.
         self.timeout = 2 * setup.start_timeout if backend.is_client else setup.timeout
         self._start_timeout = max(setup.start_timeout, self.timeout)

@@ -1,6 +1,7 @@
 """The errors that cross from an adapter to the harness."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 from .values import Failure
@@ -26,6 +27,14 @@ def summarise(error: BaseException) -> str:
     """An exception's type and first line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, EngineError):
+        return error.failure
+    if isinstance(error, RefusedError):
+        return Failure(kind="refused", message=str(error))
+    return Failure(kind="crash", message=summarise(error), log="".join(traceback.format_exception(error)))
 
 
 def reject_misspelt_method(method: str, known: Iterable[str]) -> None:

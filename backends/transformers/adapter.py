@@ -7,13 +7,14 @@ from typing import Any
 
 from .. import boundaries, preloading
 from ..checkpoint import Checkpoint
-from ..errors import RefusedError, UsageError
+from ..errors import RefusedError, UsageError, as_failure
 from ..protocol import Backend
 from ..values import (
     OWN_CHOICES,
     Counters,
     Distribution,
     EngineInfo,
+    Failure,
     Generation,
     Message,
     ModelInfo,
@@ -24,7 +25,7 @@ from ..values import (
 )
 from . import arguments, loading, repro, scoring, speculation
 from .counting import DraftCounter
-from .refusals import is_refusal
+from .refusals import is_refusal, ruins_the_process
 from .search import SEARCH
 from .standalone import Assisted, CollectingStreamer
 
@@ -83,8 +84,8 @@ class TransformersBackend(Backend):
             speculation.turn_on(spec, self._engine, self._options)
         return loading.describe_loaded(self._model, missing)
 
-    def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:
-        return [self._generate(request, logprobs=request.logprobs is not None) for request in requests]
+    def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
+        return [self._generate_or_fail(request) for request in requests]
 
     def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation]:
         return [self._generate(request, logprobs=True) for request in requests]
@@ -114,6 +115,17 @@ class TransformersBackend(Backend):
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         keywords = arguments.for_request(request, self._vocabulary)
         return scoring.step_by_step(self._engine, self._checkpoint, keywords, token_ids)
+
+    def _generate_or_fail(self, request: Request) -> Generation | Failure:
+        """The models are put back after an exception too, so most need no restart."""
+        try:
+            return self._generate(request, logprobs=request.logprobs is not None)
+        except UsageError:
+            raise
+        except Exception as error:
+            if ruins_the_process(error):
+                raise
+            return as_failure(error)
 
     def _generate(self, request: Request, *, logprobs: bool = False) -> Generation:
         streamer, counter = CollectingStreamer() if request.stream else None, DraftCounter()

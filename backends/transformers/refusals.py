@@ -1,4 +1,4 @@
-"""Tells transformers declining a request from transformers breaking on it."""
+"""Tells transformers declining a request from transformers breaking on it, and how badly."""
 
 import re
 import traceback
@@ -11,6 +11,24 @@ _DECLINES = re.compile(
     r"|weights are missing",
     re.IGNORECASE,
 )
+_OF_A_DEVICE = re.compile(
+    r"\b(CUDA|HIP|XPU|NPU|MPS) (\w+ )?(error|out of memory)|CUBLAS_|CUDNN_|NCCL|device-side"
+)
+
+
+def ruins_the_process(error: Exception) -> bool:
+    """After a failed kernel every later call to the device fails, and memory that ran out may stay taken."""
+    import torch
+
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or _OF_A_DEVICE.search(str(error)):
+        return True
+    try:
+        for device in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
+            # Kernels run behind the host, so their error may not be the one that was raised.
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
 
 
 def is_refusal(error: Exception) -> bool:

@@ -4,14 +4,12 @@ import importlib
 import importlib.util
 import os
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from .. import fingerprint, wire
-from ..errors import EngineError, RefusedError, UsageError, summarise
-from ..values import Failure
+from ..errors import UsageError, as_failure
 from .replies import frame
 
 _OF_THE_PROCESS = {"import_path": fingerprint.of_import_path, "newly_loaded": fingerprint.newly_loaded}
@@ -53,11 +51,3 @@ def serve(requests: IO[bytes], replies: IO[bytes], mount: Callable[[str, Path], 
     sys.stderr.flush()
     # An engine's threads and exit handlers can keep a finished interpreter alive for ever.
     os._exit(0)
-
-
-def as_failure(error: Exception) -> Failure:
-    if isinstance(error, EngineError):
-        return error.failure
-    if isinstance(error, RefusedError):
-        return Failure(kind="refused", message=str(error))
-    return Failure(kind="crash", message=summarise(error), log="".join(traceback.format_exception(error)))

@@ -7,7 +7,7 @@ from specparity.gate.baseline import PastSpec
 from specparity.gate.records import Record, fails_by_chance
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.report import Finding, case_digest
-from specparity.reporting.schema import FindingDoc, FindingKey, RecurrenceDoc, ResultDoc
+from specparity.reporting.schema import FindingDoc, FindingKey, RecurrenceDoc, ResultDoc, recast
 from specparity.reporting.wording import listed
 
 SMALL_REGRETS = "small_regrets"
@@ -61,6 +61,16 @@ def watched_in(specs: Sequence[PastSpec]) -> Watched:
 def judge_spread(finding: FindingDoc, record: Record, past: PastSpec) -> Spread:
     if finding.kind == SMALL_REGRETS:
         return more_near_ties(record, past)
+    # Which findings of one key a case falls into is a matter of statistics, so they are weighed together.
+    alike = [case for other in record.findings if other.key == finding.key for case in other.cases]
+    whole = _spread_of(
+        recast(FindingDoc, finding, cases=[*dict.fromkeys([*finding.cases, *alike])]), record, past
+    )
+    own = [case for case in whole.cases if case in finding.cases]
+    return whole._replace(cases=own) if own else Spread()
+
+
+def _spread_of(finding: FindingDoc, record: Record, past: PastSpec) -> Spread:
     pairs = past.pair(record.results)
     named = {case for old in past.findings if old.key == finding.key for case in old.cases}
     before = {old.case for old in past.results if old.case in named and old.outcome is Outcome.FAIL}

@@ -133,17 +133,18 @@ def gate_status(gated: GatedSpec) -> SpecStatus:
 
 def _gather(gated: GatedSpec) -> list[tuple[GateStep, Record, FindingDoc]]:
     """A cause that both the cases and the search have met is one finding."""
-    found: dict[FindingKey, tuple[GateStep, Record, FindingDoc]] = {}
+    found: list[tuple[GateStep, Record, FindingDoc]] = []
     for step, record in gated.ran:
+        earlier = {finding.key: place for place, (_, _, finding) in enumerate(found)}
         for finding in (_with_way_back(gated, finding, record) for finding in record.findings):
-            if finding.key not in found:
+            if (place := earlier.get(finding.key)) is None:
                 varied = [f"Found with --spec {finding.spec}."] if finding.spec != step.spec else []
-                found[finding.key] = step, record, _noting(finding, varied)
+                found.append((step, record, _noting(finding, varied)))
             elif finding.bundle:
-                first_step, first_record, first = found[finding.key]
+                first_step, first_record, first = found[place]
                 first = _noting(first, [f"The search met it too: {finding.bundle}"])
-                found[finding.key] = first_step, first_record, first
-    return list(found.values())
+                found[place] = first_step, first_record, first
+    return found
 
 
 def _noting(finding: FindingDoc, notes: Sequence[str]) -> FindingDoc:

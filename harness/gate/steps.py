@@ -31,7 +31,7 @@ from specparity.gate.spread import Watched
 from specparity.reporting.gate_schema import Gap
 from specparity.reporting.report import Finding, Report
 from specparity.reporting.reproduction import Recurrence
-from specparity.reporting.schema import FindingKey, recast
+from specparity.reporting.schema import recast
 from specparity.runner.cache import setup_key
 from specparity.runner.progress import Progress
 from specparity.runner.run import Run
@@ -191,21 +191,19 @@ class _CellWork(Progress):
         report, watched = run.finish(), self._job.watched.get(step.key, Watched())
         if not (known := [finding for finding in report.findings if finding.key in watched.known]):
             return report
-        spread: dict[FindingKey, list[str]] = {}
+        spread: list[str] = []
         seen: dict[str, Recurrence] = {}
         for finding in known:
-            spread[finding.key], others = watched.split(finding)
-            seen |= send_again(partial(_repeat, run, step.spec), spread[finding.key], others)
+            own, others = watched.split(finding)
+            spread += own
+            seen |= send_again(partial(_repeat, run, step.spec), own, others)
         report = run.report()
         results = (
             replace(r, recurrence=seen[r.case.id]) if r.case and r.case.id in seen else r
             for r in report.results
         )
         steady = {case for case, (tries, failures) in seen.items() if 0 < tries == failures}
-        findings = (
-            self._shown_by_spread(step, f, steady.intersection(spread.get(f.key, ())))
-            for f in report.findings
-        )
+        findings = (self._shown_by_spread(step, f, steady.intersection(spread)) for f in report.findings)
         return replace(report, results=tuple(results), findings=tuple(findings))
 
     def _shown_by_spread(self, step: GateStep, finding: Finding, spread: Collection[str]) -> Finding:

@@ -98,8 +98,12 @@ def _failure(failure: Failure, *, alone: bool, must_be_served: bool) -> Judgemen
         verdict=Verdict(failure.kind),
         outcome=Outcome.FAIL,
         message=f"{'The' if alone else 'Only the'} speculative side fails: {failure.message}",
-        cause=re.sub(r"\d+", "N", _BRACKETED.sub("", failure.message)),
+        cause=cause_of(failure),
     )
+
+
+def cause_of(failure: Failure) -> str:
+    return re.sub(r"\d+", "N", _BRACKETED.sub("", failure.message))
 
 
 def _breach_by_speculation_alone(

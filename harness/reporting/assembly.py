@@ -1,6 +1,5 @@
 """Puts a run's judgements together into a report."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,17 +10,14 @@ from specparity.cases.case import Case
 from specparity.judging.noise import Noise
 from specparity.judging.outcomes import Volume, combine, rollback_warning, why_unproven
 from specparity.judging.pairs import Judgement
-from specparity.judging.verdicts import Outcome, Symptom, Verdict
+from specparity.judging.verdicts import Outcome, Symptom
 from specparity.reporting.checks import Check
+from specparity.reporting.grouping import Size, group_failures
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.spool import length_of
 
 ALL_REFUSED = "The engine refused everything, so nothing was tested."
-_WRONG_TOKEN = (Verdict.WRONG_TOKEN.value, "")
 
-
-#: Of a result's case: prompt tokens, then the budget. It is the order in which one is smaller than another.
-Size = Callable[[Result], tuple[int, int]]
 #: Completes a finding with the way back to it. It is given the ids of the cases that show it.
 Tracer = Callable[[Finding, Sequence[str]], Finding]
 
@@ -62,11 +58,9 @@ def make_result(
 
 
 def assemble_report(results: tuple[Result, ...], facts: RunFacts, size: Size, trace: Tracer) -> Report:
-    counts, failed = {label: SpecCounts() for label in facts.counters}, []
+    counts = {label: SpecCounts() for label in facts.counters}
     for result in results:
         counts[result.spec or ""].add(result)
-        if result.outcome is Outcome.FAIL:
-            failed.append(result)
     specs = tuple(
         summarise_spec(label, counts[label], counters, facts.checks.get(label, ()))
         for label, counters in facts.counters.items()
@@ -83,7 +77,10 @@ def assemble_report(results: tuple[Result, ...], facts: RunFacts, size: Size, tr
     return Report(
         outcome=outcome,
         results=results,
-        findings=(*_findings(failed, size, trace), *_failed_checks(specs, trace)),
+        findings=(
+            *_findings(group_failures(results, size, facts.model, facts.engine), trace),
+            *_failed_checks(specs, trace),
+        ),
         specs=specs,
         setup=describe_setup(facts),
         noise=None if facts.noise is None else describe_noise(facts.noise),
@@ -161,32 +158,10 @@ def summarise_spec(
     )
 
 
-def group_failures(failed: Sequence[Result], size: Size) -> list[list[Result]]:
-    """One group for each finding, with the case that it shows first."""
-    by_cause: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
-    with_wrong_token = {result.spec for result in failed if _cause_of(result)[1:] == _WRONG_TOKEN}
-    for result in failed:
-        spec, verdict, cause = _cause_of(result)
-        # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
-        same_fault = verdict == Verdict.LOGPROB_DRIFT and spec in with_wrong_token
-        by_cause[(spec, *_WRONG_TOKEN) if same_fault else (spec, verdict, cause)].append(result)
-    return [
-        sorted(
-            group,
-            key=lambda result: (result.verdict != verdict, size(result), result.case and result.case.id),
-        )
-        for (_, verdict, _), group in by_cause.items()
-    ]
-
-
-def _findings(failed: Sequence[Result], size: Size, trace: Tracer) -> Iterator[Finding]:
-    for group in group_failures(failed, size):
+def _findings(groups: Iterable[Sequence[Result]], trace: Tracer) -> Iterator[Finding]:
+    for group in groups:
         shown_by = group if group[0]._pooled else group[:1]
         yield trace(make_finding(group, None), [result.case.id for result in shown_by if result.case])
-
-
-def _cause_of(result: Result) -> tuple[str, str, str]:
-    return result.spec or "", result.verdict, result._cause
 
 
 def _failed_checks(specs: Sequence[SpecSummary], trace: Tracer) -> Iterator[Finding]:

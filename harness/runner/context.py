@@ -1,7 +1,7 @@
 """What the phases of a run share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from specparity.config import RunConfig
@@ -9,11 +9,12 @@ from specparity.judging.evidence import Need, still_needs
 from specparity.runner.acceptance_stats import AcceptanceStats
 from specparity.runner.checks import Checks
 from specparity.runner.plain_scorer import PlainScorer
-from specparity.runner.pool import EnginePool, GetEngine
+from specparity.runner.pool import EnginePool
 from specparity.runner.prefill_scorer import PrefillScorer
 from specparity.runner.progress import Progress
 from specparity.runner.result_set import CaseState, ResultSet
 from specparity.runner.scenario import Scenario
+from specparity.runner.waves import Sender
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,7 @@ class RunContext:
     progress: Progress
     #: Whether the engine's requests cannot affect one another.
     independent: bool
+    _senders: dict[str, Sender] = field(default_factory=dict)
 
     @property
     def plain(self) -> PlainScorer | None:
@@ -46,8 +48,11 @@ class RunContext:
     def compares_logprobs(self) -> bool:
         return self.plain is not None and (self.checks.logprobs or self.config.drift)
 
-    def speculative(self, spec: ResultSet) -> GetEngine:
-        return partial(self.engines.speculative, spec.spec, spec.label)
+    def speculative(self, spec: ResultSet) -> Sender:
+        if spec.label not in self._senders:
+            get_engine = partial(self.engines.speculative, spec.spec, spec.label)
+            self._senders[spec.label] = Sender(get_engine, self.plain.sender.batch_of if self.plain else {})
+        return self._senders[spec.label]
 
     def need_of(self, case: CaseState) -> Need | None:
         control = self.control is not None

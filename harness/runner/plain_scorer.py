@@ -21,7 +21,7 @@ from specparity.runner.cache import PlainCache
 from specparity.runner.pool import EnginePool
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of
-from specparity.runner.waves import announce, outputs_of, play
+from specparity.runner.waves import Sender, announce, outputs_of, play_wave
 from specparity.spool import Spool
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
@@ -49,6 +49,8 @@ class PlainScorer:
         self._cache = cache
         self._progress = progress
         self._stats = stats
+        self.sender = Sender(engines.plain)
+        self.notes: list[str] = []
         #: Of each scenario, what must be decoded plainly in any event.
         self._parts = {id(whole): self._unscreened(whole) if screen else whole for whole in scenarios}
         self._spool = Spool()
@@ -101,7 +103,8 @@ class PlainScorer:
             announce(self._progress, scenario, "plainly")
             outputs: dict[Job, Output] = {}
             keys = self._cache.wave_keys("outputs", _requests(scenario))
-            for wave, played, key in zip(scenario, play(scenario, self._engines.plain), keys, strict=True):
+            for wave, key in zip(scenario, keys, strict=True):
+                played = play_wave(wave, self.sender)
                 self._stats.record(None, wave, played)
                 if any(
                     isinstance(out, Generation) and out.counters and out.counters.drafted
@@ -110,7 +113,10 @@ class PlainScorer:
                     raise UsageError(
                         "The plain side speculates too: it reports drafts. Turn that off, or swap the sides."
                     )
-                self._keep(key, played.outputs)
+                if played.together:
+                    self._split(played.batches, played.together)
+                elif not any(job in self.sender.batch_of for job in wave):
+                    self._keep(key, played.outputs)
                 outputs.update(self._spooled(wave, played.outputs))
             self._outputs[scenario] = outputs
         return self._outputs[scenario]
@@ -225,10 +231,20 @@ class PlainScorer:
         if (name, scenario) not in self._further:
             key = (f"further {name}", _requests(scenario))
             if (outputs := self._from_cache(key)) is None:
-                outputs = outputs_of(scenario, self._engines.plain, logprobs=name == "logprobs")
+                outputs = outputs_of(scenario, self.sender, logprobs=name == "logprobs")
                 self._keep(key, outputs)
             self._further[name, scenario] = outputs
         return self._further[name, scenario]
+
+    def _split(self, batches: Sequence[Sequence[Job]], failure: Failure) -> None:
+        """Such a wave is not cached, since the speculative side must learn of its batches in every run."""
+        self.sender.batch_of.update({job: batch[0] for batch in batches for job in batch})
+        count, largest = sum(map(len, batches)), max(map(len, batches), default=1)
+        how = "one by one" if largest == 1 else f"in batches of up to {largest}"
+        self.notes.append(
+            f"The engine fails without speculation when {count} requests run together ({failure.message}), "
+            f"so both sides ran them {how}."
+        )
 
     def _spooled(self, wave: Sequence[Job], outputs: _Outputs) -> Iterator[tuple[Job, Output]]:
         for job, output in zip(wave, outputs, strict=True):

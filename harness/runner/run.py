@@ -9,8 +9,9 @@ from specparity.cases.selection import Selected
 from specparity.judging.evidence import Need, decide
 from specparity.judging.noise import Noise, measure_noise
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.reporting.assembly import RunFacts, assemble_report, group_failures
+from specparity.reporting.assembly import RunFacts, assemble_report
 from specparity.reporting.checks import Check
+from specparity.reporting.grouping import group_failures
 from specparity.reporting.report import Finding, Report, Result
 from specparity.runner.context import RunContext
 from specparity.runner.phases.batch_variance import batch_variance
@@ -105,11 +106,12 @@ class Run:
 
     def isolate(self) -> None:
         """For the case that each finding will show, if other requests ran beside it or before it."""
+        engines = self.context.engines
         for spec in self.context.specs if self.context.checks.isolate else ():
-            if not spec.failed or spec.label in self.context.engines.failed_starts:
+            if not spec.failed or spec.label in engines.failed_starts:
                 continue
             isolator, failed = self._isolator(spec), {case.case_id: case for case in spec.failed}
-            groups = group_failures([spec.results[case_id] for case_id in failed], self._size)
+            groups = group_failures(list(spec.results.values()), self._size, engines.model, engines.info)
             for case in (failed[first.case.id] for first, *_ in groups[:_MOST_SENT_AGAIN] if first.case):
                 if isolator.is_worthwhile(case):
                     self.context.progress.doing(f"Trying {case.case_id} by itself")
@@ -162,7 +164,7 @@ class Run:
 
     def facts(self, cut_short: str | None = None) -> RunFacts:
         config, engines, plain = self.context.config, self.context.engines, self.context.plain
-        notes = [*config.notes, *self._notes]
+        notes = [*config.notes, *self._notes, *dict.fromkeys(plain.notes if plain else ())]
         if retries := engines.usage.retries:
             notes.append(f"A gateway failed {retries} of the requests at first; they were sent again.")
         return RunFacts(

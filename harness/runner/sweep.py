@@ -1,5 +1,6 @@
 """Does a task once for each model of `tiny:all`, and makes one report of it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -99,10 +100,12 @@ def _one_for_each_cause(reports: Mapping[str, Report]) -> Iterator[Finding]:
     """Findings that name no cause may each be their own architecture's, so they stay apart."""
     groups: dict[object, list[Finding]] = {}
     for report in reports.values():
+        seen = Counter[object]()
         for finding in report.findings:
-            groups.setdefault((finding.kind, finding.cause) if finding.cause else id(finding), []).append(
-                finding
-            )
+            # Those that one run has told apart stay apart.
+            seen[finding.spec, finding.key] += 1
+            key = (finding.key, seen[finding.spec, finding.key]) if finding.cause else id(finding)
+            groups.setdefault(key, []).append(finding)
     for first, *others in groups.values():
         models = dict.fromkeys(other.model or "" for other in others if other.model != first.model)
         yield replace(

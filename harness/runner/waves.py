@@ -1,25 +1,23 @@
 """Plays a scenario on one side, and carries on past crashes and hangs."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from weakref import WeakSet
 
-from specparity.backends import Counters, EngineInfo, Failure, Generation, Request
-from specparity.backends.errors import EngineError
+from specparity.backends import Counters, EngineInfo, Failure, Generation
 from specparity.backends.values import is_crash_or_hang
-from specparity.runner.pool import Engine
+from specparity.runner.crashes import CrashHistory
+from specparity.runner.pool import Engine, GetEngine
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, jobs_of
+from specparity.runner.sending import Reply, send
 
-# Each costs a start. An engine that has failed this often on single requests fails on most.
-MOST_RESTARTS_PER_WAVE = 3
 # vLLM on a CPU dies when it has to split the prefill of a seeded request, with or without speculation. It
 # splits at 4,096 tokens, less room for drafts. A CPU gains little from a larger prefill.
 _PROMPT_TOKENS_ON_A_CPU = 2048
-_LONGEST_DRAFT = 64
-_warm: WeakSet[Engine] = WeakSet()
+# Only a batch that dies costs a start, so a few requests go one by one, and more in eighths, not in halves.
+_MOST_ONE_BY_ONE, _PARTS = 32, 8
 
 
 @dataclass
@@ -32,6 +30,41 @@ class Played:
     #: Whether it was its engine's first wave, which pays for compiling and for filling caches.
     cold: bool = False
     logprobs: bool = False
+    #: What ended the engine when the requests ran together, though smaller batches of them did not.
+    together: Failure | None = None
+    #: Those smaller batches.
+    batches: list[list[Job]] = field(default_factory=list)
+
+    def blaming(self) -> list[Generation | Failure]:
+        """With a crash of the whole batch on its first request, so that the others keep their outputs."""
+        answered = (place for place, output in enumerate(self.outputs) if isinstance(output, Generation))
+        if self.together is None or (first := next(answered, None)) is None:
+            return self.outputs
+        message = f"{self.together.message} (only when the wave's requests run together)"
+        return [*self.outputs[:first], replace(self.together, message=message), *self.outputs[first + 1 :]]
+
+
+@dataclass
+class Sender:
+    """Stands for a GetEngine, and remembers over a whole run what has crashed that side."""
+
+    get_engine: GetEngine
+    #: Shared by the sides: the first job of each job's batch, where the plain side cannot run a wave whole.
+    batch_of: dict[Job, Job] = field(default_factory=dict)
+    history: CrashHistory = field(default_factory=CrashHistory)
+
+    def __call__(self) -> Engine:
+        return self.get_engine()
+
+    @staticmethod
+    def of(get_engine: GetEngine) -> "Sender":
+        return get_engine if isinstance(get_engine, Sender) else Sender(get_engine)
+
+    def batches(self, wave: Iterable[Job]) -> list[list[Job]]:
+        batches = defaultdict(list)
+        for job in wave:
+            batches[self.batch_of.get(job)].append(job)
+        return list(batches.values())
 
 
 def announce(progress: Progress, scenario: Scenario, how: str) -> None:
@@ -53,103 +86,138 @@ def wave_slices(jobs: Sequence[Job], size: int, engine: EngineInfo | None) -> It
         yield slice(start, len(jobs))
 
 
-def play(scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool = False) -> Iterator[Played]:
+def play(scenario: Scenario, get_engine: GetEngine, *, logprobs: bool = False) -> Iterator[Played]:
     """Each wave as it ends. `get_engine` restarts an engine that has failed."""
+    sender = Sender.of(get_engine)
     for wave in scenario:
-        played = Played(logprobs=logprobs)
-        requests = [job.request for job in wave]
-        played.outputs, killed_it = _send(requests, get_engine, played)
-        # A pass with logprobs gives no verdict of a crash, so its culprit is not worth the restarts.
-        if killed_it and len(wave) > 1 and not logprobs:
-            played.outputs = _find_culprits(requests, played.outputs, get_engine, played)
-        if any(isinstance(output, Failure) for output in played.outputs):
-            played.seconds = None
-        yield played
+        played = play_wave(wave, sender, logprobs=logprobs)
+        yield replace(played, outputs=played.blaming())
+
+
+def play_wave(wave: Sequence[Job], sender: Sender, *, logprobs: bool = False) -> Played:
+    """A crash that needs the whole batch is on no request, but in `together`."""
+    attempt = _WaveAttempt(sender, logprobs)
+    # A pass with logprobs gives no verdict of a crash, so its culprit is not worth the restarts.
+    for batch in sender.batches(wave):
+        (attempt.send if logprobs else attempt.answer)(batch)
+    return attempt.played(wave)
 
 
 def outputs_of(
-    scenario: Scenario, get_engine: Callable[[], Engine], *, logprobs: bool = False
+    scenario: Scenario, get_engine: GetEngine, *, logprobs: bool = False
 ) -> list[Generation | Failure]:
     outputs: list[Generation | Failure] = []
-    for wave in play(scenario, get_engine, logprobs=logprobs):
-        outputs += wave.outputs
+    for wave in scenario:
+        outputs += play_wave(wave, Sender.of(get_engine), logprobs=logprobs).outputs
         if logprobs and is_crash_or_hang(last := outputs[-1]):
             return outputs + [last] * (len(jobs_of(scenario)) - len(outputs))
     return outputs
 
 
-def send_once(scenario: Scenario, get_engine: Callable[[], Engine]) -> dict[Job, Generation | Failure]:
+def send_once(scenario: Scenario, get_engine: GetEngine) -> dict[Job, Generation | Failure]:
     """With no search for the culprit of a crash."""
     outputs: dict[Job, Generation | Failure] = {}
-    for wave in scenario:
-        outputs.update(zip(wave, _send([job.request for job in wave], get_engine, Played())[0], strict=True))
+    for batch in (batch for wave in scenario for batch in Sender.of(get_engine).batches(wave)):
+        outputs.update(zip(batch, send([job.request for job in batch], get_engine).outputs, strict=True))
     return outputs
 
 
-def _send(
-    requests: Sequence[Request], get_engine: Callable[[], Engine], played: Played
-) -> tuple[list[Generation | Failure], bool]:
-    """The outputs, and whether these requests ended the engine."""
-    try:
-        engine = get_engine()
-    except EngineError as error:
-        return [error.failure] * len(requests), False
-    before = engine.counters()
-    started = time.perf_counter()
-    outputs = engine.generate(requests, logprobs=played.logprobs)
-    played.seconds, played.cold = time.perf_counter() - started, engine not in _warm
-    _warm.add(engine)
-    per_request = [output.counters for output in outputs if isinstance(output, Generation)]
-    counters = Counters.total(per_request)
-    if counters is None and before is not None and not engine.closed:
-        counters = _increase(before, engine.counters())
-        if counters and counters.accepted > _most_accepted(requests):
-            counters = None
-    played.counters = Counters.total([played.counters, counters])
-    return outputs, engine.closed
+class _WaveAttempt:
+    """Gets an output for each request of a wave that can have one, in batches as large as will run."""
 
+    def __init__(self, sender: Sender, logprobs: bool) -> None:
+        self._sender, self._history, self._logprobs = sender, sender.history, logprobs
+        self._outputs: dict[Job, Generation | Failure] = {}
+        #: Those that ended the engine alone, or were not sent.
+        self._lost: set[Job] = set()
+        #: Of each job, the last batch that it was answered in.
+        self._answered: dict[Job, tuple[list[Job], Reply]] = {}
+        self._together: Failure | None = None
+        self._sends = 0
 
-def _find_culprits(
-    requests: Sequence[Request],
-    together: list[Generation | Failure],
-    get_engine: Callable[[], Engine],
-    played: Played,
-) -> list[Generation | Failure]:
-    """Send a failed wave's requests one by one. If none fails alone, the fault needs the whole wave."""
-    alone: list[Generation | Failure] = []
-    restarts = 0
-    for request in requests:
-        if restarts < MOST_RESTARTS_PER_WAVE:
-            outputs, killed_it = _send([request], get_engine, played)
-            alone += outputs
-            restarts += killed_it
-    if restarts:
-        return alone + _remarked(together[len(alone) :], "[in a wave that failed; not tried alone]")
-    return _remarked(together, "(only when the wave's requests run together)")
+    def answer(self, batch: list[Job]) -> None:
+        if len(batch) == 1 or self._history.is_hopeless:
+            for job in batch:
+                self._alone(job)
+            return
+        self._clear_suspects(batch)
+        batch = self._kept(batch)
+        if not batch or (failure := self.send(batch)) is None or len(batch) == 1:
+            return
+        self._in_parts(batch)
+        if len(rest := self._kept(batch)) == len(batch):
+            self._together = failure
+        elif len(rest) > 1 and not self._history.is_spent:
+            # A fault that needs the batch must still get its chance.
+            self._together = self.send(rest) or self._together
+        if not self._together and not any(is_crash_or_hang(self._outputs[job]) for job in batch):
+            unsent = next(job for job in batch if job in self._lost)
+            message = f"{failure.message} [in a wave that failed; not tried alone]"
+            self._outputs[unsent] = replace(failure, message=message)
 
+    def send(self, jobs: list[Job]) -> Failure | None:
+        """Returns what ended the engine, if anything did."""
+        reply = send([job.request for job in jobs], self._sender, logprobs=self._logprobs)
+        self._sends += 1
+        if reply.fatal and not self._logprobs:
+            self._history.note_death(jobs, reply.fatal)
+        if reply.fatal and len(jobs) == 1:
+            self._lost.update(jobs)
+        for job, output in zip(jobs, reply.outputs, strict=True):
+            if not (reply.fatal and len(jobs) > 1 and job in self._answered):
+                self._outputs[job] = output
+            if not reply.fatal:
+                if isinstance(output, Generation) and job not in self._answered:
+                    self._history.note_answer(job)
+                self._answered[job] = jobs, reply
+        return reply.fatal
 
-def _remarked(outputs: list[Generation | Failure], remark: str) -> list[Generation | Failure]:
-    return [
-        replace(output, message=f"{output.message} {remark}") if isinstance(output, Failure) else output
-        for output in outputs
-    ]
+    def played(self, wave: Sequence[Job]) -> Played:
+        outputs = [self._outputs[job] for job in wave]
+        answers = {id(reply): (jobs, reply) for jobs, reply in self._answered.values()}.values()
+        replies = [reply for _, reply in answers]
+        is_timed = self._sends == len(replies) and not any(isinstance(out, Failure) for out in outputs)
+        return Played(
+            outputs=outputs,
+            counters=Counters.total(reply.counters for reply in replies),
+            seconds=sum(reply.seconds or 0 for reply in replies) if is_timed else None,
+            cold=any(reply.cold for reply in replies),
+            logprobs=self._logprobs,
+            together=self._together,
+            batches=[jobs for jobs, _ in answers] if self._together else [],
+        )
 
+    def _in_parts(self, jobs: list[Job]) -> int:
+        """Of a batch that has died. Returns the size of parts that it came down to."""
+        size = 1 if len(jobs) <= _MOST_ONE_BY_ONE else math.ceil(len(jobs) / _PARTS)
+        while jobs:
+            part, jobs, lost = jobs[:size], jobs[size:], len(self._lost)
+            if len(part) == 1 or self._history.is_spent:
+                for job in part:
+                    self._alone(job)
+            elif self.send(part):
+                smaller = self._in_parts(part)
+                # With no culprit it was their number, and other parts of this size would die too.
+                size = smaller if len(self._lost) == lost else size
+            if len(self._lost) > lost:
+                self._clear_suspects(jobs)
+                jobs = self._kept(jobs)
+        return size
 
-def _most_accepted(requests: Sequence[Request]) -> int:
-    """More are other clients'. A streamed request is sent twice, and a last draft may go past the budget."""
-    return sum(2 * (request.max_tokens + _LONGEST_DRAFT) for request in requests)
+    def _clear_suspects(self, jobs: Iterable[Job]) -> None:
+        """Alone, a culprit costs one start. In a batch it costs several."""
+        for job in jobs:
+            if job not in self._lost and self._history.suspects(job):
+                self._alone(job)
 
+    def _alone(self, job: Job) -> None:
+        if job in self._answered or job in self._lost:
+            return
+        if why := self._history.why_not_send(job):
+            self._outputs[job] = Failure(kind="unavailable", message=why, sent=False)
+            self._lost.add(job)
+        else:
+            self.send([job])
 
-def _increase(before: Counters, after: Counters | None) -> Counters | None:
-    # Totals that have gone down belong to a server that was restarted.
-    if after is None or after.drafted < before.drafted:
-        return None
-    earlier = dict(enumerate(before.accepted_per_position))
-    return Counters(
-        drafted=after.drafted - before.drafted,
-        accepted=after.accepted - before.accepted,
-        drafts=None if after.drafts is None else after.drafts - (before.drafts or 0),
-        accepted_per_position=tuple(
-            count - earlier.get(place, 0) for place, count in enumerate(after.accepted_per_position)
-        ),
-    )
+    def _kept(self, jobs: Iterable[Job]) -> list[Job]:
+        return [job for job in jobs if job not in self._lost]

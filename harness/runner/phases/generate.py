@@ -10,7 +10,7 @@ from specparity.runner.context import RunContext
 from specparity.runner.plain_scorer import Output
 from specparity.runner.result_set import CaseState, ResultSet
 from specparity.runner.scenario import Job, Scenario, jobs_of
-from specparity.runner.waves import announce, play, send_once
+from specparity.runner.waves import announce, play_wave, send_once
 from specparity.spool import in_memory, shared_if_equal
 
 _BARE_TOKENS = 8
@@ -32,13 +32,30 @@ def generate(
             yield _add(context, spec, scenario, known)
             continue
         announce(context.progress, scenario, f"with {spec.label}")
-        for wave, sent in zip(scenario, play(scenario, context.speculative(spec)), strict=True):
-            spec.counters = Counters.total([spec.counters, sent.counters])
-            context.stats.record(spec.label, wave, sent)
-            outputs = dict(zip(wave, sent.outputs, strict=True))
+        for wave in scenario:
+            outputs = _decode(context, spec, [job for job in wave if not _is_lost(plain.get(job))], plain)
             if recorded is not None:
                 recorded.update(outputs)
-            yield _add(context, spec, scenario, outputs)
+            yield _add(context, spec, scenario, {job: outputs.get(job) for job in wave})
+
+
+def _decode(
+    context: RunContext, spec: ResultSet, wave: Sequence[Job], plain: Mapping[Job, Output]
+) -> dict[Job, Output]:
+    played = play_wave(wave, context.speculative(spec))
+    spec.counters = Counters.total([spec.counters, played.counters])
+    context.stats.record(spec.label, wave, played)
+    if played.together and context.plain and not all(job in plain for job in wave):
+        # Screened cases have not run together plainly, and that side may fail on them too.
+        context.plain.all_outputs((tuple(wave),))
+        if any(job in context.plain.sender.batch_of for job in wave):
+            played.together = None
+    return dict(zip(wave, played.blaming(), strict=True))
+
+
+def _is_lost(plain: Output | None) -> bool:
+    """It has no baseline, and would only end the other engine too."""
+    return isinstance(plain, Failure) and plain.kind != "refused"
 
 
 def _add(

@@ -1,0 +1,119 @@
+"""Sorts failing results into one group for each bug."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+
+from specparity.backends import EngineInfo, ModelInfo
+from specparity.backends.values import DEFAULT_K
+from specparity.judging.chance import binomial_tail
+from specparity.judging.tracebacks import raised_in
+from specparity.judging.triggers import Occurrence, Triggers, blame, settings_of
+from specparity.judging.verdicts import Outcome, Verdict
+from specparity.reporting.report import Result
+from specparity.spool import length_of
+
+#: Of a result's case: prompt tokens, then the budget. It is the order in which one is smaller than another.
+Size = Callable[[Result], tuple[int, int]]
+
+_DEATHS = (Verdict.CRASH, Verdict.HANG)
+# Of taking a wrong token that happens to be id 0 or unk for a bug of its own.
+_CHANCE = 1e-3
+
+
+def group_failures(
+    results: Sequence[Result], size: Size, model: ModelInfo, engine: EngineInfo | None
+) -> list[list[Result]]:
+    """One group for each finding, with the case that it shows first. Passing results are the control."""
+    failed = [result for result in results if result.outcome is Outcome.FAIL]
+    with_wrong_token = {r.spec for r in failed if (r.verdict, r._cause) == (Verdict.WRONG_TOKEN, "")}
+    by_cause: dict[tuple[str | None, Verdict, str, Hashable], list[Result]] = defaultdict(list)
+    for result in failed:
+        # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
+        if result.verdict is Verdict.LOGPROB_DRIFT and result.spec in with_wrong_token:
+            by_cause[result.spec, Verdict.WRONG_TOKEN, "", None].append(result)
+        else:
+            place = raised_in(result.log) if result.verdict is Verdict.CRASH else None
+            by_cause[result.spec, result.verdict, result._cause, place].append(result)
+    splitter = _Splitter(results, size, model, {**model.boundaries, **(engine.boundaries if engine else {})})
+    return [
+        sorted(group, key=lambda r: (r.verdict is not verdict, size(r), r.case and r.case.id))
+        for (_, verdict, cause, place), alike in by_cause.items()
+        for group in (splitter.split(alike, verdict) if _is_vague(verdict, cause, place) else [alike])
+    ]
+
+
+def _is_vague(verdict: Verdict, cause: str, place: Hashable) -> bool:
+    """Whether any number of bugs would give just that."""
+    return place is None if verdict in _DEATHS else verdict is Verdict.WRONG_TOKEN and not cause
+
+
+class _Splitter:
+    def __init__(
+        self, results: Sequence[Result], size: Size, model: ModelInfo, boundaries: Mapping[str, int]
+    ) -> None:
+        self._results, self._size, self._vocabulary = results, size, model.vocabulary
+        self._boundaries = {**boundaries, "context": model.context_length or 0}
+
+    def split(self, alike: Sequence[Result], verdict: Verdict) -> Iterator[list[Result]]:
+        own = [result for result in alike if result.verdict is verdict]
+        if len(own) < 2 or any(result._pooled or not result.case for result in own):
+            yield list(alike)
+            return
+        unset = self._with_unset_logits(own)
+        rest = [result for result in own if id(result) not in unset]
+        groups: dict[str | None, list[Result]] = defaultdict(list)
+        occurrences = [Occurrence(self._triggers(result), self._event(result)) for result in rest]
+        for result, trigger in zip(rest, blame(occurrences, self._passing(own)), strict=True):
+            groups[trigger].append(result)
+        if unset:
+            groups["unset logits"] = list(unset.values())
+        largest = max(groups, key=lambda trigger: len(groups[trigger]))
+        for drift in (result for result in alike if result.verdict is not verdict):
+            triggers = self._triggers(drift)
+            groups[next((trigger for trigger in groups if trigger in triggers), largest)].append(drift)
+        yield from groups.values()
+
+    def _passing(self, failed: Sequence[Result]) -> Counter[Triggers]:
+        """A sample that passed says nothing of where greedy tokens go wrong."""
+        is_greedy = failed[0].verdict is Verdict.WRONG_TOKEN
+        return Counter(
+            self._triggers(result)
+            for result in self._results
+            if result.outcome is Outcome.PASS and result.spec == failed[0].spec and result.case
+            if not (is_greedy and result.case.temperature)
+        )
+
+    def _triggers(self, result: Result) -> Triggers:
+        assert result.case is not None
+        prompt, budget = self._size(result)
+        output = (
+            (length_of(result.speculative) or budget) if result.first_wrong is None else result.first_wrong
+        )
+        # A draft reaches past the token that it spoils.
+        reach = prompt + output + DEFAULT_K
+        triggers = set(settings_of(result.case)) - {"seed"}
+        triggers |= {f"past the {name}" for name, length in self._boundaries.items() if 0 < length <= reach}
+        if result.case.options or result.case.min_tokens:
+            triggers.add("a logits processor")
+        return frozenset(triggers)
+
+    def _event(self, result: Result) -> Hashable:
+        if (position := result.first_wrong) is None:
+            return id(result)
+        due = [choice.token_id for choice in result.top_choices[:1]]
+        return self._size(result)[0] + position, _wrong_id(result), *due
+
+    def _with_unset_logits(self, failed: Sequence[Result]) -> dict[int, Result]:
+        """An argmax over NaN gives id 0. Another bug gives that id no more often than any other."""
+        marks = (0, self._vocabulary.unk_id or 0)
+        marked = {id(result): result for result in failed if _wrong_id(result) in marks}
+        hits, events = ({self._event(result) for result in part} for part in (marked.values(), failed))
+        chance = binomial_tail(len(hits), len(events), len(marks) / (self._vocabulary.size or 1))
+        return marked if len(hits) > 1 and len(events - hits) > 1 and chance < _CHANCE else {}
+
+
+def _wrong_id(result: Result) -> int | None:
+    token_ids = (
+        () if result.first_wrong is None else (result.speculative.token_ids or ())[result.first_wrong :]
+    )
+    return token_ids[0] if token_ids else None

@@ -1,0 +1,36 @@
+"""The scripted engine, with faults that a request's options choose."""
+
+import os
+from dataclasses import replace
+
+from support.scripted_engine import ScriptedBackend
+
+
+def in_the_sampler():
+    raise IndexError("index 7 is out of bounds")
+
+
+def in_the_cache():
+    raise IndexError("index 8 is out of bounds")
+
+
+class CrashingBackend(ScriptedBackend):
+    """`largest_batch` is a fault of the spec, or with `--engine` of both sides."""
+
+    def generate(self, requests, logprobs=False):
+        if len(requests) > self._faults.get("largest_batch", len(requests)):
+            raise RuntimeError("the batch does not fit")
+        for request in requests:
+            if "ends_both" in request.options:
+                os._exit(1)
+            if self._speculates and ("sampler" in request.options or self._faults.get("always")):
+                in_the_sampler()
+            if self._speculates and "cache" in request.options:
+                in_the_cache()
+        outputs = super().generate(requests, logprobs)
+        return [self._spoilt(*pair) for pair in zip(requests, outputs, strict=True)]
+
+    def _spoilt(self, request, output):
+        if self._speculates and "garbled" in request.options:
+            return replace(output, text=output.text[1:])
+        return output
