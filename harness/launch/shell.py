@@ -321,7 +321,7 @@ class Shell:
             return status
         match words:
             case ["source" | ".", file, *_]:
-                return self._source(file)
+                return self._source(self._container.on_host(file) if self._container else file)
             case ["eval", *_]:
                 return self._eval(" ".join(arguments))
             case ["test", *rest] | ["[", *rest, "]"]:

@@ -54,6 +54,17 @@ services:
         "volumes: [./s.sh:/run.sh, /data:/w]}}",
         "s.sh": f"export VLLM_X=1\nexec vllm serve $1 {REST}",
     },
+    "compose whose entrypoint takes the command as its arguments": {
+        "c.yml": f"""
+services:
+  llm:
+    image: x
+    volumes: [./vars.sh:/etc/vars.sh]
+    entrypoint: [bash, -c, 'source /etc/vars.sh; exec vllm serve "$$@"', --]
+    command: [/data/m, {LISTED}]
+""",
+        "vars.sh": "export VLLM_X=1",
+    },
     "compose with the shell's own variables": {
         "c.yml": f"""
 services:
