@@ -36,7 +36,7 @@ CASE_KEYS = (
 )
 
 # What engines and other tools call the same things.
-_SYNONYMS = {
+SYNONYMS = {
     "eos_token_id": "stop_token_ids",
     "extra_body": "options",
     "input_ids": "prompt_ids",
@@ -59,6 +59,10 @@ _SYNONYMS = {
     "temp": "temperature",
 }
 
+_COMMON_OPTIONS = (
+    *("max_completion_tokens", "frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias"),
+    *("response_format", "tool_choice", "chat_template_kwargs", "structured_outputs", "reasoning_effort"),
+)
 # Ignoring one of these would test another request than the one that the user wrote.
 _ENGINE_OPTION = re.compile(
     r"""best_of | do_sample | num_beams | use_beam_search | beam_width | echo | suffix
@@ -69,7 +73,11 @@ _ENGINE_OPTION = re.compile(
       | json_schema | grammar | tools | tool_choice | parallel_tool_calls | reasoning_effort
       | chat_template\w* | add_generation_prompt | continue_final_message
       | (add|skip|spaces_between)_special_tokens | include_stop_str_in_output
-      | truncate_prompt_tokens | cache_salt | cache_prompt""",
+      | truncate_prompt_tokens | cache_salt | cache_prompt | truncation_side | logprob_token_ids
+      | functions | function_call | thinking_token_budget | include_reasoning | enable_thinking
+      | reasoning_format | separate_reasoning | repetition_detection | watermarking | stream_interval
+      | vllm_xargs | ebnf | structural_tag | stop_regex | no_stop_trim | lora_path | custom_logit_processor
+      | samplers | repeat_last_n | dynatemp_\w+ | top_n_sigma | speculative\.\w+""",
     re.VERBOSE,
 )
 
@@ -114,6 +122,10 @@ def misspelt_key(keys: Iterable[str], known: Sequence[str]) -> str | None:
     return None
 
 
+def is_engine_option(key: str) -> bool:
+    return bool(_ENGINE_OPTION.fullmatch(key))
+
+
 @lru_cache(maxsize=1024)
 def mistake_in(key: str) -> str | None:
     """What is wrong with a key that is not a case key, or None if it looks like metadata."""
@@ -122,7 +134,7 @@ def mistake_in(key: str) -> str | None:
             f"{shown(key)} is an engine's own option. Put it under 'options', "
             f'as in "options": {{"{key}": ...}}.'
         )
-    meant = _SYNONYMS.get(key.lower()) or near_miss(key, (*CASE_KEYS, "max_completion_tokens"))
+    meant = SYNONYMS.get(key.lower()) or near_miss(key, (*CASE_KEYS, *_COMMON_OPTIONS))
     return f"Unknown key {shown(key)}. Did you mean {meant!r}?" if meant else None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from specparity.backends.errors import UsageError, did_you_mean
 from specparity.cases import suites
 from specparity.cases.case import Case
-from specparity.cases.files import load_cases
+from specparity.cases.files import read_case_file
 
 CaseSource = Case | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -30,6 +30,8 @@ class Selection:
     #: The suites whose cases can only be made once the engine is known.
     fitted: Sequence[str]
     only: Sequence[str]
+    #: A sentence on what each file was taken for.
+    read_as: Sequence[str] = ()
 
     def complete(self, more: Sequence[Selected]) -> list[Selected]:
         """With the cases of the fitted suites."""
@@ -51,21 +53,24 @@ def select(suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequ
     selected = [
         Selected(case, suite=name) for name in names if name not in fitted for case in suites.load_suite(name)
     ]
+    read_as = []
     for number, source in enumerate(sources, start=1):
         if isinstance(source, str | os.PathLike):
             file, taken = os.fspath(source), {item.case.id for item in selected}
+            cases, sentence = read_case_file(file)
+            read_as.append(sentence)
             selected += [
                 Selected(replace(case, id=f"{file}:{case.id}"), file=file, id_in_file=case.id)
                 if case.id in taken
                 else Selected(case, file=file)
-                for case in load_cases(file)
+                for case in cases
             ]
         else:
             case = source if isinstance(source, Case) else Case.from_dict(source)
             selected.append(Selected(replace(case, id=case.id or f"case-{number}")))
     _check_ids(selected, [case_id for case_id in only if case_id.partition("/")[0] not in fitted])
     wanted = {case_id.partition("/")[0] for case_id in only}
-    return Selection(selected, [name for name in fitted if not only or name in wanted], only)
+    return Selection(selected, [name for name in fitted if not only or name in wanted], only, read_as)
 
 
 def _check_ids(selected: Sequence[Selected], only: Sequence[str]) -> None:

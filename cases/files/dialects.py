@@ -1,49 +1,68 @@
-"""Turns one item of a file into a case: our own line, an OpenAI request or a dataset's row."""
+"""Turns one item of a file into a case: our own line, an API request or a dataset's row."""
 
-from typing import Any
+from dataclasses import dataclass, field
 
 from specparity.backends.errors import did_you_mean
 from specparity.cases.case import Case
 from specparity.cases.checks import FieldError, listed, shown
+from specparity.cases.files.json_format import read_json
 from specparity.cases.files.located import LineError, LocatedDict
+from specparity.cases.files.requests import (
+    ENVELOPE,
+    OPENAI_NAMES,
+    rename,
+    translate_body,
+    translate_request,
+)
+from specparity.cases.files.rows import ROW_READERS
 from specparity.cases.files.sharegpt import messages_to_answer
-from specparity.cases.keys import CASE_KEYS, PROMPT_KEYS, check_schema, mistake_in
+from specparity.cases.keys import CASE_KEYS, PROMPT_KEYS, check_schema, is_engine_option, mistake_in
 
 _SHAREGPT_KEYS = ("conversations", "conversation")
-_OPENAI_NAMES = {"custom_id": "id", "max_completion_tokens": "max_tokens"}
-# Ordinary in a request, and without effect on what is generated.
-_OPENAI_ENVELOPE = ("model", "user", "store", "stream_options", "service_tier", "return_token_ids")
+# A batch file's, and a log's.
+_BODY_KEYS = ("body", "request", "request_body")
 
 PROMPT_SOURCES = (*PROMPT_KEYS, *_SHAREGPT_KEYS, "body")
-FILE_KEYS = (*CASE_KEYS, *_SHAREGPT_KEYS, *_OPENAI_NAMES, "body", "system")
+FILE_KEYS = (*CASE_KEYS, *_SHAREGPT_KEYS, *OPENAI_NAMES, "body", "system")
+
+
+@dataclass
+class Usage:
+    """What became of a file's keys."""
+
+    ignored: list[str] = field(default_factory=list)
+    #: The datasets' keys that gave a prompt.
+    sources: list[str] = field(default_factory=list)
 
 
 def is_metadata(key: str, value: object) -> bool:
     """Whether a key is a dataset's own, and worth only a warning. Raises if it is a mistake."""
-    if key in FILE_KEYS or key in _OPENAI_ENVELOPE or (key == "n" and value == 1):
+    if key in FILE_KEYS or key in ENVELOPE or is_engine_option(key):
         return False
     # Many datasets name their rows this way.
     if key == "prompt_id" and not isinstance(value, list):
         return True
-    if mistake := mistake_in(key):
-        # Client libraries write null for each option that is not set.
-        if value is None:
-            return True
+    # Client libraries write null for each option that is not set.
+    if (mistake := mistake_in(key)) and value is not None:
         raise FieldError(mistake, key)
     return True
 
 
-def to_case(item: object, line: int, ignored_keys: list[str]) -> Case | None:
-    """None stands for a conversation with nothing to answer. Adds unused keys to `ignored_keys`."""
-    entry = _entry(item, line)
+def to_case(item: object, line: int, usage: Usage) -> Case | None:
+    """None stands for a conversation with nothing to answer."""
+    entry = LocatedDict()
     try:
+        _fill(entry, item, line)
         check_schema(entry.get("schema"))
+        translate_request(entry)
+        # Before another key is taken for the prompt, since that would hide a misspelt one.
         unused = [key for key, value in entry.items() if is_metadata(key, value)]
-        if not _translate(entry):
+        if not _translate_prompt(entry, usage):
             return None
         if unused and all(entry.get(key) is None for key in PROMPT_KEYS):
             raise _no_prompt_among(unused)
-        ignored_keys += unused + [key for key in ("system", "body") if entry.get(key)]
+        usage.ignored += [key for key in unused if key in entry] + (["body"] if entry.get("body") else [])
+        usage.ignored += ["system"] if entry.get("system") else []
         return Case.from_dict({key: value for key, value in entry.items() if key in CASE_KEYS})
     except FieldError as error:
         raise LineError(entry.lines.get(error.key, line), str(error)) from None
@@ -58,59 +77,62 @@ def _no_prompt_among(keys: list[str]) -> FieldError:
     )
 
 
-def _entry(item: object, line: int) -> LocatedDict:
-    """A copy that is ours to change, with a batch line's body lifted out of its envelope."""
-    entry = LocatedDict()
+def _fill(entry: LocatedDict, item: object, line: int) -> None:
+    """Makes a copy that is ours to change, with a request's body lifted out of its envelope."""
     if isinstance(item, str):
         entry.add("prompt", item, line)
-        return entry
+        return
     if not isinstance(item, LocatedDict):
         raise LineError(
             line, f'A case is a prompt in quotes or an object like {{"prompt": "Hello"}}, not {shown(item)}.'
         )
-    body = item.get("body")
-    is_batch_line = isinstance(body, LocatedDict)
-    for key, value in item.items():
-        if not (is_batch_line and key in ("method", "url", "body")):
-            entry.add(key, value, item.lines[key])
-    if isinstance(body, LocatedDict):
+    has_prompt = any(item.get(key) is not None for key in PROMPT_KEYS)
+    names = _BODY_KEYS[:1] if has_prompt else _BODY_KEYS
+    name, body = next(((key, body) for key in names if (body := _as_body(item, key))), ("", None))
+    if body is not None:
         for key, value in body.items():
             entry.add(key, value, body.lines[key])
-    return entry
+        translate_body(entry)
+    for key, value in item.items():
+        if body is None or key not in ("method", "url", "headers", name, *ENVELOPE):
+            entry.add(key, value, item.lines[key])
 
 
-def _rename(entry: LocatedDict, old: str, new: str, value: Any) -> None:
-    if entry.get(new) not in (None, value):
-        raise FieldError(f"The case has {old!r} and {new!r}. Keep only one.", old)
-    del entry[old]
-    entry[new], entry.lines[new] = value, entry.lines[old]
+def _as_body(item: LocatedDict, key: str) -> LocatedDict | None:
+    body = item.get(key)
+    if isinstance(body, str) and body.startswith('{"'):
+        body = read_json(body, item.lines[key])[0]
+    return body if isinstance(body, LocatedDict) else None
 
 
-def _translate(entry: LocatedDict) -> bool:
-    """Rewrites other formats' keys as ours. Returns whether there is anything to answer."""
-    for old, new in _OPENAI_NAMES.items():
-        if entry.get(old) is not None:
-            _rename(entry, old, new, entry[old])
+def _translate_prompt(entry: LocatedDict, usage: Usage) -> bool:
+    """Returns whether there is anything to answer."""
     if isinstance(entry.get("prompt"), list):
         _translate_prompt_list(entry)
-    for key in _SHAREGPT_KEYS:
-        if key in entry and (entry[key] is not None or all(entry.get(k) is None for k in PROMPT_KEYS)):
-            messages = messages_to_answer(key, [] if entry[key] is None else entry[key])
-            if not messages:
-                return False
-            _rename(entry, key, "messages", messages)
+    has_prompt = any(entry.get(key) is not None for key in PROMPT_KEYS)
+    given = [key for key in (_SHAREGPT_KEYS if has_prompt else ROW_READERS) if entry.get(key) is not None]
+    empty = [] if has_prompt else [key for key in _SHAREGPT_KEYS if key in entry]
+    for key in (given or empty)[:1]:
+        if (prompt := ROW_READERS[key](key, entry[key], entry)) == []:
+            return False
+        if isinstance(prompt, str) and (entry.get("system") or "tools" in (entry.get("options") or ())):
+            prompt = [{"role": "user", "content": prompt}]
+        rename(entry, key, "prompt" if isinstance(prompt, str) else "messages", prompt)
+        usage.sources.append(key)
     if entry.get("system") and isinstance(entry.get("messages"), list):
         entry["messages"] = [{"role": "system", "content": entry.pop("system")}, *entry["messages"]]
     return True
 
 
 def _translate_prompt_list(entry: LocatedDict) -> None:
-    """The completions API takes token ids, or a batch, under "prompt"."""
+    """The completions API takes token ids, or a batch, under "prompt". Some datasets put a chat there."""
     prompt = entry["prompt"]
     if "model" in entry and prompt and all(isinstance(item, int) for item in prompt):
-        _rename(entry, "prompt", "prompt_ids", prompt)
+        rename(entry, "prompt", "prompt_ids", prompt)
     elif "model" in entry and len(prompt) == 1 and isinstance(prompt[0], str):
         entry["prompt"] = prompt[0]
+    elif prompt and all(isinstance(item, dict) for item in prompt):
+        rename(entry, "prompt", "messages", messages_to_answer("prompt", prompt))
     else:
         raise FieldError(
             "'prompt' must be text, not a list. Give each prompt its own case. "

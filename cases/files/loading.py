@@ -4,47 +4,66 @@ import os
 import warnings
 from dataclasses import replace
 from pathlib import PurePath
+from typing import NamedTuple
 
 from specparity.backends import UsageError
 from specparity.cases.case import Case
 from specparity.cases.checks import FieldError, listed, shown, wrong_value
-from specparity.cases.files.dialects import FILE_KEYS, is_metadata, to_case
+from specparity.cases.files.dialects import FILE_KEYS, Usage, is_metadata, to_case
 from specparity.cases.files.formats import read_documents
 from specparity.cases.files.located import CaseList, LineError, LocatedDict, LocatedList
+from specparity.cases.files.parquet_format import is_parquet, read_parquet
 from specparity.cases.files.text import read_text
-from specparity.cases.keys import check_schema
+from specparity.cases.keys import check_schema, is_engine_option
 from specparity.cases.limits import CASE_FILE, TOO_DEEP
 
 
+class CaseFile(NamedTuple):
+    cases: list[Case]
+    #: A sentence on what the file was taken for.
+    read_as: str
+
+
 def load_cases(path: str | os.PathLike[str]) -> list[Case]:
-    """The cases of a JSON Lines, JSON, YAML, CSV, TSV or text file, each with an id.
+    """The cases of a JSON Lines, JSON, YAML, CSV, TSV, Parquet, curl or text file, each with an id.
 
     Raises UsageError for any fault. Whatever is left unused gets a UserWarning.
     """
-    file = os.fspath(path)
-    text = read_text(file, CASE_FILE)
+    return read_case_file(os.fspath(path)).cases
+
+
+def read_case_file(file: str) -> CaseFile:
     name = PurePath(file[:-3] if file.lower().endswith(".gz") else file)
     # A file name need not be valid Unicode, and an id must be.
     stem = name.stem.encode(errors="replace").decode()
     notes: list[str] = []
+    usage = Usage()
     try:
-        cases = _cases(read_documents(text, name.suffix.lower(), notes), file, stem, notes)
+        if is_parquet(file):
+            kind, documents = "Parquet", read_parquet(file)
+        else:
+            kind, documents = read_documents(read_text(file, CASE_FILE), name, notes)
+        cases = _cases(documents, file, stem, usage, notes)
     except LineError as error:
         raise UsageError(f"{file}:{error.line}: {error}") from None
     for note in notes:
-        warnings.warn(f"{file}: {note}", UserWarning, stacklevel=2)
-    return cases
+        warnings.warn(f"{file}: {note}", UserWarning, stacklevel=3)
+    sources = [
+        f"the first of {key!r}" if key == "turns" else repr(key) for key in dict.fromkeys(usage.sources)
+    ]
+    count = f"{len(cases):,} case{'s' if cases[1:] else ''}"
+    prompts = f", with {' or '.join(sources)} as the prompt" if sources else ""
+    return CaseFile(cases, f"Read {file} as {kind}: {count}{prompts}.")
 
 
-def _cases(documents: LocatedList, file: str, stem: str, notes: list[str]) -> list[Case]:
+def _cases(documents: LocatedList, file: str, stem: str, usage: Usage, notes: list[str]) -> list[Case]:
     cases: list[Case] = []
     id_lines: dict[str, int] = {}
-    ignored_keys: list[str] = []
     skipped_lines: list[int] = []
-    items = _items(documents, ignored_keys)
+    items = _items(documents, usage.ignored)
     for line, item in zip(items.lines, items, strict=True):
         try:
-            case = to_case(item, line, ignored_keys)
+            case = to_case(item, line, usage)
         except RecursionError:
             raise LineError(line, TOO_DEEP) from None
         if case is None:
@@ -69,10 +88,10 @@ def _cases(documents: LocatedList, file: str, stem: str, notes: list[str]) -> li
             f"Skipped {len(skipped_lines)} of {len(skipped_lines) + len(cases)} conversations for having "
             f"no human turn to answer (line {listed(map(str, skipped_lines))})."
         )
-    if ignored_keys:
+    if usage.ignored:
         notes.append(
-            f"Ignored what is not a case key: {', '.join(map(shown, dict.fromkeys(ignored_keys)))}. "
-            "An engine's own options go under 'options'."
+            f"These keys were not used: {', '.join(map(shown, dict.fromkeys(usage.ignored)))}. "
+            "To send one to the engine, put it under 'options'."
         )
     return cases
 
@@ -98,7 +117,7 @@ def _unwrap(document: LocatedDict, ignored_keys: list[str]) -> LocatedList:
     for key, value in document.items():
         if key in ("cases", "schema"):
             continue
-        if key in FILE_KEYS:
+        if key in FILE_KEYS or is_engine_option(key):
             raise FieldError(f"{key!r} has no effect beside 'cases'. Move it into each case.", key)
         if is_metadata(key, value):
             ignored_keys.append(key)

@@ -1,5 +1,7 @@
 """Turns a ShareGPT conversation into chat messages."""
 
+import contextlib
+import json
 from typing import Any
 
 from specparity.backends.errors import did_you_mean
@@ -13,8 +15,11 @@ _ROLES = {
     **dict.fromkeys(("function_call", "function-call"), "assistant"),
     **dict.fromkeys(("tool", "observation", "function", "function_response", "function-response"), "tool"),
     "system": "system",
+    "developer": "developer",
 }
 _TOOL_KEYS = ("tool_calls", "tool_call_id")
+# Chat templates show these too.
+_OTHER_KEYS = ("name", "reasoning", "reasoning_content")
 
 
 def messages_to_answer(key: str, turns: object) -> list[dict[str, Any]]:
@@ -32,7 +37,8 @@ def _message(key: str, number: int, turn: object) -> dict[str, Any]:
     speaker_key, text_key = (
         ("role", "content") if isinstance(turn, dict) and "role" in turn else ("from", "value")
     )
-    if not isinstance(turn, dict) or not isinstance(turn.get(speaker_key), str) or text_key not in turn:
+    says = isinstance(turn, dict) and (text_key in turn or "tool_calls" in turn)
+    if not (isinstance(turn, dict) and says and isinstance(turn.get(speaker_key), str)):
         raise FieldError(
             f"Turn {number} lacks {speaker_key!r} or {text_key!r}. Write it like {_EXAMPLE}.", key
         )
@@ -42,6 +48,9 @@ def _message(key: str, number: int, turn: object) -> dict[str, Any]:
         raise FieldError(f"Turn {number} is from {shown(speaker)}, an unknown speaker.{advice}", key)
     if typo := misspelt_key(turn, _TOOL_KEYS):
         raise FieldError(f"Turn {number} has {typo}", key)
-    tool_fields = {name: turn[name] for name in _TOOL_KEYS if turn.get(name)}
-    content = turn[text_key]
-    return {"role": _ROLES[speaker], "content": "" if content is None else content, **tool_fields}
+    fields = {name: turn[name] for name in (*_TOOL_KEYS, *_OTHER_KEYS) if turn.get(name)}
+    if isinstance(fields.get("tool_calls"), str):
+        with contextlib.suppress(ValueError):
+            fields["tool_calls"] = json.loads(fields["tool_calls"])
+    content = turn.get(text_key)
+    return {"role": _ROLES[speaker], "content": "" if content is None else content, **fields}

@@ -1,21 +1,23 @@
 """Reads CSV and TSV: a header row, then one case a row."""
 
+import contextlib
 import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 
 from specparity.cases.checks import FieldError
 from specparity.cases.files.dialects import FILE_KEYS, PROMPT_SOURCES, is_metadata
 from specparity.cases.files.json_format import read_json
 from specparity.cases.files.located import CaseList, LineError, LocatedDict, LocatedList
+from specparity.cases.files.rows import ROW_READERS
 from specparity.cases.files.text import each_line
-from specparity.cases.keys import letters
+from specparity.cases.keys import is_engine_option, letters
 
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_LINES = 10
-_KEYS_BY_LETTERS = {letters(key): key for key in FILE_KEYS}
+_KEYS_BY_LETTERS = {letters(key): key for key in (*FILE_KEYS, *ROW_READERS)}
 _JSON_COLUMNS = {
     "messages",
     "conversations",
@@ -54,10 +56,11 @@ class Header:
 
 def find_header(text: str) -> Header | None:
     """The first row that names a prompt column. A title or Excel's `sep=;` may come above it."""
-    for number, line in enumerate(text.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1], 1):
+    lines = text.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1]
+    for names, (number, line) in product((PROMPT_SOURCES, ROW_READERS), enumerate(lines, 1)):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = _header(number, line, delimiter)
-            if any(column in PROMPT_SOURCES for column in header.columns):
+            if any(column in names for column in header.columns):
                 return header
     return None
 
@@ -113,7 +116,7 @@ def _missing_header(text: str) -> LineError:
     return LineError(
         number,
         "No header row names a 'prompt', 'messages' or 'prompt_ids' column. Add or rename one, "
-        "or name the file *.txt if it holds one prompt a line.",
+        "or name the file *.prompts if it holds one prompt a line.",
     )
 
 
@@ -151,6 +154,10 @@ def _value(column: str, cell: str, line: int) -> object:
     # A lone stop string such as [END] is not a list.
     if column in _JSON_COLUMNS or (column == "stop" and re.match(r"""\[\s*["'\]]""", word)):
         return _json_cell(column, word, line)
+    if column == "turns" and word.startswith("["):
+        return _json_cell(column, word, line)
+    if column == "logprobs" or is_engine_option(column):
+        return _option_cell(word, line)
     if column in _FLAG_COLUMNS:
         return _FLAGS.get(word.lower(), word)
     # 1.000 may be one or a thousand, so it is left to be refused.
@@ -158,7 +165,16 @@ def _value(column: str, cell: str, line: int) -> object:
         return int(whole[1])
     if column in _FRACTION_COLUMNS and re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", word):
         return float(word.replace(",", "."))
-    return cell if column in ("prompt", "stop", "system") else word
+    return cell if column in ("prompt", "stop", "system", *ROW_READERS) else word
+
+
+def _option_cell(cell: str, line: int) -> object:
+    """JSON if it is JSON, also as a spreadsheet writes TRUE and 1,1."""
+    spelt = cell.lower() if cell.lower() in ("true", "false") else re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell)
+    with contextlib.suppress(LineError):
+        if len(values := read_json(spelt, line)) == 1:
+            return values[0]
+    return cell
 
 
 def _json_cell(column: str, cell: str, line: int) -> object:

@@ -38,7 +38,7 @@ def read_yaml(text: str) -> LocatedList:
             if isinstance(node, yaml.ScalarNode) and node.style is None and node.tag == _TAG + "str":
                 # YAML would fold a file of plain prompts into a single one.
                 raise LineError(
-                    _line(node), "This is bare text. Start each prompt with '- ', or name the file *.txt."
+                    _line(node), "This is bare text. Start each prompt with '- ', or name the file *.prompts."
                 )
             if node is not None and (document := builder.build(node)) is not None:
                 documents.add(document, _line(node))

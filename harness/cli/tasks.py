@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from specparity.backends import UsageError
-from specparity.cases.selection import select
+from specparity.cases.selection import Selection, select
 from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
 from specparity.collecting import Collector
@@ -38,9 +38,16 @@ def _config(values: _Values, progress: Progress) -> RunConfig:
     return config
 
 
+def _selection(values: _Values, progress: Progress) -> Selection:
+    selection = select(values["suite"], values["cases"], values["only"])
+    for sentence in selection.read_as:
+        progress.read(sentence)
+    return selection
+
+
 def run_task(values: _Values, progress: Progress) -> Task:
     config = _config(values, progress)
-    return running(config, select(values["suite"], values["cases"], values["only"]), progress)
+    return running(config, _selection(values, progress), progress)
 
 
 def fuzz_task(values: _Values, progress: Progress) -> Task:
@@ -57,6 +64,6 @@ def shrink_task(values: _Values, progress: Progress) -> Task:
     config = _config(values, progress)
     if not (values["cases"] or values["suite"]):
         raise UsageError("Give the failing cases with --cases FILE, or with --suite NAME --only ID.")
-    selection = select(values["suite"], values["cases"], values["only"])
+    selection = _selection(values, progress)
     budget = positive("--budget", values["budget"], float) or DEFAULT_SHRINK_BUDGET
     return ShrinkRun(config, selection, budget, progress)
