@@ -60,7 +60,8 @@ def both_ways(
     if text != streamed_text and (ids is None or ids != streamed_ids):
         # Another batch or a warm cache can flip a near-tie, but not in step with the `stream` flag.
         # A reply that does not come again may be a rare fault, so that is the one to be judged.
-        for first in (whole, streamed, streamed, whole):
+        # A tie survives this many repeats once in 8,000 times, and a run may stream dozens of cases.
+        for first in (whole, streamed, streamed, whole) * 3:
             if said(complete(first is streamed))[1] != said(first)[1]:
                 return first, None
     return whole, streamed

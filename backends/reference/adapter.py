@@ -98,6 +98,7 @@ class ReferenceBackend(Backend):
 
     def start(self, spec: Spec | None) -> EngineInfo:
         from .decoder import Decoder
+        from .gpu_noise import GpuNoise
         from .model import Model
 
         if spec is not None and _method_of(spec) not in self.methods:
@@ -109,6 +110,9 @@ class ReferenceBackend(Backend):
             self.setup.model, self.setup.dtype, self.setup.options.get("device"), self._loading
         )
         self._model.narrow(settings.max_model_len, settings.sliding_window)
+        if settings.gpu_noise:
+            noise = GpuNoise(settings.gpu_noise, self._size)
+            self._model.module.register_forward_hook(noise, with_kwargs=True)
         self._decoder = Decoder(self._model, None if spec is None else self._drafter(spec), settings)
         options = spec.options if spec else {}
         self._site = Site(find_fault(options["fault"]), self._decoder) if "fault" in options else None

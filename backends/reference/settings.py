@@ -24,11 +24,13 @@ class Settings:
     #: In place of the model's own, so that a short request reaches them.
     max_model_len: int | None = None
     sliding_window: int | None = None
+    #: A seed, which turns on rounding like a GPU's.
+    gpu_noise: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("prefill_chunk", "block_size", "max_batch"):
             check_count(name, getattr(self, name))
-        for name in ("max_model_len", "sliding_window"):
+        for name in ("max_model_len", "sliding_window", "gpu_noise"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         if type(self.prefix_cache) is not bool:

@@ -1,13 +1,13 @@
 """Compares the logprobs that an output was chosen from with prompt logprobs. A fault may change no token."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from statistics import fmean
 
 from specparity.backends import Distribution, Generation, TokenScore
-from specparity.judging.chance import binomial_tail
+from specparity.judging.chance import binomial_tail, false_alarm_rate, outlier_p_value
 from specparity.judging.noise import Noise
 from specparity.judging.oracle import usable
 from specparity.judging.pairs import Judgement, Scores
@@ -23,7 +23,8 @@ _STEPS_OF_RESOLUTION = 6
 _CAPS_OF_AN_INVALID_PREFILL = 4
 # An engine's own logprobs are exact but for their last digits.
 _OWN_ROUNDING = 1e-3
-FALSE_ALARM_RATE = 0.001
+# Verifying several tokens in a step takes other kernels, which may round this much worse.
+_WORSE_ROUNDING = 1.5
 
 
 class Proof(Enum):
@@ -80,11 +81,23 @@ def _moved(own: Distribution, prefill: TokenScore) -> float:
     return max(known) - min(shifts) if math.isfinite(max(known)) else math.inf
 
 
+def _leaps(drifts: Iterable[Drift], limit: float) -> list[float]:
+    """The largest of each case that goes beyond the limit. Cases share prompts, so a leap counts once."""
+    by_choices = {}
+    for drift in drifts:
+        if (position := drift.first_beyond(limit)) is not None:
+            by_choices[tuple(choice.token_id for choice in drift.prefill[position].top)] = max(drift.nats)
+    return list(by_choices.values())
+
+
 class Drifts:
     """A spec's second pass. The plain side's, against the same prefill, is the measure of rounding."""
 
-    def __init__(self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise, proof: Proof) -> None:
-        """`pairs` has the plain and the speculative side of each case, by its id."""
+    def __init__(
+        self, pairs: Mapping[str, tuple[Drift, Drift]], noise: Noise, proof: Proof, specs: int
+    ) -> None:
+        """`pairs` has the plain and the speculative side of each case, by its id. `specs` are the run's."""
+        self._specs = specs
         self._pairs = {
             case_id: (plain, speculative)
             for case_id, (plain, speculative) in pairs.items()
@@ -97,15 +110,16 @@ class Drifts:
         self.measured = max((max(plain.nats) for plain, _ in self._pairs.values()), default=0.0)
         self._keeps_to_its_best = all(plain.first_passed_over() is None for plain, _ in self._pairs.values())
         limit = max(_MARGIN_FOR_SEVERAL * self.measured, noise.cap)
-        leaps = sum(own.first_beyond(limit) is not None for _, own in self._pairs.values())
-        plain_leaps = len(pairs) - len(self._pairs)
+        sizes = _leaps((own for _, own in self._pairs.values()), limit)
+        leaps, plain_leaps = len(sizes), len(pairs) - len(self._pairs)
+        scale, rate = _WORSE_ROUNDING * max(self.measured, noise.floor), false_alarm_rate("drift", specs)
         #: For one token. None if one token can prove nothing.
         self.limit: float | None = limit
         if proof is Proof.MANY_CASES or plain_leaps:
-            self.limit = limit if binomial_tail(leaps, leaps + plain_leaps, 0.5) <= FALSE_ALARM_RATE else None
-        elif leaps < _SEVERAL and proof is Proof.ONE_CASE:
-            self.limit = max(_MARGIN_FOR_ONE * self.measured, noise.cap)
-        elif 0 < leaps < _SEVERAL:
+            self.limit = limit if binomial_tail(leaps, leaps + plain_leaps, 0.5) <= rate else None
+        elif proof is Proof.ONE_CASE:
+            self.limit = limit if leaps >= _SEVERAL else max(_MARGIN_FOR_ONE * self.measured, noise.cap)
+        elif leaps and (leaps < _SEVERAL or outlier_p_value(size / scale for size in sizes) > rate):
             self.limit = None
         #: Why they can be neither passed nor failed.
         self.doubt = ""
@@ -124,7 +138,7 @@ class Drifts:
         """Drift that is small at each token, but greater than the plain side's in case after case."""
         means = [(fmean(plain.nats), fmean(own.nats)) for plain, own in self._pairs.values()]
         more = sum(own > max(_MARGIN_OF_THE_MEAN * plain, self._floor) for plain, own in means)
-        if binomial_tail(more, len(means), 0.5) > FALSE_ALARM_RATE:
+        if binomial_tail(more, len(means), 0.5) > false_alarm_rate("mean_drift", self._specs):
             return None
         plain, own = (fmean(side) for side in zip(*means, strict=True))
         return (

@@ -8,6 +8,8 @@ from enum import Enum, auto
 from specparity.backends import Generation
 from specparity.judging.drift import Drifts
 from specparity.judging.judge import judge_by_rules, needs_scores
+from specparity.judging.oracle import LOST_AT_A_TIE
+from specparity.judging.outliers import OutlierCheck, may_be_outlier
 from specparity.judging.pairs import Judgement, OutputPair, no_baseline
 from specparity.judging.verdicts import Outcome, Verdict
 
@@ -19,6 +21,7 @@ _MARGIN = 2.0
 class Need(Enum):
     SCORES = auto()
     OTHER_SAMPLES = auto()
+    OUTLIER_CHECK = auto()
     FRESH_PLAIN = auto()
     PLAIN_REPEATS = auto()
     STOP_RULE_PROBE = auto()
@@ -45,6 +48,9 @@ class CaseEvidence:
     is_sample: bool = False
     #: By the two outputs and their scores. The scores themselves take too much memory to keep.
     by_outputs: Judgement | None = None
+    outlier: OutlierCheck | None = None
+    #: Whether chance alone left it without scores, and enough other cases have them.
+    left_out: bool = False
     repeats: PlainRepeats | None = None
     plain_breaks_rule: bool | None = None
     drifts: Drifts | None = None
@@ -60,14 +66,18 @@ class CaseEvidence:
         return bool(self.by_outputs or self.among_others) and decide(self).verdict is verdict
 
 
-def still_needs(evidence: CaseEvidence, *, cached: bool, repeats: bool, probes: bool) -> Need | None:
-    """The flags say whether plain results may be stale, and whether the two plain controls are made."""
+def still_needs(
+    evidence: CaseEvidence, *, cached: bool, outliers: bool, repeats: bool, probes: bool
+) -> Need | None:
+    """The flags say whether plain results may be stale, and which of the controls are made."""
     if evidence.is_sample:
         return None if evidence.among_others else Need.OTHER_SAMPLES
     if (judgement := evidence.by_outputs) is None:
         return Need.SCORES
-    if judgement.outcome is Outcome.PASS:
+    if judgement.outcome is Outcome.PASS or judgement.cause == LOST_AT_A_TIE:
         return None
+    if outliers and evidence.outlier is None and may_be_outlier(judgement):
+        return Need.OUTLIER_CHECK
     if cached and (judgement.outcome is Outcome.FAIL or judgement.first_divergence is not None):
         return Need.FRESH_PLAIN
     is_wrong = judgement.verdict is Verdict.WRONG_TOKEN and needs_scores(evidence.pair)
@@ -88,6 +98,7 @@ def decide(evidence: CaseEvidence, *, cached: bool = False) -> Judgement:
     judgement = judgement or judge_by_rules(evidence.pair, "the run ended first")
     if cached and judgement.outcome is Outcome.FAIL:
         return no_baseline(f"The run ended before its cached plain output was checked. {judgement.message}")
+    judgement = _allow_for_chance(judgement, evidence)
     if evidence.plain_breaks_rule:
         return shared_breach(judgement)
     if evidence.repeats and (excuse := _plain_varies(evidence.output, judgement, evidence.repeats)):
@@ -117,6 +128,19 @@ def may_share_breach(pair: OutputPair, judgement: Judgement) -> bool:
 
 def shared_breach(judgement: Judgement) -> Judgement:
     return no_baseline(f"{judgement.message} Put to the test, the plain side does the same.")
+
+
+def _allow_for_chance(judgement: Judgement, evidence: CaseEvidence) -> Judgement:
+    if evidence.left_out and judgement.cause == LOST_AT_A_TIE:
+        return replace(judgement, outcome=Outcome.SKIPPED)
+    check = evidence.outlier or OutlierCheck()
+    if check.excused and judgement.verdict is Verdict.NEAR_TIE:
+        message = (
+            f"One token is {check.excused:.3g} nats below the best. That is more than usual, but a run of "
+            "this length can have such an outlier from rounding alone, and nothing else points to a fault."
+        )
+        return replace(judgement, message=message)
+    return replace(judgement, pooled=True) if check.pooled else judgement
 
 
 def _plain_varies(output: Generation, judgement: Judgement, repeats: PlainRepeats) -> Judgement | None:

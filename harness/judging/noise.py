@@ -30,6 +30,12 @@ class Noise:
     tolerance: float
     floor: float
     cap: float
+    #: Plain outputs that are left out of `measured` for a single token beyond the cap.
+    outliers: int = 0
+
+    @property
+    def is_precise(self) -> bool:
+        return self.cap <= _BOUNDS["float32"][1]
 
     def allowed(self, score: TokenScore | Distribution) -> float:
         return max(self.tolerance, _STEPS_OF_RESOLUTION * score.resolution)
@@ -39,7 +45,7 @@ class Noise:
 
     def trusts_prefill(self, on_plain: Scores) -> bool:
         """Prompt logprobs that reject the plain output are not what the engine decodes from."""
-        return _within_cap(on_plain, self.cap)
+        return all(score.regret <= self.cap for score in on_plain)
 
     def widened(self, regret: float) -> "Noise":
         """By what a further plain output has shown."""
@@ -75,17 +81,20 @@ def is_precise(dtype: str) -> bool:
 def measure_noise(dtype: str, prefill_on_plain: Iterable[Scores]) -> Noise:
     """Pool the cases of a setup, since one alone often shows no noise at all."""
     floor, cap = _BOUNDS.get(dtype, _BOUNDS["bfloat16"])
-    regrets = [score.regret for scores in prefill_on_plain if _within_cap(scores, cap) for score in scores]
+    regrets: list[float] = []
+    outliers = 0
+    for scores in prefill_on_plain:
+        beyond = sum(not score.regret <= cap for score in scores)
+        regrets += [] if beyond else [score.regret for score in scores]
+        outliers += beyond == 1
     measured = max(regrets, default=None)
     tolerance = min(max(_MARGIN * (measured or 0.0), floor), cap)
-    return Noise(measured=measured, tokens=len(regrets), tolerance=tolerance, floor=floor, cap=cap)
+    return Noise(
+        measured=measured, tokens=len(regrets), tolerance=tolerance, floor=floor, cap=cap, outliers=outliers
+    )
 
 
 def assume_noise(dtype: str) -> Noise:
     """With no plain outputs to measure on, the noise is taken to reach the floor."""
     floor, cap = _BOUNDS.get(dtype, _BOUNDS["bfloat16"])
     return Noise(measured=None, tokens=0, tolerance=_MARGIN * floor, floor=floor, cap=cap)
-
-
-def _within_cap(scores: Scores, cap: float) -> bool:
-    return all(score.regret <= cap for score in scores)

@@ -11,6 +11,8 @@ from specparity.judging.verdicts import Outcome, Verdict
 
 #: Marks a near-tie of which only the start could be scored.
 UNSCORED_TAIL = "unscored tail"
+#: Marks a difference that has no scores because the plain engine, asked for them, went another way at a tie.
+LOST_AT_A_TIE = "lost at a tie"
 
 
 def prefill_acquits(pair: OutputPair, evidence: Evidence, noise: Noise) -> bool:
@@ -41,12 +43,19 @@ def judge_tokens(
     scores = own + prefill[len(own) :]
     if own and not own[-1].exact and len(own) <= len(prefill):
         scores = own[:-1] + prefill[len(own) - 1 :]
-    if (doubt := _self_disagreement(own, plain_ids, divergence, noise)) is not None:
+    # In low precision it may be the plain token that was an outlier, which is nothing against the other.
+    is_rounding = not noise.is_precise and len(scores) > divergence and noise.explains(scores[divergence])
+    if not is_rounding and (doubt := _self_disagreement(own, plain_ids, divergence, noise)) is not None:
         return no_baseline(
             f"The plain engine disagrees with itself: asked again, it rejects its own token {doubt}. "
             "It is not deterministic here, so nothing can be held against speculation."
         )
     if len(scores) <= divergence:
+        if own and not evidence.gap and noise.explains(own[-1]):
+            why = (
+                f"asked for its logprobs, the plain engine went another way at a tie, at token {len(own) - 1}"
+            )
+            return replace(unscored(why), cause=LOST_AT_A_TIE)
         return unscored(evidence.gap or "the plain engine gave no valid scores")
 
     for position in range(divergence, len(scores)):

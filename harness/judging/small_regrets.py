@@ -13,7 +13,6 @@ from specparity.backends import Request
 from specparity.judging.noise import Noise
 from specparity.judging.pairs import Scores
 
-FALSE_ALARM_RATE = 0.001
 # The blur that rounding is allowed, in times the plain side's. It is at least the tolerance over the second
 # figure: with more, a correct engine would exceed the tolerance itself, at one such tie in 400.
 _MARGIN, _BLURS_IN_THE_TOLERANCE = 1.5, 6
@@ -51,13 +50,10 @@ class SmallRegrets:
     expected: float
     #: The least blur, in nats, that these ties would be expected to show. None if there are too few.
     sensitivity: float | None
-
-    @property
-    def is_fault(self) -> bool:
-        return self.p_value < FALSE_ALARM_RATE
+    is_fault: bool
 
 
-def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise) -> SmallRegrets:
+def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise, rate: float) -> SmallRegrets:
     """`pairs` has each case's plain and speculative output.
 
     They must not be picked by whether they diverged, or the test leans toward a fault.
@@ -78,13 +74,15 @@ def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise) -> SmallR
             for own in by_case
         ]
         ratios += [sum(_in_a_share(ratio, share) for ratio in of_cases) for share in _SHARES]
-    needed = math.log(len(ratios) / FALSE_ALARM_RATE)
+    needed = math.log(len(ratios) / rate)
     visible = (
         allowed * factor for factor in _SEARCHED if _divergence(ties, allowed * factor, allowed) > needed
     )
     least = next(visible, None)
+    p_value = min(len(ratios) * math.exp(-max(*ratios, 0.0)), 1.0)
     return SmallRegrets(
-        p_value=min(len(ratios) * math.exp(-max(*ratios, 0.0)), 1.0),
+        p_value=p_value,
+        is_fault=p_value < rate,
         seen=sum(tie.regret > 0 for tie in ties),
         expected=sum(math.exp(tie.log_chance(allowed, gap)) for tie in ties for gap in tie.gaps if gap > 0),
         sensitivity=least and least * noise.tolerance,

@@ -8,6 +8,7 @@ from specparity.backends import Generation, Spec
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Acceptance, judge_floor, measure
 from specparity.judging.acceptance.speed import Speedup, Timing, measure_speedup
+from specparity.judging.chance import false_alarm_rate
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
@@ -52,9 +53,10 @@ class AcceptanceStats:
             [(plain[wave], timing) for wave, timing in self._timings[label].items() if wave in plain]
         )
         health = self._health.setdefault(label, DrafterHealth(self._config, self._engines, label, spec))
-        rulings = [health.judge(clusters)]
+        tail = false_alarm_rate("acceptance", len(self._config.specs))
+        rulings = [health.judge(clusters, tail)]
         if self._config.min_acceptance is not None and label in self._clusters:
-            rulings.append(judge_floor(acceptance, self._config.min_acceptance))
+            rulings.append(judge_floor(acceptance, self._config.min_acceptance, tail))
         outcome = combine([ruling.outcome for ruling in rulings])
         messages = [line for ruling in rulings for line in ruling.message.splitlines()]
         if outcome is Outcome.FAIL:

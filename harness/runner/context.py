@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from specparity.config import RunConfig
+from specparity.judging.chance import false_alarm_rate
 from specparity.judging.evidence import Need, still_needs
 from specparity.runner.acceptance_stats import AcceptanceStats
 from specparity.runner.checks import Checks
@@ -54,10 +55,15 @@ class RunContext:
             self._senders[spec.label] = Sender(get_engine, self.plain.sender.batch_of if self.plain else {})
         return self._senders[spec.label]
 
+    def false_alarm_rate(self, test: str) -> float:
+        return false_alarm_rate(test, len(self.specs))
+
     def need_of(self, case: CaseState) -> Need | None:
-        control = self.control is not None
+        control, noise = self.control is not None, self.scorer.noise
+        outliers = self.checks.plain_control and noise is not None and not noise.is_precise
         # Where requests are independent, the loop that confirms a wrong token is already a repeat.
-        return still_needs(case, cached=self.cached, repeats=control and not self.independent, probes=control)
+        repeats = control and not self.independent
+        return still_needs(case, cached=self.cached, outliers=outliers, repeats=repeats, probes=control)
 
     def needing(self, need: Need, cases: Iterable[CaseState]) -> list[CaseState]:
         return [case for case in cases if self.need_of(case) is need]

@@ -9,6 +9,7 @@ from specparity.cases.suites import FITTED
 from specparity.cases.tiny.store import MTP_PREFIX, is_tiny
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Ruling, is_poor, is_trained, judge_drafter, measure
+from specparity.judging.acceptance.intervals import TAIL
 from specparity.judging.verdicts import Outcome
 from specparity.runner.pool import EnginePool
 from specparity.runner.scenario import Job
@@ -34,13 +35,13 @@ class DrafterHealth:
         self._built_here = self._given.model is None and spec.model is not None
         self._noisy_copy = self._built_here and spec.method == "draft"
 
-    def judge(self, clusters: Sequence[Cluster]) -> Ruling:
+    def judge(self, clusters: Sequence[Cluster], tail: float = TAIL) -> Ruling:
         """A pass can have a message too: a doubt, or what the doctor says of poor acceptance."""
         natural = measure([counted for jobs, counted in clusters if all(map(self._is_natural, jobs))])
         if not is_poor(natural):
             return Ruling(Outcome.PASS)
         trained = self._trained()
-        outcome, message = judge_drafter(natural, trained=trained)
+        outcome, message = judge_drafter(natural, trained=trained, tail=tail)
         if outcome is Outcome.INCONCLUSIVE and not trained:
             outcome = Outcome.PASS
         advice = self.advice

@@ -43,9 +43,7 @@ class PrefillScorer:
         except EngineError as error:
             return Evidence(gap=f"Scoring failed ({error})"), noise
         if (position := first_doubt(evidence, noise)) is not None:
-            (answer,) = self._engines.last_speculative().generate(
-                [_next_token(request, token_ids[:position])]
-            )
+            (answer,) = self._engines.last_speculative().generate([next_token(request, token_ids[:position])])
             if isinstance(answer, Generation) and answer.token_ids:
                 evidence = replace(evidence, undrafted_token=answer.token_ids[0])
         return evidence, noise
@@ -64,7 +62,7 @@ class PrefillScorer:
         step = max(len(prefixes) / UNDRAFTED_SAMPLES, 1)
         chosen = [prefixes[int(number * step)] for number in range(min(len(prefixes), UNDRAFTED_SAMPLES))]
         wave = tuple(
-            replace(job, request=replace(_next_token(job.request, prefix), seed=next(self._seeds)))
+            replace(job, request=replace(next_token(job.request, prefix), seed=next(self._seeds)))
             for job, prefix in chosen
         )
         return (
@@ -74,7 +72,8 @@ class PrefillScorer:
         )
 
 
-def _next_token(request: Request, token_ids: Sequence[int]) -> Request:
+def next_token(request: Request, token_ids: Sequence[int]) -> Request:
     """A request's first token comes from prefill, through the real sampler, with no draft."""
     prefix = (*request.prompt_ids, *token_ids)
-    return replace(request, prompt_ids=prefix, prompt=None, max_tokens=1, stream=False, options={})
+    bare = replace(request, stream=False, n=1, join_after=0, aborted_of=None, preempt_after=0, options={})
+    return replace(bare, prompt_ids=prefix, prompt=None, max_tokens=1)

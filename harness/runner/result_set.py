@@ -7,6 +7,7 @@ from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.selection import Selected
 from specparity.judging.causes import ObservedOutput
+from specparity.judging.chance import false_alarm_rate
 from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie
 from specparity.judging.pairs import Judgement, no_baseline
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
@@ -31,7 +32,11 @@ class CaseState(CaseEvidence):
 
 
 class ResultSet:
-    def __init__(self, label: str, spec: Spec, wanted: Container[str], progress: Progress) -> None:
+    def __init__(
+        self, label: str, spec: Spec, wanted: Container[str], progress: Progress, specs: int
+    ) -> None:
+        """`specs` is how many the run has."""
+        self._rate = false_alarm_rate("symptoms", specs)
         self.label, self.spec, self.wanted = label, spec, wanted
         self._progress = progress
         self.open: dict[CaseState, None] = {}
@@ -109,7 +114,7 @@ class ResultSet:
     def _judge_unscored(self) -> dict[CaseState, Judgement]:
         """Differences without scores can only be judged together."""
         cases = [case for case in self.open if is_unscored(case)]
-        judgements = fail_one_sided_symptoms([(case.pair, decide(case)) for case in cases])
+        judgements = fail_one_sided_symptoms([(case.pair, decide(case)) for case in cases], self._rate)
         return dict(zip(cases, judgements, strict=True))
 
     def _result(self, case: CaseState, judgement: Judgement) -> Result:

@@ -20,6 +20,8 @@ from specparity.runner.phases.fresh_plain import refresh_if_failing, score_afres
 from specparity.runner.phases.generate import generate
 from specparity.runner.phases.isolate import Isolation, Isolator
 from specparity.runner.phases.logprobs import compare_logprobs, decode_with_logprobs
+from specparity.runner.phases.outliers import check_outliers
+from specparity.runner.phases.score import leave_out_lost_cases
 from specparity.runner.phases.small_regrets import pool_small_regrets
 from specparity.runner.phases.stop_rules import probe_stop_rules
 from specparity.runner.plain_scorer import Output
@@ -75,6 +77,7 @@ class Run:
                 score_afresh(context, spec, wave, may_swap=engines.has_room())
                 yield from self._close_final(spec, wave)
             if engines.has_room():
+                check_outliers(context, spec)
                 batch_variance(context, spec)
             waiting.append((spec, _draw_samples(context, spec), decode_with_logprobs(context, spec)))
             if is_last := spec is context.specs[-1]:
@@ -84,6 +87,8 @@ class Run:
                 spec, samples, second_pass = waiting.pop(0)
                 while not spec.is_judged:
                     score_afresh(context, spec, spec.open)
+                    check_outliers(context, spec)
+                    leave_out_lost_cases(spec)
                     self._tell_of_failures(spec)
                     batch_variance(context, spec)
                     probe_stop_rules(context, spec)

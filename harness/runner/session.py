@@ -118,7 +118,10 @@ class Session:
             config=config,
             checks=checks,
             scenarios=scenarios,
-            specs=[ResultSet(label, self.specs[label], ids, progress) for label, ids in wanted.items()],
+            specs=[
+                ResultSet(label, self.specs[label], ids, progress, len(wanted))
+                for label, ids in wanted.items()
+            ],
             engines=engines,
             scorer=scorer,
             stats=stats,

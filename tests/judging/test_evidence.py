@@ -61,7 +61,7 @@ def ties(rng, blur, count=300):
 
 
 def pooled(plain, speculative):
-    return pool_regrets(zip(plain, speculative, strict=True), NOISE)
+    return pool_regrets(zip(plain, speculative, strict=True), NOISE, 0.001)
 
 
 def test_pooling_keeps_its_false_alarm_rate_and_sees_the_blur_that_it_claims():

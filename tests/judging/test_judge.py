@@ -143,7 +143,7 @@ def test_verdicts_without_scores(plain, speculative, expected):
 def test_unscored_differences_fail_only_when_a_symptom_takes_sides(against, for_, expected):
     faulty = [4, 9, UNK, 11]
     trials = [pair(PLAIN, faulty)] * against + [pair(faulty, PLAIN)] * for_
-    judgements = fail_one_sided_symptoms([(each, judge(each, Evidence(), BF16)) for each in trials])
+    judgements = fail_one_sided_symptoms([(each, judge(each, Evidence(), BF16)) for each in trials], 0.01)
     assert {judgement.outcome.value for judgement in judgements[:against]} == {expected}
 
 

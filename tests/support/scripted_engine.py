@@ -49,6 +49,7 @@ class ScriptedBackend(api.Backend):
         return api.EngineInfo(dtype=self._dtype, device="none", room_for_another=True, fits_in_float32=True)
 
     def generate(self, requests, logprobs=False):
+        self._batch = len(requests)
         outputs = [self._decode(request, row, logprobs) for row, request in enumerate(requests)]
         self._served += 1
         if "tally" in self._faults and not self._speculates:
@@ -74,7 +75,10 @@ class ScriptedBackend(api.Backend):
             for row, token_id in zip(rows, token_ids, strict=True)
         ]
 
-    follow = score
+    def follow(self, request, token_ids):
+        scores = self.score(request, token_ids)
+        others = (at + 1 for at, score in enumerate(scores) if score.regret)
+        return scores[: next(others, None)] if self._faults.get("follows_to_a_tie") else scores
 
     def _logprobs(self, context, path, spread=1.0):
         true, error = random.Random(repr(context) + self._weights), random.Random(repr((context, path)))
@@ -98,6 +102,7 @@ class ScriptedBackend(api.Backend):
         if request.prompt == faults.get("hangs_on", ""):
             time.sleep(3600)
         broken = row == faults.get("bad_row") or (faults.get("second_time") and self._served)
+        slip = faults.get("slips_by") if faults.get("in_batches_of", self._batch) == self._batch else None
         for position in range(request.max_tokens):
             own = self._logprobs((*request.prompt_ids, *tokens), self._speculates, faults.get("spread", 1))
             best, second, *_, last = own
@@ -105,6 +110,9 @@ class ScriptedBackend(api.Backend):
             tokens.append(
                 last if broken and position == 3 else second if own[best] - own[second] < lenient else best
             )
+            if slip and (near := [id_ for id_ in own if 0 < own[best] - own[id_] - slip < 0.3]):
+                tokens[-1], slip = near[0], None
+                own = {**own, near[0]: own[best] + 0.01}
             if position == faults.get("skewed_at") and row < faults.get("skewed_rows", math.inf):
                 own[second] -= 3
             listed.append(api.Distribution.of_row(own, tokens[-1], 10))

@@ -13,7 +13,7 @@ from specparity.backends import Distribution, ModelInfo, Request
 from specparity.judging.noise import Noise
 from specparity.judging.sampling.nucleus import LOWEST_TEMPERATURE, Floats, Mask, Nucleus
 
-# EnginePool' n-gram drafters match up to between two and five tokens, and mostly agree on what follows.
+# Engines' n-gram drafters match up to between two and five tokens, and mostly agree on what follows.
 _LONGEST_MATCH = 3
 # A logit's rounding is as often up as down, so it shifts the odds over many tokens by far less than it
 # can at one. This much is allowed however many tokens there are: in bfloat16, 0.1 nats.

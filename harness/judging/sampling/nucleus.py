@@ -19,6 +19,9 @@ LOWEST_TEMPERATURE = 0.01
 _NEVER = 1e-10
 # Stands in where a server does not tell. The largest in use have 262,144 tokens.
 _LARGEST_VOCABULARY = 1_000_000
+# In low precision, one of 5,000 tokens may be this many caps off by rounding alone. Tokens that are less
+# far outside top-k or top-p prove nothing singly, and are counted by the bet on the edge.
+_CAPS_OF_AN_OUTLIER = 3
 _ORDERS = ((), ("temperature",), ("top_k",), ("temperature", "top_k"))
 
 
@@ -52,9 +55,10 @@ class Nucleus:
         )
         self.possible = self._kept(self.logprobs, self._most_blur)
         drawn = np.array([[row.logprob] for row in rows])
-        conceivable = self.tempered(drawn + self._most_blur, self.temperature) * self._size > _NEVER
+        outlier = np.maximum(self.blur, noise.cap * (1 if noise.is_precise else _CAPS_OF_AN_OUTLIER))
+        conceivable = self.tempered(drawn + outlier, self.temperature) * self._size > _NEVER
         #: Whether the token that was drawn is one that no rounding lets the sampler draw.
-        self.ruled_out: Mask = ~(self._kept(drawn, self._most_blur) & conceivable)[:, 0]
+        self.ruled_out: Mask = ~(self._kept(drawn, outlier) & conceivable)[:, 0]
 
     def tempered(self, logprobs: Floats, temperature: float) -> Floats:
         """Odds against the best token."""

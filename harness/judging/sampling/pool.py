@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from specparity.backends import Counters, Generation
+from specparity.judging.chance import false_alarm_rate
 from specparity.judging.pairs import Judgement
 from specparity.judging.sampling import betting
 from specparity.judging.sampling.draws import (
@@ -22,7 +23,7 @@ from specparity.judging.sampling.faults import leaning_symptom, own_faults, rule
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 
 #: For a whole run. Its specs share it equally, and in each the bets, the symptoms and the impossible tokens.
-FALSE_ALARM_RATE = 0.001
+FALSE_ALARM_RATE = false_alarm_rate("sampling")
 _TESTS = 3
 # Below this the evidence is worth more samples. A healthy engine pays for them once in twenty runs at most.
 _SUSPICIOUS = 0.05

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 from specparity.backends import Generation
 from specparity.judging.evidence import Need
+from specparity.judging.judge import judge, needs_scores
+from specparity.judging.oracle import LOST_AT_A_TIE
+from specparity.judging.pairs import OutputPair
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
@@ -12,6 +15,7 @@ from specparity.runner.context import RunContext
 from specparity.runner.phases.score import score
 from specparity.runner.plain_scorer import Output
 from specparity.runner.result_set import CaseState, ResultSet
+from specparity.runner.scenario import Job
 
 
 def score_afresh(
@@ -42,8 +46,11 @@ def _refresh_plain(context: RunContext) -> None:
             if case.job in outputs:
                 case.pair = replace(case.pair, plain=outputs[case.job][case.job])
             case.by_outputs = case.repeats = case.plain_breaks_rule = case.drifts = case.among_others = None
+            case.outlier = None
         closed = (job for job in outputs if job.case.id in spec.results and not job.case.temperature)
-        if stale := sum(_is_stale_pass(spec.results[job.case.id], outputs[job][job]) for job in closed):
+        if stale := sum(
+            _is_stale_pass(context, job, spec.results[job.case.id], outputs[job][job]) for job in closed
+        ):
             message = (
                 f"{stale} of its cases passed against cached outputs that the plain engine no longer gives. "
                 "The cache has been dropped: run it again."
@@ -54,7 +61,17 @@ def _refresh_plain(context: RunContext) -> None:
     context.plain.leans_on_cache = False
 
 
-def _is_stale_pass(result: Result, fresh: Output) -> bool:
+def _is_stale_pass(context: RunContext, job: Job, result: Result, fresh: Output) -> bool:
     sides = [(side.token_ids, side.text) for side in (result.plain, result.speculative)]
-    agrees = isinstance(fresh, Generation) and (fresh.token_ids, fresh.text) in sides
-    return result.outcome is Outcome.PASS and not agrees
+    if result.outcome is not Outcome.PASS or (
+        isinstance(fresh, Generation) and (fresh.token_ids, fresh.text) in sides
+    ):
+        return False
+    # On a GPU, two plain runs diverge at ties.
+    pair = OutputPair(
+        request=job.request, model=context.engines.model, plain=fresh, speculative=result.speculative
+    )
+    if not needs_scores(pair):
+        return True
+    judgement = judge(pair, *context.scorer.weigh(pair))
+    return judgement.outcome is not Outcome.PASS and judgement.cause != LOST_AT_A_TIE

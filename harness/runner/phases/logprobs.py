@@ -76,7 +76,7 @@ def compare_logprobs(context: RunContext, spec: ResultSet, second: SecondPass) -
                 ):
                     pairs[job.case.id] = one, other
         drifts, gap = (
-            Drifts(pairs, plain.measured_noise(), _proof(context, spec)),
+            Drifts(pairs, plain.measured_noise(), _proof(context, spec), len(context.specs)),
             "prompt logprobs are valid for no case",
         )
         if drifts.tokens:

@@ -7,11 +7,15 @@ from specparity.backends import Generation
 from specparity.judging.evidence import Need
 from specparity.judging.judge import judge, judge_by_rules, needs_scores
 from specparity.judging.noise import measure_noise
+from specparity.judging.oracle import LOST_AT_A_TIE
 from specparity.judging.pairs import Judgement, OutputPair
 from specparity.judging.screen import is_in_order, judge_screened
 from specparity.runner.context import RunContext
-from specparity.runner.result_set import CaseState
+from specparity.runner.result_set import CaseState, ResultSet
 from specparity.runner.scenario import make_scenarios
+
+# Of three runs that meet a tie, the one that scores is the odd one out a third of the time.
+_MOST_LEFT_OUT = 0.5
 
 
 def score(context: RunContext, cases: Iterable[CaseState], *, may_swap: bool = True) -> None:
@@ -24,8 +28,19 @@ def score(context: RunContext, cases: Iterable[CaseState], *, may_swap: bool = T
     for case in cases:
         if case.by_outputs is None and needs_scores(case.pair):
             context.progress.doing(f"Scoring {case.case_id}", brief=True)
-            case.by_outputs = judge(case.pair, *context.scorer.weigh(case.pair), strict=context.config.strict)
+            evidence, noise = context.scorer.weigh(case.pair)
+            if excused := case.outlier and case.outlier.excused:
+                # With no plain side the noise is only assumed, so an outlier is no fault and no pass either.
+                noise = replace(noise, tolerance=excused) if context.plain else replace(noise, cap=excused)
+            case.by_outputs = judge(case.pair, evidence, noise, strict=context.config.strict)
         case.by_outputs = case.by_outputs or judge_by_rules(case.pair, dtype=dtype)
+
+
+def leave_out_lost_cases(spec: ResultSet) -> None:
+    """A tie on the plain side strikes whether or not speculation is right, so the others stand for them."""
+    lost = [case for case in spec.open if case.by_outputs and case.by_outputs.cause == LOST_AT_A_TIE]
+    for case in lost:
+        case.left_out = len(lost) <= _MOST_LEFT_OUT * (len(spec.open) + len(spec.results))
 
 
 def passes_screen(context: RunContext, pair: OutputPair) -> Judgement | None:

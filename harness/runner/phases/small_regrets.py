@@ -49,7 +49,7 @@ def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
                 if noise.trusts_prefill((own := scored(job, sides.plain)).scores):
                     yield own, scored(job, sides.speculative)
 
-    pooled = pool_regrets(pairs(), noise)
+    pooled = pool_regrets(pairs(), noise, context.false_alarm_rate(NAME))
     message = (
         f"{pooled.seen} tokens are not the plain model's best. Each is within the noise, but rounding "
         f"explains about {pooled.expected:.0f} (p = {pooled.p_value:.1g})."
