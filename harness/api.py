@@ -10,7 +10,7 @@ from specparity.cases.selection import CaseSource, Selection, select
 from specparity.collecting import Collector
 from specparity.config import RunConfig, make_config, positive
 from specparity.diffing.compare import diff_files, diff_outputs
-from specparity.diffing.saved_output import read_output
+from specparity.diffing.saved_output import read_saved
 from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.reporting.report import Report
 from specparity.runner.sweep import running
@@ -146,7 +146,10 @@ def _collecting(out: _Path | None) -> Iterator[Collector]:
 
 def _output(value: str | Sequence[int] | os.PathLike[str]) -> Generation:
     if isinstance(value, os.PathLike):
-        return read_output(value)
+        first, *others = read_saved(value).outputs
+        if others:
+            raise UsageError(f"{value} holds several outputs. Compare it with another file, as a Path.")
+        return first
     if isinstance(value, str):
         return Generation(text=value)
     try:

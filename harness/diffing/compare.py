@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from specparity.backends import Generation, UsageError, Vocabulary
-from specparity.diffing.saved_output import read_output
+from specparity.diffing.saved_output import read_saved, unknown_shape
 from specparity.judging.divergence import first_divergence
 from specparity.judging.pairs import Judgement
 from specparity.judging.responses import judge_same_tokens
@@ -12,31 +12,59 @@ from specparity.judging.symptoms import find_symptoms
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.assembly import make_finding, make_result
 from specparity.reporting.report import Report
+from specparity.reporting.wording import counted
+
+_Path = str | os.PathLike[str]
+_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 
 
 def diff_files(
-    plain: str | os.PathLike[str], speculative: str | os.PathLike[str], tokenizer: str | None
+    plain: _Path,
+    speculative: _Path,
+    tokenizer: str | None,
+    *,
+    as_text: bool = False,
+    field: str | None = None,
 ) -> Report:
-    outputs = [read_output(path, bare_ids=tokenizer is not None) for path in (plain, speculative)]
-    return diff_outputs(*_without_saving_artefacts(*outputs), tokenizer)
+    left, right = files = [
+        read_saved(path, bare_ids=tokenizer is not None, as_text=as_text, field=field)
+        for path in (plain, speculative)
+    ]
+    # A model's own JSON is text. Two files that were saved as data more likely differ in an id or a time.
+    saved_as_data = all(file.shape and file.name.lower().endswith(_DATA_SUFFIXES) for file in files)
+    if saved_as_data and left.outputs != right.outputs:
+        raise UsageError(f"{left.name}: {unknown_shape(str(left.shape))}")
+    if len(left.outputs) != len(right.outputs):
+        raise UsageError(
+            f"{left.name} holds {counted(len(left.outputs), 'output')} and {right.name} holds "
+            f"{len(right.outputs)}. Send the same prompts, with the same n, to both sides."
+        )
+    pairs = [_without_saving_artefacts(*pair) for pair in zip(left.outputs, right.outputs, strict=True)]
+    return replace(_report(pairs, tokenizer), notes=tuple(file.describe() for file in files))
 
 
 def diff_outputs(plain: Generation, speculative: Generation, tokenizer: str | None) -> Report:
+    return _report([(plain, speculative)], tokenizer)
+
+
+def _report(pairs: list[tuple[Generation, Generation]], tokenizer: str | None) -> Report:
     vocabulary = None
     if tokenizer is not None:
         from specparity.diffing.tokenizer import SavedTokenizer
 
         loaded = SavedTokenizer(tokenizer)
-        plain, speculative = _on_equal_terms(plain, speculative)
-        plain, speculative, vocabulary = (
-            loaded.complete(plain),
-            loaded.complete(speculative),
-            loaded.vocabulary,
-        )
-    judgement = _judge(plain, speculative, vocabulary)
-    result = make_result(None, None, plain, speculative, judgement)
-    findings = (make_finding([result], None),) if result.outcome is Outcome.FAIL else ()
-    return Report(outcome=result.outcome, results=(result,), findings=findings)
+        vocabulary, pairs = loaded.vocabulary, [_on_equal_terms(*pair) for pair in pairs]
+        pairs = [(loaded.complete(plain), loaded.complete(speculative)) for plain, speculative in pairs]
+    results = []
+    for number, (plain, speculative) in enumerate(pairs, 1):
+        judgement = _judge(plain, speculative, vocabulary)
+        if len(pairs) > 1:
+            message = f"Output {number} of {len(pairs)}. {judgement.message}".strip()
+            judgement = replace(judgement, message=message)
+        results.append(make_result(None, None, plain, speculative, judgement))
+    results.sort(key=lambda result: result.outcome is not Outcome.FAIL)
+    findings = tuple(make_finding([result], None) for result in results if result.outcome is Outcome.FAIL)
+    return Report(outcome=results[0].outcome, results=tuple(results), findings=findings)
 
 
 def _on_equal_terms(plain: Generation, speculative: Generation) -> tuple[Generation, Generation]:
@@ -86,11 +114,13 @@ def _judge(plain: Generation, speculative: Generation, vocabulary: Vocabulary | 
         symptoms = (Symptom.OTHER,)
         message += " They differ only in line endings, which saving the files may have changed."
     elif index == len(left):
-        verdict, message = Verdict.OVERRUN, f"It goes on where the plain output ends, at {unit} {index}."
+        verdict = Verdict.OVERRUN
+        message = f"The plain output ends at {unit} {index}, and the speculative one goes on."
     elif index == len(right):
-        verdict, message = Verdict.TRUNCATED, f"It ends at {unit} {index}, where the plain output goes on."
+        verdict = Verdict.TRUNCATED
+        message = f"The speculative output ends at {unit} {index}, and the plain one goes on."
     else:
-        message += " Only an engine can tell a fault from a near-tie: `specparity run`."
+        message += " Rounding can cause that too; `specparity run` tells it from a bug."
     return Judgement(
         verdict=verdict, outcome=Outcome.FAIL, message=message, symptoms=symptoms, first_divergence=index
     )

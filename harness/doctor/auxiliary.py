@@ -58,7 +58,9 @@ def _wrong_ids(outer: list[Any], inner: list[Any], count: int, depth: int) -> st
             return f"The head's auxiliary layers {ids} repeat one, which is captured only once."
     given = len(outer or inner) or _USUAL_COUNT
     return (
-        f"The head joins {count} auxiliary hidden states, but is given {given}." if given != count else None
+        f"The head needs {count} auxiliary hidden states, but its config gives it {given}."
+        if given != count
+        else None
     )
 
 
@@ -66,7 +68,7 @@ def _check_agreement(head: ModelFiles, outer: list[int], inner: list[int], defau
     ids, usable = outer or inner, default == sorted(set(default))
     advice = f"Give {_KEY} both at the top of the config, for vLLM, and in eagle_config, where SGLang adds 1."
     if not ids and not usable:
-        message = f"The target is so shallow that the default auxiliary layers, {default}, are out of order."
+        message = f"The target has so few layers that the default auxiliary ones, {default}, are unusable."
         yield _problem("note", message, advice)
     elif outer and inner and not _same_layers(outer, inner):
         yield _problem(

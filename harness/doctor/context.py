@@ -37,7 +37,7 @@ def check_rope(target: ModelFiles, head: ModelFiles) -> Remarks:
     ]
     if differences:
         message = f"The head's RoPE differs from the target's: {'; '.join(differences)}."
-        yield Problem("rope", "note", message, "That is right if it was trained so. Else correct its config.")
+        yield Problem("rope", "note", message, "That is fine if it was trained so. If not, fix its config.")
 
 
 def _rope(model: ModelFiles) -> dict[str, Any]:

@@ -5,20 +5,37 @@ from dataclasses import replace
 from typing import Any
 
 from specparity.backends import Spec, UsageError
+from specparity.doctor.assistant import check_assistant, is_assistant
 from specparity.doctor.context import check_context, check_rope
+from specparity.doctor.dflash import check_dflash
 from specparity.doctor.eagle import check_eagle
 from specparity.doctor.files import DamagedError, UnreadableError
 from specparity.doctor.medusa import check_medusa
-from specparity.doctor.methods import FILELESS, HEADS, evident_method, method_by_name, stated_method
+from specparity.doctor.methods import (
+    FILELESS,
+    HEADS,
+    evident_method,
+    method_by_name,
+    sign_of_a_head,
+    stated_method,
+)
 from specparity.doctor.model import ModelFiles, open_files, section
 from specparity.doctor.mtp import check_mtp, has_mtp
-from specparity.doctor.remarks import Problem, Remark, Remarks, Unchecked
+from specparity.doctor.remarks import Problem, ReadAs, Remark, Remarks, Unchecked
 from specparity.doctor.rotation import check_rotation
 from specparity.doctor.vocabulary import check_vocabulary
 
 __all__ = ["Doctor", "Problem", "diagnose"]
 
-_CHECKED = (*HEADS, "draft", "mtp")
+_KINDS = {
+    "draft": "a draft model",
+    "mtp": "an MTP head",
+    "eagle": "an EAGLE head",
+    "eagle3": "an EAGLE-3 head",
+    "medusa": "Medusa heads",
+    "dflash": "a DFlash head",
+    "dspark": "a DSpark head",
+}
 
 
 def diagnose(model: str, spec: Spec, options: Mapping[str, Any]) -> Sequence[Problem]:
@@ -67,7 +84,7 @@ class Doctor:
                 remarks.append(error.problem)
             except UnreadableError as error:
                 remarks.append(Unchecked(f"A file could not be read: {error}.", decisive=True))
-        return list(dict.fromkeys(remarks))
+        return sorted(dict.fromkeys(remarks), key=lambda remark: not isinstance(remark, ReadAs))
 
     def _open(self, name: str, revision: Any = None) -> ModelFiles:
         """Only the target is at the engine's revision and subfolder."""
@@ -87,13 +104,16 @@ class Doctor:
             yield from self._drafter_checks(drafter, method, spec)
         elif method == "mtp" or (method is None and has_mtp(target)):
             yield from self._mtp_checks(target, asked_for=method is not None)
-        elif method in _CHECKED:
-            raise UsageError(f"The doctor needs the drafter's files. Give --spec {method}:model=NAME_OR_DIR.")
+        # DeepSeek keeps its DSpark head in the target's checkpoint.
+        elif method in _KINDS and method != "dspark":
+            raise UsageError(f"The spec names no drafter to check. Give --spec {method}:model=NAME_OR_DIR.")
         elif method:
             yield [_unknown(method)]
         elif kind := evident_method(target):
             usage = f"--model TARGET --spec {kind}:model={target.name}"
-            yield [Unchecked(f"The target: this is a drafter. Use {usage}.", decisive=True)]
+            yield [
+                Unchecked(f"The target: --model names a drafter, not a target. Use {usage}.", decisive=True)
+            ]
         else:
             yield [
                 Unchecked(
@@ -110,30 +130,60 @@ class Doctor:
         if not (target.config and drafter.config):
             yield [
                 Unchecked(
-                    "The pair: GGUF and other formats without a config.json are not read.", decisive=True
+                    "Whether the drafter fits: GGUF files are not read. Give the safetensors folders.",
+                    decisive=True,
                 )
             ]
             return
-        is_mtp = has_mtp(drafter) and drafter.width == target.width
-        method = stated if stated not in (None, *_CHECKED) else evident or stated
-        method = method or ("mtp" if is_mtp else "draft")
-        yield _check_method(drafter, stated, method, guessed=drafter is not self._speculator)
-        if method == "mtp":
-            yield from self._mtp_checks(drafter, asked_for=True)
-        elif method not in _CHECKED:
+        method = self._method_of(drafter, stated, evident)
+        if method is None:
+            message = (
+                f"The drafter: {drafter.name} looks like a head of a kind that specparity does not know, as "
+                f"{sign_of_a_head(drafter)}. To check it as a known kind, name the method in --spec."
+            )
+            yield [Unchecked(message, decisive=True)]
+            return
+        # transformers takes an assistant as it takes a draft model, and DSpark's head is DFlash's and more.
+        if (stated, method) != ("dflash", "dspark") and not (stated == "draft" and is_assistant(drafter)):
+            yield _check_method(drafter, stated, method, guessed=drafter is not self._speculator)
+        # DeepSeek's and Kimi's DSpark heads have layouts of their own.
+        has_fc = any(name.endswith("fc.weight") for name in drafter.tensors or ())
+        if method not in _KINDS or (method == "dspark" and not has_fc):
             yield [_unknown(method)]
-        elif method == "medusa":
-            k = spec.k or spec.options.get("num_speculative_tokens")
-            yield check_medusa(target, drafter, k if isinstance(k, int) else None)
+            return
+        kind = "an assistant drafter (MTP)" if is_assistant(drafter) else _KINDS[method]
+        yield [
+            ReadAs(f"{drafter.name} as {kind}, going by {'the spec' if method == stated else 'its files'}.")
+        ]
+        yield from self._method_checks(drafter, method, spec)
+
+    def _method_of(self, drafter: ModelFiles, stated: str | None, evident: str | None) -> str | None:
+        if stated or evident:
+            return stated if stated not in (None, *_KINDS) else evident or stated
+        if has_mtp(drafter) and drafter.width == self.target.width:
+            return "mtp"
+        return None if sign_of_a_head(drafter) else "draft"
+
+    def _method_checks(self, drafter: ModelFiles, method: str, spec: Spec) -> Iterator[Iterable[Remark]]:
+        target, asked = self.target, spec.k or spec.options.get("num_speculative_tokens")
+        k = asked if isinstance(asked, int) else None
+        if method == "mtp" and not is_assistant(drafter):
+            yield from self._mtp_checks(drafter, asked_for=True)
+            return
+        if method == "medusa":
+            yield check_medusa(target, drafter, k)
         else:
             yield self._check_vocabulary(drafter, spec, is_head=method != "draft")
-            yield check_context(
-                target, drafter, [self._options.get("max_model_len"), spec.options.get("max_model_len")]
-            )
-            if method != "draft":
-                yield check_eagle(target, drafter, third=method == "eagle3")
-                yield check_rope(target, drafter)
-        if method in HEADS:
+            limits = [self._options.get("max_model_len"), spec.options.get("max_model_len")]
+            yield check_context(target, drafter, limits)
+        if method == "mtp":
+            yield check_assistant(target, drafter)
+        elif method in ("dflash", "dspark"):
+            yield check_dflash(target, drafter, k)
+        elif method in ("eagle", "eagle3"):
+            yield check_eagle(target, drafter, third=method == "eagle3")
+            yield check_rope(target, drafter)
+        if method != "draft":
             yield check_rotation(target, own_head=False)
 
     def _mtp_checks(self, owner: ModelFiles, *, asked_for: bool) -> Iterator[Remarks]:
@@ -154,12 +204,17 @@ def _check_method(drafter: ModelFiles, stated: str | None, method: str, *, guess
     advice = f"Set the method to {method}."
     if stated and stated != method:
         yield Problem(
-            "wrong_method", "error", f"{drafter.name} is a drafter for {method}, not {stated}.", advice
+            "wrong_method",
+            "error",
+            f"{drafter.name} is a drafter for the method {method}, but the spec says {stated}.",
+            advice,
         )
     elif stated is None and guessed and method in HEADS and (guess := method_by_name(drafter)) != method:
-        message = f"{drafter.name} is a drafter for {method}, but with no method vLLM takes it for {guess}."
+        message = f"{drafter.name} is for {method}, but the spec has no method, so vLLM takes it for {guess}."
         yield Problem("wrong_method", "warning", message, advice)
 
 
 def _unknown(method: str) -> Unchecked:
-    return Unchecked(f"The drafter: there are no checks for the method {method!r}.", decisive=True)
+    return Unchecked(
+        f"The drafter: specparity has no checks for this kind of {method!r} drafter.", decisive=True
+    )

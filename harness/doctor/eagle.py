@@ -6,7 +6,7 @@ from specparity.doctor.auxiliary import check_auxiliary_states, state_count
 from specparity.doctor.model import ModelFiles
 from specparity.doctor.modules import Module, check_shapes, leaves, modules_of
 from specparity.doctor.quantisation import check_quantisation
-from specparity.doctor.remarks import Checked, Problem, Remarks, Unchecked
+from specparity.doctor.remarks import Checked, Problem, Remark, Remarks, Unchecked
 from specparity.doctor.vocabulary_map import check_offsets
 from specparity.doctor.zeros import check_values
 from specparity.reporting.wording import listed
@@ -18,42 +18,54 @@ _ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj")
 _LLAMA_LAYER = {*_ATTENTION_INPUTS, "o_proj", "gate_proj", "up_proj", "down_proj"}
 
 
+def check_width(target: ModelFiles, reads: int | None, key: str | None = None) -> Remark:
+    """`key` is the one in the head's config that may declare another width than its own."""
+    if not (reads and target.width):
+        return Unchecked("The head's width: a config gives no hidden_size.", decisive=True)
+    if reads == target.width:
+        return Checked(f"The head reads hidden states of the target's width, {reads}.")
+    return Problem(
+        _WIDTH,
+        "error",
+        f"The head reads hidden states of width {reads}, but the target's hidden size is {target.width}.",
+        "Use a head that was trained for this target."
+        + (f" If this one was, set {key} in its config.json." if key else ""),
+    )
+
+
 def check_eagle(target: ModelFiles, head: ModelFiles, *, third: bool) -> Remarks:
     """`third` is for EAGLE-3."""
     reads = head.number("target_hidden_size", "hidden_size") if third else head.width
-    if reads and target.width and reads != target.width:
-        yield Problem(
-            _WIDTH,
-            "error",
-            f"The head reads hidden states of width {reads}, but the target's hidden size is {target.width}.",
-            "Use a head that was trained for this target."
-            + (" If this one was, set target_hidden_size in its config." if third else ""),
-        )
-    elif reads and target.width:
-        yield Checked(f"The head reads hidden states of the target's width, {reads}.")
-    else:
-        yield Unchecked("The head's width: a config gives no hidden_size.", decisive=True)
+    yield check_width(target, reads, "target_hidden_size" if third else None)
     if third:
         yield from check_auxiliary_states(target, head)
+    # EAGLE joins the last hidden state to the token's embedding.
+    yield from check_tensors(
+        target, head, state_count(head) if third else 2, reads, "eagle3" if third else "eagle"
+    )
+
+
+def check_tensors(
+    target: ModelFiles, head: ModelFiles, inputs: int, reads: int | None, method: str
+) -> Remarks:
+    """For a head whose fc joins `inputs` vectors of width `reads`. With 0 inputs it needs no fc."""
     if head.tensors is None:
         yield Unchecked("The head's shapes and vocabulary map: its tensors could not be read.", decisive=True)
         return
     modules = list(modules_of(head.tensors).values())
-    # EAGLE joins the last hidden state to the token's embedding.
-    inputs = state_count(head) if third else 2
     joiners = [module for module in modules if inputs and _JOINER.fullmatch(module.name)]
     layer = [module for module in modules if _FIRST_LAYER.match(module.name)]
     wanted = [(joiner, (head.width, reads and inputs * reads)) for joiner in joiners]
-    if third and head.width:
+    if method == "eagle3" and head.width:
         wanted += [
             (module, (None, 2 * head.width)) for module in layer if leaves([module]) & {*_ATTENTION_INPUTS}
         ]
     problems = [
         *_check_present(target, head, modules, layer, lacks_joiner=bool(inputs and not joiners)),
-        *check_shapes(_WIDTH, wanted, f"the config calls for {inputs or 1} inputs of width {reads}"),
+        *check_shapes(_WIDTH, wanted, f"the config calls for {inputs or 1} hidden states of width {reads}"),
     ]
     yield from problems or [Checked("The head has its tensors, in the shapes that its config calls for.")]
-    if third:
+    if method != "eagle":
         yield from check_offsets(target, head, head.tensors)
     yield from check_quantisation(head, modules)
     yield from check_values(target, head, [*joiners, *(m for m in modules if m.leaf == "lm_head")])

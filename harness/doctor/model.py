@@ -67,8 +67,8 @@ def open_files(name: str, options: Mapping[str, Any]) -> Files:
     if os.path.isfile(path):  # noqa: PTH113
         if path.suffix == ".gguf":
             return Folder(name, path)
-        raise UsageError(f"{name} is a file. Give the folder that holds the model.")
-    if not name or path.is_absolute() or name.startswith(".") or name.count("/") > 1:
+        raise UsageError(f"{name} is a file. Give the folder that holds the model's config.json.")
+    if not name or path.is_absolute() or name.startswith(".") or name.count("/") > 1 or len(name.split()) > 1:
         raise UsageError(f"There is no model folder {name!r}. Give a folder, or a name on the hub.")
     from specparity.doctor.hub import Repository
 

@@ -46,7 +46,7 @@ def check_mtp(target: ModelFiles, owner: ModelFiles, *, asked_for: bool) -> Rema
     depth, layout = trunk_depth(owner), layout_of(owner)
     tensors = {name: tensor for name, tensor in owner.tensors.items() if is_in_head(name, depth)}
     if not tensors:
-        yield _absent(target, owner, owner.tensors, asked_for=asked_for)
+        yield _absent(owner, owner.tensors, asked_for=asked_for)
         return
     head = {usual_name(name): module for name, module in modules_of(tensors).items()}
     if not has_mtp(owner) and (layout or declared_layers(owner) is not None):
@@ -61,7 +61,7 @@ def check_mtp(target: ModelFiles, owner: ModelFiles, *, asked_for: bool) -> Rema
     else:
         joiners = [module for module in head.values() if module.leaf in JOINERS]
         yield Checked(f"It holds {counted(len(tensors), 'tensor')} where an MTP head would be.")
-        message = "Whether the MTP head is complete: this family's layout is not one that we know."
+        message = "Whether the MTP head is complete: specparity does not know this model family's layout."
         yield Unchecked(message, decisive=not joiners)
     width = target.width
     if layout and width:
@@ -71,7 +71,7 @@ def check_mtp(target: ModelFiles, owner: ModelFiles, *, asked_for: bool) -> Rema
     yield from check_values(target, owner, joiners)
 
 
-def _absent(target: ModelFiles, owner: ModelFiles, tensors: Tensors, *, asked_for: bool) -> Remark:
+def _absent(owner: ModelFiles, tensors: Tensors, *, asked_for: bool) -> Remark:
     loaded = {tensor.file for tensor in tensors.values()}
     spare = [file for file in owner.files.listing() if file.endswith(".safetensors") and file not in loaded]
     for file, header in read_headers(owner.files, spare).items():
@@ -84,8 +84,6 @@ def _absent(target: ModelFiles, owner: ModelFiles, tensors: Tensors, *, asked_fo
     if has_mtp(owner):
         message = f"{owner.name} is of a family that has an MTP head, but holds no MTP tensors."
         return Problem(_MISSING, "error" if asked_for else "warning", message, _RESTORE)
-    if owner is not target and "assistant" in owner.family:
-        return Unchecked("The MTP head: an assistant model's layout is not one that we know.", decisive=True)
     message = f"{owner.name} declares no MTP head, and holds no MTP tensors."
     return Problem(_MISSING, "error", message, "Use a checkpoint that has one, or another method.")
 

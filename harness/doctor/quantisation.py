@@ -25,7 +25,11 @@ def check_quantisation(model: ModelFiles, head: Collection[Module]) -> Remarks:
             message = f"{model.name} has no quantisation config, but stores quantised: {listed(quantised)}."
             yield Problem(_KIND, "error", message, f"{_RESTORE} Or restore the quantization_config.")
     elif scheme.claims is None:
-        yield Unchecked(f"The head's quantisation: the method {scheme.name!r} is not one that we know.")
+        # A head left in full precision works only if the config exempts it.
+        yield Unchecked(
+            f"The head's quantisation: specparity cannot tell what a {scheme.name!r} config exempts.",
+            decisive=not all(module.quantised for module in linear),
+        )
     elif problems := list(_problems(scheme, scheme.claims, linear)):
         yield from problems
     else:
@@ -50,9 +54,9 @@ def _problems(scheme: Scheme, claims: Claims, linear: list[Module]) -> Iterator[
     if unlisted:
         inferred = " (Given no list at all, vLLM 0.32 infers one.)" if scheme.name in ("gptq", "awq") else ""
         message = (
-            f"The {scheme.name} config does not exempt modules of the head that are in full precision: "
-            f"{listed(unlisted)}. An engine that goes by the config looks for quantised tensors, and can "
-            "start without them and accept nothing."
+            f"The {scheme.name} config says these modules of the head are quantised, but they are stored "
+            f"in full precision: {listed(unlisted)}. An engine can then start without loading them, and "
+            "accept no drafts."
         )
         yield Problem(_KIND, "error", message, f"{exempt}, or quantise them too.{inferred}")
     if named := [module.name for module in linear if module.quantised and claims(module.name) is False]:
@@ -62,7 +66,9 @@ def _problems(scheme: Scheme, claims: Claims, linear: list[Module]) -> Iterator[
         )
     if unscaled := [module.name for module in linear if module.quantised and not module.has_scale]:
         message = f"Quantised modules of the head have no scales: {listed(unscaled)}."
-        yield Problem(_KIND, "error", message, f"Quantise the head again. Or: {_RESTORE} {exempt}.")
+        yield Problem(
+            _KIND, "error", message, f"Quantise the head again, or restore them unquantised. {exempt} then."
+        )
 
 
 def _aliases(module: Module) -> set[str]:

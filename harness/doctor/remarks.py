@@ -18,6 +18,13 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class ReadAs:
+    """What a checkpoint was taken for."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class Checked:
     message: str
 
@@ -29,5 +36,5 @@ class Unchecked:
     decisive: bool = False
 
 
-Remark = Problem | Checked | Unchecked
+Remark = Problem | ReadAs | Checked | Unchecked
 Remarks = Iterator[Remark]

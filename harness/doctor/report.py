@@ -8,7 +8,8 @@ from rich.text import Text
 
 from specparity.backends import Spec
 from specparity.doctor.diagnose import Doctor
-from specparity.doctor.remarks import Checked, Problem, Remark, Unchecked
+from specparity.doctor.model import ModelFiles, section
+from specparity.doctor.remarks import Checked, Problem, ReadAs, Remark, Unchecked
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import SCHEMA
@@ -16,11 +17,17 @@ from specparity.reporting.terminal import STYLES
 from specparity.reporting.wording import counted
 
 _STYLES = {
+    "read": "dim",
     "ok": "green",
     "not checked": "yellow",
     "note": "cyan",
     "warning": "bold yellow",
     "error": "bold red",
+}
+_NEXT = {
+    Outcome.PASS: "The files show no error. To measure the drafter, use `specparity run`.",
+    Outcome.FAIL: "Each error above says what to do.",
+    Outcome.INCONCLUSIVE: "What could not be checked decides whether the drafter works.",
 }
 _INDENT = max(map(len, _STYLES)) + 2
 
@@ -48,7 +55,7 @@ class Examination:
             "notes": [_finding(spec, problem) for spec, problem in problems if problem.severity == "note"],
             **{
                 key: [{"spec": spec, "message": e.message} for spec, e in self._all() if isinstance(e, kind)]
-                for key, kind in (("checked", Checked), ("unchecked", Unchecked))
+                for key, kind in (("read", ReadAs), ("checked", Checked), ("unchecked", Unchecked))
             },
         }
 
@@ -61,7 +68,9 @@ class Examination:
         counts = [counted(labels.count(label), label) for label in ("error", "warning") if label in labels]
         counts += [f"{labels.count(label)} {label}" for label in ("ok", "not checked") if label in labels]
         outcome = (self.outcome.upper(), f"bold {STYLES[self.outcome]}")
-        return Text("\n\n").join([*blocks, Text.assemble(outcome, f": {', '.join(counts)}")])
+        return Text("\n\n").join(
+            [*blocks, Text.assemble(outcome, f": {', '.join(counts)}. {_NEXT[self.outcome]}")]
+        )
 
     def _all(self) -> Iterator[tuple[str | None, Remark]]:
         return ((spec, remark) for spec, remarks in self.remarks.items() for remark in remarks)
@@ -69,9 +78,26 @@ class Examination:
 
 def examine(model: str, specs: Mapping[str, Spec], options: Mapping[str, Any]) -> Examination:
     doctor = Doctor(model, options)
-    own = [*doctor.target.weights.remarks, *(() if specs else doctor.examine(Spec()))]
+    own = [
+        ReadAs(_describe(doctor.target)),
+        *doctor.target.weights.remarks,
+        *(() if specs else doctor.examine(Spec())),
+    ]
     by_spec = [(label, doctor.examine(spec)) for label, spec in specs.items()]
     return Examination(doctor.target.name, dict([(None, own), *by_spec]))
+
+
+def _describe(target: ModelFiles) -> str:
+    scheme = section(target.settings, "quantization_config").get("quant_method")
+    facts = (
+        target.config.get("model_type"),
+        target.depth and counted(target.depth, "layer"),
+        target.width and f"hidden size {target.width}",
+        scheme and f"quantised with {scheme}",
+    )
+    return (
+        f"{target.name} as the target ({', '.join(str(fact) for fact in facts if fact) or 'no config.json'})."
+    )
 
 
 def _finding(spec: str | None, problem: Problem) -> dict[str, Any]:
@@ -90,7 +116,7 @@ def _finding(spec: str | None, problem: Problem) -> dict[str, Any]:
 def _label(remark: Remark) -> str:
     if isinstance(remark, Problem):
         return remark.severity
-    return "ok" if isinstance(remark, Checked) else "not checked"
+    return {ReadAs: "read", Checked: "ok", Unchecked: "not checked"}[type(remark)]
 
 
 def _render_remark(remark: Remark) -> Text:

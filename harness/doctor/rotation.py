@@ -6,7 +6,7 @@ from specparity.doctor.schemes import MODELSLIM_FILE
 from specparity.doctor.weights import Tensors, read_headers
 
 _ADVICE = (
-    "Only a measurement can settle it: run `specparity compare` on this setup, --against model=UNROTATED. "
+    "To find out, run `specparity compare` on this setup with --against model=UNROTATED_MODEL. "
     "If acceptance fell, rotate the head to match, exactly once: vllm-ascend does so as it loads an EAGLE-3 "
     "head, and so needs the original."
 )
@@ -32,7 +32,7 @@ def check_rotation(target: ModelFiles, *, own_head: bool) -> Remarks:
         message = "The target's final norm is all ones, as in a model that was rotated or never trained."
         yield Problem("rotated_target", "note", message, _ADVICE)
     else:
-        yield Checked("The target's files do not say that it is rotated.")
+        yield Checked("The target shows no sign of a QuaRot or SpinQuant rotation, which a head must match.")
 
 
 def _check_matrix(target: ModelFiles, tensors: Tensors, name: str, place: str) -> Remarks:

@@ -58,12 +58,9 @@ def read_scheme(model: ModelFiles) -> Scheme | None:
         except (regex.error, RecursionError, TimeoutError) as error:
             raise DamagedError(model.files, place, f"has an unusable pattern, {pattern} ({error})") from None
 
-    if method == "compressed-tensors":
-        return Scheme(
-            name, f"`ignore` in {place}, by full name or as re:PATTERN", _compressed(config, matches)
-        )
-    if method == "gptq":
-        return Scheme(name, f"`dynamic` in {place}, as -:PATTERN", _gptq(config, matches))
+    if dialect := _DIALECTS.get(method):
+        exemptions, read_claims = dialect
+        return Scheme(name, exemptions.replace("FILE", place), read_claims(config, matches))
     if method not in _LISTS:
         return Scheme(name, place, None)
     key = next((key for key in reversed(_LISTS[method]) if config.get(key)), _LISTS[method][0])
@@ -116,6 +113,33 @@ def _gptq(config: dict[str, Any], matches: Callable[[str, str], bool]) -> Claims
     return claims
 
 
+def _auto_round(config: dict[str, Any], matches: Callable[[str, str], bool]) -> Claims:
+    blocks = config.get("block_name_to_quantize") or config.get("to_quant_block_names")
+    groups = blocks if isinstance(blocks, list) else str(blocks or "").split(",")
+    prefixes = tuple(
+        str(name) for group in groups for name in (group if isinstance(group, list) else [group])
+    )
+    extra = section(config, "extra_config")
+    patterns = [key for key in extra if not set(key).isdisjoint("*+?^$()[]{}|\\")]
+
+    def found_in(pattern: str, module: str) -> bool:
+        try:
+            return matches(f".*?(?:{pattern})", module)
+        except DamagedError:
+            # vLLM passes over a key that is no regular expression.
+            return False
+
+    def claims(module: str) -> bool:
+        words = module.split(".")
+        names = [module, f"model.{module}", *(".".join(words[start:]) for start in range(1, len(words)))]
+        named = next((name for name in names if name in extra), None)
+        key = named or next((pattern for pattern in patterns if found_in(pattern, module)), "")
+        bits = section(extra, key).get("bits")
+        return bits < 16 if isinstance(bits, int) else bool(named) or module.startswith(prefixes)
+
+    return claims
+
+
 def _listed(entries: list[Any], only: dict[str, Any]) -> Claims:
     names = {str(entry).strip(".") for entry in entries}
     globs = [name for name in names if "*" in name]
@@ -131,3 +155,13 @@ def _listed(entries: list[Any], only: dict[str, Any]) -> Claims:
         return None if any(name in module for name in names if not name[-1:].isdigit()) else True
 
     return claims
+
+
+#: For each quant_method with more to it than a list: where a module is exempted, and what the config claims.
+_DIALECTS = {
+    "compressed-tensors": ("`ignore` in FILE, by full name or as re:PATTERN", _compressed),
+    "gptq": ("`dynamic` in FILE, as -:PATTERN", _gptq),
+    **dict.fromkeys(
+        ("auto-round", "auto_round", "inc"), ('`extra_config` in FILE, as "NAME": {"bits": 16}', _auto_round)
+    ),
+}

@@ -49,7 +49,9 @@ def check_offsets(target: ModelFiles, head: ModelFiles, tensors: Tensors) -> Rem
         marked = None if mask is None else [id_ for id_, flag in enumerate(mask) if flag]
         unfilled = size < full and not any(offsets) and not marked
         if unfilled and is_blank(target):
-            yield Unchecked("The values of the vocabulary map: they are blank, like the target's weights.")
+            yield Unchecked(
+                "The values of the vocabulary map: they are all zeros, like the target's weights."
+            )
         elif unfilled and marked is None:
             message = "d2t is all zeros, which is right only if the head drafts from the target's lowest ids."
             yield Problem("vocabulary_map", "warning", message, _REBUILD)
@@ -81,7 +83,7 @@ def why_invalid(name: str, ids: list[int], full: int) -> str | None:
 
 def read_integers(model: ModelFiles, tensor: Tensor) -> list[int]:
     if not tensor.has_data:
-        raise UnreadableError("its file is a header alone")
+        raise UnreadableError("its file has a header and no weights")
     if tensor.dtype not in _FORMATS or len(tensor.shape) != 1 or not 0 < tensor.shape[0] <= _MOST_ENTRIES:
         raise UnreadableError(f"it is {tensor.dtype} {list(tensor.shape)}, not a short list of integers")
     data, _ = model.files.read_range(tensor.file, tensor.start, tensor.end - tensor.start)

@@ -96,4 +96,6 @@ def _describe(files: Files, index: Mapping[str, str], tensors: Tensors) -> Remar
         as_indexed = ", as its index says" if index else ""
         yield Checked(f"{files.name} has {counted(len(tensors), 'tensor')} in {shards}{as_indexed}.")
     if bare := sorted({tensor.file for tensor in tensors.values() if not tensor.has_data}):
-        yield Unchecked(f"The data of {files.name}: {listed(bare)} is a header alone, which no engine loads.")
+        yield Unchecked(
+            f"The data of {files.name}: {listed(bare)} has a header and no weights, so no engine can load it."
+        )

@@ -25,12 +25,12 @@ def check_values(target: ModelFiles, owner: ModelFiles, vital: Collection[Module
     elif not (zeroed := [module.name for module in vital if _is_zero(owner, module.weight)]):
         yield Checked(f"The head is not all zeros ({listed([module.name for module in vital])}).")
     elif is_blank(target):
-        yield Unchecked("Whether the head was zeroed: the target's own weights are blank too.")
+        yield Unchecked("Whether the head was zeroed: the target's own weights are all zeros too.")
     else:
         yield Problem(
             "zeroed_head",
             "error",
-            f"Every value of {listed(zeroed)} in {owner.name} is zero, so next to no draft can be accepted.",
+            f"Every value of {listed(zeroed)} in {owner.name} is zero, so almost no draft can be accepted.",
             "Copy the head's tensors from the original checkpoint, and keep the export from touching them.",
         )
 

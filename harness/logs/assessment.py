@@ -22,21 +22,26 @@ from specparity.judging.verdicts import Outcome
 from specparity.logs.baselines import compare_all, compare_runs
 from specparity.logs.reading import read_runs
 from specparity.logs.reports import cluster_rows
-from specparity.logs.runs import Deployment, LogRun
+from specparity.logs.runs import Deployment, LogRun, from_figures
 from specparity.logs.sources import STDIN
 from specparity.reporting.report import SCHEMA, Finding
 
 _FACTORS = (2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
+# One or two requests' first steps. Below it, a rate says more about the prompt than about the drafter.
+_FEWEST_DRAFTED = 32
+# Accepted tokens for each draft: about the most that a dead drafter has, and the least of a working one.
+_DEAD_AT, _WORKING_AT = 0.1, 0.3
 _DEAD = (
-    "Output and perplexity stay right with a dead drafter, since the target checks every token. The usual "
-    "cause is a drafter or MTP head that quantisation dropped or damaged, or one made for another target."
+    "Outputs stay correct, because the target checks every token. Usually quantisation dropped or damaged "
+    "the drafter or MTP head, or it was trained for another model."
 )
-_DROPPED = (
-    "Check that both sides had the same prompts and temperature; `specparity compare` makes sure of it."
+_DROPPED = "Check that both had the same prompts and temperature. `specparity compare` runs both on the same."
+_NO_METHOD = (
+    "This rate is normal for n-grams and too low for a trained drafter, and the file does not say which this "
+    "is. Include the server's command or its start-up lines."
 )
-_NO_METHOD = "The method is not named here. Include the lines that the server prints as it starts."
 _UNTRAINED = "A low rate can be healthy for a method with no trained drafter, such as n-grams."
-_IDLE = "Nothing was drafted. Send the server some requests, and read its figures again."
+_IDLE = "No tokens were drafted. Send some requests with speculation on, and try again."
 _STEP = "Against the run at line {line}: {change} If the prompts were the same, make that run the --baseline."
 _POOR = "This is low for a trained drafter. To look for a cause: {command}"
 
@@ -113,7 +118,7 @@ def _judge(
     if faults := [ruling.message for ruling in rulings if ruling.outcome is Outcome.FAIL]:
         dropped = (_DROPPED,) if comparison and comparison.outcome is Outcome.FAIL else ()
         finding = _finding(run, faults, (_DEAD,) if health.outcome is Outcome.FAIL else dropped)
-    elif is_poor(run.figures):
+    elif is_poor(run.figures) and not _too_little(run.figures, run):
         poor = _POOR.format(command=_doctor(run.launch))
         notes.append({True: poor, False: _UNTRAINED, None: _NO_METHOD}[run.launch.trained])
     outcome = combine([ruling.outcome for ruling in rulings])
@@ -129,14 +134,18 @@ def _judge(
 
 def _floor(run: LogRun, floor: float) -> Ruling:
     if not run.rated:
-        return Ruling(Outcome.INCONCLUSIVE, "No rate is given here, so the floor is unchecked.")
+        return Ruling(
+            Outcome.INCONCLUSIVE, "The file gives no rate and no k, so --min-acceptance is not checked."
+        )
     return _with_need(lambda seen: judge_floor(seen, floor), run)
 
 
 def _drafter(run: LogRun) -> Ruling:
     if run.launch.trained is False and not run.figures.accepted:
-        return Ruling(Outcome.INCONCLUSIVE, "No draft was accepted. Try prompts that invite copying.")
-    ruling = _with_need(lambda seen: judge_drafter(seen, trained=run.launch.trained), run)
+        return Ruling(
+            Outcome.INCONCLUSIVE, "No draft was accepted. N-grams need text that repeats: try such prompts."
+        )
+    ruling = _with_need(lambda seen: _health(seen, run), run)
     # A healthy start would hide a drafter that dies later, or a restart that the paste does not show.
     end = measure(
         list(itertools.takewhile(lambda part: not part.accepted, reversed(run.clusters))), run.launch.k
@@ -148,6 +157,23 @@ def _drafter(run: LogRun) -> Ruling:
         )
         return Ruling(Outcome.INCONCLUSIVE, f"{message} Try the earlier prompts again.")
     return ruling
+
+
+def _health(figures: Acceptance, run: LogRun) -> Ruling:
+    ruling = judge_drafter(figures, trained=run.launch.trained)
+    if ruling.outcome is Outcome.PASS and _too_little(figures, run):
+        few = f"{figures.drafted:,} drafted tokens are too few to tell whether the drafter works."
+        return Ruling(Outcome.INCONCLUSIVE, few)
+    return ruling
+
+
+def _too_little(figures: Acceptance, run: LogRun) -> bool:
+    # As one total: requests that differ widely leave the mean unsure, but not whether drafts are accepted.
+    total = measure(
+        [from_figures(figures.drafted, figures.accepted, figures.drafted / figures.likely_length)]
+    )
+    low, high = (end * figures.likely_length for end in total.interval or (0, 1))
+    return (run.counted and figures.drafted < _FEWEST_DRAFTED) or (low < _DEAD_AT and high > _WORKING_AT)
 
 
 def _with_need(judge: Callable[[Acceptance], Ruling], run: LogRun) -> Ruling:

@@ -11,10 +11,10 @@ from specparity.logs.runs import LogRun, with_draft_length
 from specparity.logs.vllm import V0
 
 _UNMATCHED = (
-    "The baseline's runs differ from each other, and none is plainly this run's twin. "
-    "Give a baseline of one run, or of as many as there are to judge."
+    "The baseline holds several runs that differ, and none has this run's model or spec. "
+    "Give a baseline with one run, or with as many as this file has, in the same order."
 )
-_V0_APART = "vLLM V0 counts accepted tokens in another way, so it can be compared only with itself."
+_V0_APART = "vLLM V0 counts accepted tokens differently, so it compares only with itself. Use one engine."
 
 
 def compare_all(
@@ -29,7 +29,7 @@ def compare_all(
         else:
             compared[run] = (
                 None,
-                _unsettled(run, _UNMATCHED if baselines else "The baseline drafted nothing."),
+                _unsettled(run, _UNMATCHED if baselines else "The baseline drafted no tokens."),
             )
     return compared
 
@@ -41,14 +41,14 @@ def compare_runs(baseline: LogRun, run: LogRun, margin: float, tail: float = TAI
         return compare_unpaired(baseline.figures, run.figures, margin=margin, tail=tail)
     k = max(side.figures.likely_length for side in (baseline, run))
     found = compare_unpaired(_at(baseline, k), _at(run, k), margin=margin, tail=tail)
-    note = f"A side gives only mean lengths, so the rates compared take its drafts to be {k:.0f} tokens long."
+    note = f"One side has only mean lengths, so its rate assumes drafts of {k:.0f} tokens."
     return replace(found, notes=(*found.notes, note))
 
 
 def _twins(runs: Sequence[LogRun], baselines: Sequence[LogRun]) -> dict[LogRun, LogRun]:
     """By name where that is unambiguous, or else in order if there are as many on each side."""
-    for names in (("model", "spec"), ("spec",), ("model",)):
-        name_of = attrgetter(*(f"launch.{name}" for name in names))
+    for names in (("launch.model", "launch.spec"), ("launch.spec",), ("launch.model",), ("format",)):
+        name_of = attrgetter(*names)
         named = {name_of(run): run for run in baselines}
         if len(named) == len(baselines) and all(name_of(run) in named for run in runs):
             return {run: named[name_of(run)] for run in runs}

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from specparity.logs.lines import COUNT, Line, figure, json_members
-from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures, from_length
-from specparity.logs.splitter import Reader, RunSplitter
+from specparity.logs.reader import Reader
+from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures, from_length, is_whole
+from specparity.logs.splitter import RunSplitter
 
 # Our name for each figure, by its label in text and by its key in JSON.
 _LABELS = {
@@ -21,6 +22,11 @@ _LABELS = {
     "num_drafts:": "drafts",
     "num_draft_tokens:": "drafted",
     "num_accepted_tokens:": "accepted",
+    # speculators
+    "Num drafts": "drafts",
+    "Num draft tokens": "drafted",
+    "Num accepted tokens": "accepted",
+    "Acceptance length": "length",
     # llama-speculative
     "n_drafted =": "drafted",
     "n_accept  =": "accepted",
@@ -49,20 +55,23 @@ _KEYS = {
     "acceptance_percentiles": "length",
 }
 _POSITIONS_KEY = "spec_decode_per_position_acceptance_rates"
-_HEADINGS = ("Serving Benchmark Result", "= PYTORCH BACKEND", "= ENGINE DETAILS")
+_HEADINGS = (
+    "Serving Benchmark Result",
+    "= PYTORCH BACKEND",
+    "= ENGINE DETAILS",
+    "Decoding Acceptance Report",
+)
 
 # Bars and stars are a Markdown table's.
 _VALUE = rf"[\s|*`]+((?:{COUNT})(?:\.\d+)?)(?=[\s|*`]|$)"
 _LABELLED = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, _LABELS))}){_VALUE}[\s|*`]*$")
-_POSITION = re.compile(rf"(Position|acceptance at token) (\d{{1,3}}):{_VALUE}")
+_POSITION = re.compile(rf"(Position|acceptance at token) (\d{{1,3}})(:?){_VALUE}")
 _NAMED = re.compile(r"\bModel:\s{2,}(?P<model>\S+)\s*$|DECODING STATISTICS \((?P<method>[\w -]+)\)")
 _MEMBERS = re.compile(
     rf'"({"|".join(_KEYS)}|{_POSITIONS_KEY}|model_id|decoding_stats"\s*:\s*\{{\s*"mode)"\s*:\s*'
 )
-_TENSORRT = (
-    "trtllm-bench prints no totals. The figures are ratios of its means, and any count is an estimate."
-)
-_LENGTH_ALONE = "There are no counts here, and any count is an estimate."
+_TENSORRT = "trtllm-bench prints means and no totals, so any count here is an estimate."
+_LENGTH_ALONE = "The benchmark gives a mean length and no token counts, so any count here is an estimate."
 # What a request is taken to have generated where a paste does not say: a sentence or two.
 _FEWEST_TOKENS = 32
 
@@ -71,6 +80,7 @@ _FEWEST_TOKENS = 32
 class _Block:
     line: Line
     launch: Deployment
+    format: str = "benchmark"
     values: dict[str, Any] = field(default_factory=dict)
 
 
@@ -79,6 +89,7 @@ class Benchmarks(Reader):
     markers = (
         *_HEADINGS,
         *("Acceptance ", "Drafts:", " tokens:", "num_drafts", "_tokens:", "n_drafted =", "n_accept  ="),
+        *("Num draft", "Num accepted"),
         *(
             "Accept length:",
             "Number of requests:",
@@ -102,6 +113,8 @@ class Benchmarks(Reader):
             if line.origin in self._blocks and name in self._blocks[line.origin].values:
                 self._close(line.origin)
             (self._blocks.get(line.origin) or self._open(line)).values[name] = value
+        if "Num draft" in line.text and line.origin in self._blocks:
+            self._blocks[line.origin].format = "speculators report"
         if line.text.count('":') > 1:
             self._close(line.origin)
 
@@ -134,7 +147,7 @@ class Benchmarks(Reader):
         if accepted is None or (percent and abs(percent / 100 * drafted - accepted) > drafted / 1000):
             self.splitter.skip(block.line)
             return
-        if not drafts or not _is_whole(rates, drafted / drafts, accepted / drafts):
+        if not drafts or not is_whole(rates, drafted / drafts, accepted / drafts):
             rates = ()
         counters = from_figures(drafted, accepted, drafts, rates)
         if self.splitter.possible(block.line, counters):
@@ -172,21 +185,18 @@ class Benchmarks(Reader):
         launch = block.launch
         launch.model = launch.model or block.values.get("model")
         launch.method = block.values.get("method") or launch.method
-        run = self.splitter.new_run(block.line, "benchmark", launch)
+        run = self.splitter.new_run(block.line, block.format, launch)
         run.notes += notes
         return run
-
-
-def _is_whole(rates: tuple[float, ...], draft_length: float, kept: float) -> bool:
-    # Rates have two decimals at least.
-    return len(rates) >= draft_length and abs(sum(rates) - kept) <= 0.005 * len(rates)
 
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
     if labelled := _LABELLED.search(text):
         yield _LABELS[labelled[1]], figure(labelled[2])
     elif position := _POSITION.search(text):
-        yield f"position {position[2]}", figure(position[3]) / (100 if position[1] == "Position" else 1)
+        # vLLM's benchmark has a colon and percentages, and speculators has neither.
+        percent = position[1] == "Position" and position[3]
+        yield f"position {position[2]}", figure(position[4]) / (100 if percent else 1)
     elif named := _NAMED.search(text):
         yield str(named.lastgroup), named["model"] or named["method"]
     for key, value in json_members(_MEMBERS, text):

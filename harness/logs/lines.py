@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,12 +21,21 @@ _WRAPPED = re.compile(r'"(log|MESSAGE|textPayload|line|message|msg)"\s*:\s*(?=")
 _OUR_REPORT = re.compile(r'"schema"\s*:\s*\d')
 # A log of requests quotes its prompts, and a prompt may quote a log.
 _REQUEST = re.compile(r"Received request |Request \S+ details: |Generated response |(?:Receive|Finish): obj=")
+# So may a reply: on one line, or indented, with its text on a line of its own.
+_REPLY = re.compile(r"""["'](?:choices|meta_info|tokens_predicted)["']\s*:|^\s[\s\[{]*"|^[\s\[{]+'""")
+_GENERATED = re.compile(
+    r"""["'](?:content|text|prompt|reasoning\w*)["']\s*:\s*(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
+)
 _ORIGIN = re.compile(
     _QUOTE
     + r"(?:([A-Za-z][\w.-]*) +\| "  # docker compose
     + r"|\[(pod/[^\]]+|\d{4,5})\] "  # kubectl --prefix; llama.cpp's router
     + r"|([\w./-]+\.(?:log|txt|out)):"  # grep over several files
     + r"|.{0,40}? (\S+ [\w.@-]+)\[\d+\]: )"  # the journal
+)
+# What grep -n, `docker logs -t`, a container runtime and Ray put after that.
+_STAMP = re.compile(
+    r"(?:(?<=:)\d+:)?\s*(?:\d{4}-\d\d-\d\dT[\d:.]+Z (?:std\w+ [FP] )?)?(?:\(\S+ pid=\d+[^()]{0,50}\))?"
 )
 _PID = re.compile(r"\bpid=(\d+(?:, ip=[\w.:]+)?)\)|\w\[(\d+)\]: ")
 _CHILD = re.compile(r"\((?:EngineCore|Worker|VllmWorker|RayWorker)")
@@ -48,10 +57,22 @@ class Line:
         return "".join(match.groups("")) if match else ""
 
     @cached_property
+    def body(self) -> str:
+        """Less the prefixes that each line of a wrapped one gets."""
+        prefix = _ORIGIN.match(self.text, endpos=_PREFIX_LENGTH) or re.match(_QUOTE, self.text)
+        stamp = _STAMP.match(self.text, prefix.end() if prefix else 0)
+        return self.text[stamp.end() if stamp else 0 :].strip()
+
+    @cached_property
     def process(self) -> str:
         """The server's process, if a prefix says. Its children's lines name none."""
         prefix = self.text[:_PREFIX_LENGTH]
         return "" if _CHILD.search(prefix) else " ".join(map("".join, _PID.findall(prefix)))
+
+
+def loose(pattern: str) -> re.Pattern[str]:
+    """Each space in it stands for any number of them, or for none: wrapping a line adds and drops them."""
+    return re.compile(pattern.replace(" ", r"\s*"))
 
 
 def count(text: str) -> int:
@@ -84,25 +105,37 @@ def is_our_report(text: str) -> bool:
     return bool(_OUR_REPORT.search(text))
 
 
-def marked_lines(chunks: Iterable[str], markers: Collection[str]) -> Iterator[Line]:
-    """Only lines with a marker are parsed, which is what makes a large log quick."""
+def marked_lines(
+    chunks: Iterable[str], markers: Collection[str], wants_next_line: Callable[[], bool]
+) -> Iterator[Line]:
+    """Other lines are passed over unless a reader wants them, which is what makes a large log quick."""
     number = 1
     for block in _blocks(chunks):
-        counted = 0
-        for start, end in sorted({span for needle in markers for span in _spans(block, needle)}):
-            number += block.count("\n", counted, start)
-            counted = start
-            for text in _unwrapped(block[start:end]):
-                yield Line(text, number, ended=end < len(block))
+        marked = sorted({start for marker in markers for start in _line_starts(block, marker)})
+        start = counted = 0
+        for next_marked in [*marked, len(block)]:
+            while start <= next_marked and start < len(block):
+                if start < next_marked and not wants_next_line():
+                    start = next_marked
+                    continue
+                number += block.count("\n", counted, start)
+                counted, end = start, _line_end(block, start)
+                for text in _unwrapped(block[start:end]):
+                    yield Line(text, number, ended=end < len(block))
+                start = end + 1
         number += block.count("\n", counted)
 
 
-def _spans(block: str, needle: str) -> Iterator[tuple[int, int]]:
+def _line_starts(block: str, marker: str) -> Iterator[int]:
     end = 0
-    while (found := block.find(needle, end)) >= 0:
-        end = block.find("\n", found)
-        end = len(block) if end < 0 else end
-        yield block.rfind("\n", 0, found) + 1, end
+    while (found := block.find(marker, end)) >= 0:
+        end = _line_end(block, found)
+        yield block.rfind("\n", 0, found) + 1
+
+
+def _line_end(block: str, start: int) -> int:
+    end = block.find("\n", start)
+    return len(block) if end < 0 else end
 
 
 def _blocks(chunks: Iterable[str]) -> Iterator[str]:
@@ -140,5 +173,8 @@ def _unwrapped(text: str) -> Iterator[str]:
     prefix = text[:_PREFIX_LENGTH].partition("{")[0]
     inner = [prefix + line for _, value in json_members(_WRAPPED, text) for line in value.splitlines()]
     for line in inner or [text]:
-        if not _REQUEST.search(line, endpos=_PREFIX_LENGTH):
-            yield _COLOURS.sub("", line)
+        if request := _REQUEST.search(line, endpos=_PREFIX_LENGTH):
+            # SGLang ends such a line with the request's own counts.
+            own = line.rfind("'meta_info': {") if request[0].startswith("Finish") else -1
+            line = line[: request.start()] + (line[own:] if own >= 0 else "")
+        yield _COLOURS.sub("", _GENERATED.sub("", line) if _REPLY.search(line) else line)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 from specparity.backends import Counters
 from specparity.judging.acceptance import is_trained
-from specparity.logs.lines import COUNT, Line, count
+from specparity.logs.lines import COUNT, Line, count, loose
+from specparity.logs.reader import Reader, Wrapping
 from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures, growth
-from specparity.logs.splitter import Reader, RunSplitter
+from specparity.logs.splitter import RunSplitter
 
 _FORMAT = "llama.cpp log"
-_REQUEST = re.compile(rf"\(\s*({COUNT})\s+accepted\s+/\s+({COUNT})\s+generated")
-_MEAN_LENGTH = re.compile(r"mean (?:len|acceptance length) =\s+(\d{1,4}\.\d\d)")
+_REQUEST = loose(rf"\( ({COUNT}) accepted / ({COUNT}) generated")
+_MEAN_LENGTH = loose(r"mean (?:len|acceptance length) = (\d{1,4}\.\d\d)")
 _POSITIONS = re.compile(r"(?:per position|per pos|rate/pos) = \(((?:[01]\.\d+[,\s]*)+)\)")
 _STATISTICS = re.compile(
     rf"statistics\s+([\w-]+): .*?#gen drafts =\s+({COUNT}),.*?#gen tokens =\s+({COUNT}),"
@@ -35,6 +36,7 @@ class _LoggedServer:
 class LlamaCpp(Reader):
     markers = (
         "draft acceptance",
+        " accepted /",
         "acc per pos",
         "#gen drafts",
         "model '",
@@ -42,6 +44,7 @@ class LlamaCpp(Reader):
         "main: server is listening",
         "task 0 | processing",
     )
+    wrapping = Wrapping(("draft acceptance",), (loose("draft acceptance"), _REQUEST), re.compile("generated"))
 
     def __init__(self, splitter: RunSplitter) -> None:
         super().__init__(splitter)

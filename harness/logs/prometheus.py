@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from specparity.backends import Counters
 from specparity.backends.vllm.counters import total_counters
 from specparity.logs.lines import Line, figure, json_members
+from specparity.logs.reader import Reader
 from specparity.logs.runs import Deployment, LogRun, from_figures, growth
 from specparity.logs.sglang import Averages
-from specparity.logs.splitter import Reader, RunSplitter
+from specparity.logs.splitter import RunSplitter
 
 _ENGINES = {"vllm": "vLLM", "llamacpp": "llama.cpp", "trtllm": "TensorRT-LLM", "sglang": "SGLang"}
 _NAME = rf"({'|'.join(_ENGINES)})[:_](spec_\w+)"
@@ -27,8 +28,8 @@ _TENSORRT_POSITIONS = {
 }
 # The tokens that V0's gauge is taken to rest on: about what one request drafts between two readings.
 _V0_WEIGHT = 1000
-_GAUGES = "These are gauges of the last interval, not totals, and any count is an estimate. A log says more."
-_V0 = "V0 adds its running totals to its counters again and again, so only its gauges are read."
+_GAUGES = "These gauges cover only the last few seconds, so any count is an estimate. The log covers more."
+_V0 = "vLLM V0's counters count each token many times, so only its acceptance rate gauge is read."
 
 _Labels = tuple[tuple[str, str], ...]
 
@@ -116,7 +117,7 @@ class Prometheus(Reader):
             run.counted, run.latest = False, from_figures(weight, weight * max(rates), None)
         elif len(drafted) != len(accepted):
             # Half a scrape must not look like a dead drafter.
-            self.splitter.skip(server.line, "the scrape lacks its drafted or its accepted tokens")
+            self.splitter.skip(server.line, "the counter of drafted or of accepted tokens is missing")
         elif (total := _counters(server)) and self.splitter.possible(server.line, total):
             self._add(server, total)
 

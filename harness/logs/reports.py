@@ -5,8 +5,8 @@ from typing import Any
 
 from specparity.backends import Counters, UsageError
 from specparity.logs.lines import Line, figure, json_members
+from specparity.logs.reader import Reader
 from specparity.logs.runs import Deployment, LogRun, drafts_behind, from_figures
-from specparity.logs.splitter import Reader
 from specparity.reporting.report import SCHEMA
 from specparity.specs import parse_spec
 
@@ -23,8 +23,8 @@ class Reports(Reader):
         for key, value in json_members(_MEMBERS, line.text):
             if key == "schema" and value != SCHEMA:
                 raise UsageError(
-                    f"{self.splitter.source}:{line.number}: This report has schema {value!r}, and this "
-                    f"release reads {SCHEMA}. Upgrade specparity."
+                    f"{self.splitter.source}:{line.number}: This looks like a specparity report with "
+                    f"schema {value!r}, and this release reads schema {SCHEMA}. Upgrade specparity."
                 )
             if key == "setup":
                 model = (value or {}).get("model")
@@ -50,6 +50,7 @@ class Reports(Reader):
                 run.add(cluster)
             run.counted = entry["drafted"] is not None
             run.rated = run.counted or entry["rate"] is not None
+            run.rate = None if run.counted else min(figure(entry["rate"] or 0), 1)
             run.mean_length, run.per_position = length or None, rates
 
 

@@ -137,6 +137,12 @@ def drafts_behind(accepted: float, mean_length: float | None) -> float | None:
     return accepted / (mean_length - 1) if accepted and mean_length and mean_length > 1 else None
 
 
+def is_whole(rates: tuple[float, ...], draft_length: float, kept: float) -> bool:
+    """Whether no position is missing. `kept` is the accepted tokens for each draft."""
+    # Rates have two decimals at least.
+    return len(rates) >= draft_length and abs(sum(rates) - kept) <= 0.005 * len(rates)
+
+
 def with_draft_length(clusters: list[Counters], length: float) -> list[Counters]:
     return [replace(part, drafted=round(_steps(part) * length)) for part in clusters]
 

@@ -4,19 +4,32 @@ import re
 import statistics
 from dataclasses import dataclass, field
 
-from specparity.logs.lines import Line
+from specparity.logs.lines import Line, loose
+from specparity.logs.reader import Reader, Wrapping
 from specparity.logs.runs import Deployment, LogRun, from_length
-from specparity.logs.splitter import Reader, RunSplitter
+from specparity.logs.splitter import RunSplitter
 
 _FORMAT = "SGLang log"
-_NOTE = "SGLang prints no counts. Lines are weighted by their running requests, and any count is an estimate."
-_FIGURES = re.compile(r"(?<!block )accept len:\s+(\d{1,4}\.\d\d)(?:,\s+accept rate:\s+(\d\.\d\d))?")
-_RUNNING = re.compile(r"#running-req:\s+(\d{1,9})")
+_NOTE = "SGLang logs no token counts, so any count here is estimated from its accept len and #running-req."
+_OWN_RATE = "The accept rate in this log is higher, because it counts the target's own token as accepted."
+_FIGURES = loose(r"(?<!block\s)(?<!block)accept len: (\d{1,4}\.\d\d)(?:, accept rate: (\d\.\d\d))?")
+_RUNNING = loose(r"#running-req: (\d{1,9})")
 _RANKS = re.compile(r"\[[\d :.-]+((?: [A-Z_]+\d+)*)\]")
 _DATA_RANK = re.compile(r" DP\d+")
 _ARGUMENT = re.compile(
     r"""\b(model_path|speculative_\w+|decode_log_interval)'?[=:] ?(?:'([^']+)'|(\d{1,6}))"""
 )
+# As typed in a shell, or listed in JSON. Flags may be cut short, as argparse allows.
+_FLAGS = {
+    "model_path": r"(?:--model-path|(?:launch_server|sglang serve)\b.{0,500}? --model)",
+    "speculative_algorithm": r"--speculative-algo\w*",
+    "speculative_draft_model_path": r"--speculative-draft(?:-model)?(?:-path)?",
+    "speculative_num_steps": "--speculative-num-steps",
+    "speculative_eagle_topk": "--speculative-eagle-topk",
+    "speculative_num_draft_tokens": "--speculative-num-draft-tokens",
+    "decode_log_interval": "--decode-log-interval",
+}
+_VALUE = r"""(?:=|['"]?,?\s+)['"]?([\w/.~$][^\s'",]*)"""
 # Trees of 64 tokens are in SGLang's own examples.
 _LONGEST_DRAFT = 256
 
@@ -57,28 +70,47 @@ class Averages:
         lengths, rates = {k for k, _ in fits}, {own for _, own in fits}
         if len(lengths) == 1 and not run.launch.k:
             run.launch.k = min(lengths)
-        run.set_draft_length(run.launch.k or (statistics.median(lengths) if len(rates) == 1 else None))
+        k = run.launch.k or (statistics.median(lengths) if len(rates) == 1 else None)
+        run.set_draft_length(k)
+        # The estimated counts are rounded, which shows in a rate near zero.
+        run.rate = min((run.mean_length - 1) / k, 1) if k else None
         if rates == {1}:
-            run.notes.append("This release's own rate is higher: it counts the target's token as accepted.")
+            run.notes.append(_OWN_RATE)
 
 
 class Sglang(Reader):
-    markers = ("accept len:", "server_args=", "server is fired up")
+    markers = (
+        *("Decode batch", "accept len:", "server_args=", "server is fired up"),
+        *("--model", "--speculative", "--decode-log"),
+    )
+    wrapping = Wrapping(
+        ("Decode batch", "accept len:"), (loose("Decode batch"), _RUNNING, _FIGURES), re.compile("throughput")
+    )
 
     def __init__(self, splitter: RunSplitter) -> None:
         super().__init__(splitter)
         self._averages: dict[LogRun, Averages] = {}
+        #: The flags of the newest command, which may span lines, and the start that they belong to.
+        self._flags: dict[str, str] = {}
+        self._commanded: Deployment | None = None
 
     def read(self, line: Line) -> None:
         if "server_args=" in line.text:
             if "speculative_algorithm" in line.text:
-                self.splitter.starting(line, **_facts(line.text))
+                self.splitter.starting(
+                    line, **_facts({key: a or b for key, a, b in _ARGUMENT.findall(line.text)})
+                )
         elif "server is fired up" in line.text:
             self.splitter.starting(line)
         elif figures := _FIGURES.search(line.text):
             self._interval(line, float(figures[1]), float(figures[2]) if figures[2] else None)
-        elif "Decode batch" in line.text:
+        elif "Decode batch" in line.text and "accept len" in line.text:
             self.splitter.skip(line)
+        elif flags := _typed_flags(line.text):
+            launch = self.splitter.starting(line)
+            self._flags = (self._flags if launch is self._commanded else {}) | flags
+            self._commanded = launch
+            self.splitter.starting(line, **{k: v for k, v in _facts(self._flags).items() if v})
 
     def _interval(self, line: Line, length: float, rate: float | None) -> None:
         running = _RUNNING.search(line.text)
@@ -96,10 +128,29 @@ class Sglang(Reader):
             averages.finish()
 
 
-def _facts(text: str) -> dict[str, str | int | None]:
-    found = _ARGUMENT.findall(text)
-    names = {key: name for key, name, _ in found if name}
-    numbers = {key: int(number) for key, _, number in found if number}
+def _typed_flags(text: str) -> dict[str, str]:
+    if "--" not in text:
+        return {}
+    found = {key: match[1] for key, flag in _FLAGS.items() if (match := re.search(flag + _VALUE, text))}
+    # A sentence that names a flag goes on with a plain word.
+    return {
+        key: value
+        for key, value in found.items()
+        if not re.fullmatch(r"(?!eagle|nextn|ngram)[a-z]{1,4}", value)
+    }
+
+
+def _facts(names: dict[str, str]) -> dict[str, str | int | None]:
+    numbers = {key: int(value) for key, value in names.items() if re.fullmatch(r"[0-9]{1,6}", value)}
+    # Its number of draft tokens includes the target's own. For a chain it is ignored, and the steps count.
+    stepwise = (
+        names.get("speculative_algorithm", "EAGLE").upper().startswith(("EAGLE", "NEXTN", "STANDALONE"))
+    )
+    steps = (
+        numbers.get("speculative_num_steps")
+        if stepwise and numbers.get("speculative_eagle_topk") == 1
+        else None
+    )
     model, method = names.get("model_path"), names.get("speculative_algorithm")
     drafter = names.get("speculative_draft_model_path")
     return {
@@ -107,7 +158,6 @@ def _facts(text: str) -> dict[str, str | int | None]:
         # SGLang runs a model's own MTP head under EAGLE's name.
         "method": "mtp" if method == "EAGLE" and drafter in (None, model) else method,
         "drafter": drafter,
-        # Its number of draft tokens includes the target's own.
-        "k": max(numbers.get("speculative_num_draft_tokens", 0) - 1, 0) or None,
+        "k": steps or max(numbers.get("speculative_num_draft_tokens", 0) - 1, 0) or None,
         "log_interval": numbers.get("decode_log_interval") or Deployment.log_interval,
     }

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from specparity.backends import Counters, UsageError
 from specparity.backends.redaction import is_secret
@@ -11,7 +11,7 @@ from specparity.logs.lines import Line
 from specparity.logs.runs import Deployment, LogRun
 
 _MOST_WARNINGS = 3
-_TOO_LONG = f"its figures imply drafts beyond the limit of {LONGEST_DRAFT:,} tokens"
+_TOO_LONG = f"its counts imply drafts beyond the limit of {LONGEST_DRAFT:,} tokens"
 
 _Key = TypeVar("_Key", bound=tuple[str, ...])
 _Value = TypeVar("_Value")
@@ -45,8 +45,16 @@ class RunSplitter:
         start.process = start.process or process
         self._starts[origin, process] = self._starts[origin, ""] = start
         for name, value in facts.items():
-            setattr(start.launch, name, None if is_secret("", value) else value)
+            setattr(start.launch, name, self.public(value))
         return start.launch
+
+    @staticmethod
+    def public(name: _Value) -> _Value | None:
+        """A model's name may be a URL with a password in it."""
+        return None if is_secret("", name) else name
+
+    def end(self, run: LogRun) -> None:
+        self._open = {key: other for key, other in self._open.items() if other is not run}
 
     def run_of(self, line: Line, format: str, variant: str = "", *, restarted: bool = False) -> LogRun:
         """The run that a server's line belongs to. Lines of different variants never share one."""
@@ -86,17 +94,21 @@ class RunSplitter:
         for run in self.runs:
             lengths = (run.launch.k or 0, run.mean_length or 0, *map(_draft_length, run.clusters))
             if max(lengths) > LONGEST_DRAFT:
-                why = f"The run that begins here is left out, as {_TOO_LONG}."
+                why = f"The run that begins here is left out, because {_TOO_LONG}."
                 warnings.warn(f"{self.source}:{run.line}: {why}", stacklevel=1)
             else:
                 kept.append(run)
         return kept
 
-    def skip(self, line: Line, why: str = "its figures are cut off or garbled") -> None:
+    def skip(self, line: Line, why: str = "its counts are cut off or garbled") -> None:
         self._skipped += 1
         if self._skipped <= _MOST_WARNINGS:
-            more = " Any more such lines are left out silently." if self._skipped == _MOST_WARNINGS else ""
-            warnings.warn(f"{self.source}:{line.number}: Left out, as {why}.{more}", stacklevel=1)
+            more = (
+                " Further such lines are left out with no warning." if self._skipped == _MOST_WARNINGS else ""
+            )
+            warnings.warn(
+                f"{self.source}:{line.number}: Left out this line, because {why}.{more}", stacklevel=1
+            )
 
 
 def _draft_length(counters: Counters) -> float:
@@ -110,18 +122,3 @@ def _outliving(entries: dict[_Key, _Value], origin: str, process: str) -> dict[_
         for key, entry in entries.items()
         if key[0] != origin or (process and key[1] not in ("", process))
     }
-
-
-class Reader:
-    """Reads one family of formats. It is shown only the lines that hold one of its markers."""
-
-    markers: ClassVar[tuple[str, ...]]
-
-    def __init__(self, splitter: RunSplitter) -> None:
-        self.splitter = splitter
-
-    def read(self, line: Line) -> None:
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        """The source has ended."""

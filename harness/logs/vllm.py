@@ -4,24 +4,36 @@ import math
 import re
 
 from specparity.backends import Counters
-from specparity.logs.lines import COUNT, Line, count
+from specparity.logs.lines import COUNT, Line, count, loose
+from specparity.logs.reader import Reader, Wrapping
 from specparity.logs.runs import LogRun, drafts_behind, from_figures, growth
-from specparity.logs.splitter import Reader, RunSplitter
+from specparity.logs.splitter import RunSplitter
 
 V0 = "vLLM V0 log"
 _V1 = "vLLM log"
-_V0_NOTE = "V0 counts a token as accepted even after a rejection, so its rate is above other engines'."
+_V0_NOTE = (
+    "vLLM V0 counts tokens as accepted even after a rejection, so its rate is higher than V1's would be."
+)
 
-_V1_COUNTS = re.compile(rf"Accepted:\s+({COUNT})\s+tokens,\s+Drafted:\s+({COUNT})\s+t")
-_POSITIONS = re.compile(r"Per-position acceptance rate:\s+((?:[01]\.\d{3}\b[,\s]*)+)(Avg)?")
-_MEAN_LENGTH = re.compile(r"Mean acceptance length:\s+(\d{1,4}\.\d\d)")
+# The marks are those of a table or a list that the counts were copied into.
+_V1_COUNTS = loose(rf"Accepted: ({COUNT}) (?:tokens)?[,;|*\s-]*Drafted: ({COUNT}) (?:t|[,;](?!\d|$))")
+_POSITIONS = loose(r"Per-position acceptance rate: ((?:[01]\.\d{3}(?!\d)[,\s]*)+)(Avg)?")
+_MEAN_LENGTH = loose(r"Mean acceptance length: (\d{1,4}\.\d\d)")
 # The first releases said "tokens tokens".
-_V0_COUNTS = re.compile(
+_V0_COUNTS = loose(
     ".{1,20}?".join(
-        rf"Number of {name}(?: tokens)+:\s+({COUNT})"
+        rf"Number of {name}(?: tokens)+: ({COUNT})"
         for name in ("speculative", "accepted", "draft", "emitted")
     )
     + r"(\.)?"
+)
+# Unlike a heading or a grep command that only names the metrics.
+_HAS_FIGURES = loose(r"Spec\w+ metrics: (?:Mean|Draft) |Accepted: \d+ tokens, Drafted")
+_OLDER_WORDING = loose("metrics: Draft")
+_WRAPPING = Wrapping(
+    ("SpecDecoding", "Speculative metrics", "Mean acceptance", "Accepted:", "Number of speculative"),
+    (loose(r"Spec\w+ metrics"), _MEAN_LENGTH, loose(r"Accepted: \d"), _V1_COUNTS, _POSITIONS, _V0_COUNTS),
+    loose(r"Avg Draft|emitted(?: tokens)+: \d+\."),
 )
 _START = re.compile(
     r"Initializing an? (?:V\d )?LLM engine|non-default args:|API server version|Started server process"
@@ -35,8 +47,7 @@ _SETTING = re.compile(r"""(\w+)\\?['"]?\s*[=:]\s*(?:\\?['"]([^'"\\]+)|(\d{1,4}))
 
 class Vllm(Reader):
     markers = (
-        "SpecDecoding",
-        "Speculative metrics",
+        *_WRAPPING.openers,
         "LLM engine",
         "non-default args",
         "API server version",
@@ -44,23 +55,23 @@ class Vllm(Reader):
         "vllm serve ",
         "--speculative",
     )
+    wrapping = _WRAPPING
 
     def __init__(self, splitter: RunSplitter) -> None:
         super().__init__(splitter)
         self._totals: dict[LogRun, Counters] = {}
 
     def read(self, line: Line) -> None:
-        if "SpecDecoding metrics" in line.text:
-            self._interval(line)
-        elif "Speculative metrics" in line.text:
-            self._total(line)
+        if counts := _V1_COUNTS.search(line.text):
+            self._interval(line, counts)
+        elif counts := _V0_COUNTS.search(line.text):
+            self._total(line, counts)
+        elif _HAS_FIGURES.search(line.text):
+            self.splitter.skip(line)
         elif _START.search(line.text):
             self.splitter.starting(line, **_facts(line.text))
 
-    def _interval(self, line: Line) -> None:
-        counts = _V1_COUNTS.search(line.text)
-        if not counts:
-            return self.splitter.skip(line)
+    def _interval(self, line: Line, counts: re.Match[str]) -> None:
         accepted, drafted = map(count, counts.groups())
         rates = _rates(line, accepted, drafted)
         drafts: float | None
@@ -73,16 +84,15 @@ class Vllm(Reader):
         if not self.splitter.possible(line, counters):
             return None
         # What a line starts with, and whether it has a mean length, tells releases apart.
-        wording = str(("metrics: Mean" in line.text, "Mean acceptance" in line.text))
+        wording = str(bool(_MEAN_LENGTH.search(line.text))) if _OLDER_WORDING.search(line.text) else ""
         run = self.splitter.run_of(line, _V1, wording)
         if rates and run.latest and len(run.latest.accepted_per_position) not in (0, len(rates)):
             run = self.splitter.run_of(line, _V1, wording, restarted=True)
         run.launch.k = len(rates) or run.launch.k
         return run.add(counters)
 
-    def _total(self, line: Line) -> None:
-        counts = _V0_COUNTS.search(line.text)
-        if not counts or not (counts[5] or line.ended):
+    def _total(self, line: Line, counts: re.Match[str]) -> None:
+        if not (counts[5] or line.ended):
             return self.splitter.skip(line)
         k, accepted, drafted, emitted = map(count, counts.groups()[:4])
         total = from_figures(drafted, accepted, drafted / max(k, 1))
@@ -104,7 +114,8 @@ def _rates(line: Line, accepted: int, drafted: int) -> tuple[float, ...]:
     if not match:
         return ()
     rates = tuple(map(float, re.findall(r"[\d.]+", match[1])))
-    closed = bool(match[2]) or (line.ended and "metrics: Mean" not in line.text)
+    ends_line = line.ended and not match[1].rstrip().endswith(",")
+    closed = match[2] or (ends_line and _OLDER_WORDING.search(line.text))
     return rates if closed or (accepted and _all_full(accepted, drafted, rates)) else ()
 
 

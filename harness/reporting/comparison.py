@@ -34,7 +34,7 @@ def render_outputs(result: ResultDoc, case: Case | None, command: str | None = N
     if result.top_choices:
         listed = (f'"{one_line(c.text)}" #{c.token_id} {c.logprob:.3f}' for c in result.top_choices)
         rows.append(labelled("top choices", ", ".join(listed)))
-    if result.symptoms:
+    if set(result.symptoms) - {"other"}:
         rows.append(labelled("symptoms", ", ".join(result.symptoms)))
     log = (result.log or "").strip().splitlines()[-_LOG_LINES:]
     rows += [labelled("" if number else "engine log", one_line(line)) for number, line in enumerate(log)]

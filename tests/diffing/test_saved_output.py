@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 from specparity.backends import Counters, Generation, UsageError
-from specparity.diffing.saved_output import read_output
+from specparity.diffing.saved_output import read_saved
 
 SAMPLES = Path(__file__).parents[1] / "data" / "saved_outputs"
 COMPLETION = (SAMPLES / "vllm-completion.json").read_text(encoding="utf-8")
@@ -19,7 +19,8 @@ def in_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 def read(text: str, name: str = "out", bare_ids: bool = False) -> Generation:
     Path(name).write_bytes(text.encode())
-    return read_output(name, bare_ids=bare_ids)
+    (output,) = read_saved(name, bare_ids=bare_ids).outputs
+    return output
 
 
 def chat(**choice: Any) -> str:
@@ -50,6 +51,10 @@ def events(*payloads: str) -> str:
         '{"error": null, "result": 4}',
         '{"id": 1, "question": "2+2?", "choices": [{"text": "4"}, {"text": "5"}]}',
         "{'a': 1}",
+        "The primes are:\n[2, 3, 5, 7, 11, 13, 17, 19]",
+        "import torch\nx = torch.tensor([[1, 2]])\nprint(x)",
+        "name: Bo\nage: 4\n",
+        "==========\nA title\n==========\n",
     ],
     ids=lambda text: ascii(text[:30]),
 )
@@ -67,6 +72,9 @@ def test_a_models_own_words_stay_text(text: str) -> None:
         "[ 5  0 -1]",
         "tensor([[ 5,  0,\n         -1]], device='cuda:0', dtype=torch.int32)",
         "array([5, 0, -1], dtype=int32)",
+        "Setting `pad_token_id` to `eos_token_id`:2.\nwith assistant: tensor([[5, 0, -1]])\ntook 1.2 s\n",
+        "GenerateDecoderOnlyOutput(sequences=tensor([[5, 0, -1]]), scores=None, logits=None)",
+        "Output token ids: [5, 0, -1]\r\n",
         '{"token_ids": [5, 0, -1]}',
         '{"choices": [{"token_ids": [5, 0, -1]}]}',
     ],
@@ -161,6 +169,83 @@ def test_a_character_split_over_chunks_is_joined() -> None:
     assert read(stream).text == "😀\ufffd"
 
 
+def lines(*documents: Any) -> list[str]:
+    return [json.dumps(document) for document in documents]
+
+
+def sglang(text: str, ids: list[int], ended: bool = True) -> dict[str, Any]:
+    meta = {"id": text, "finish_reason": {"type": "length"} if ended else None, "completion_tokens": 2}
+    return {"text": text, "output_ids": ids, "meta_info": meta}
+
+
+def vllm(ids: str, text: str = "'a b'") -> str:
+    return (
+        f"RequestOutput(request_id=7, prompt_token_ids=[1], outputs=[CompletionOutput(index=0, text={text}, "
+        f"token_ids={ids}, logprobs=[{{5: Logprob(rank=1)}}], finish_reason=length, stop_reason=None)])"
+    )
+
+
+LLAMA_END = {"stop": True, "tokens_predicted": 2}
+WITH_IDS = {
+    "sglang": json.dumps(sglang("a b", [5, 6])),
+    "sglang with the prompt's end": repr([sglang("a b", [1, 2, 5, 6])]),
+    "sglang stream": events(*lines(sglang("a", [5], False), sglang("a b", [5, 6])), "[DONE]"),
+    "sglang increments": events(*lines(sglang("a", [5], False), sglang(" b", [6])), "[DONE]"),
+    "below curl": f"$ curl localhost/generate \\\n -d '{{\n}}'\n{json.dumps(sglang('a b', [5, 6]))}",
+    "llama.cpp stream": events(
+        *lines(
+            {"content": "a", "tokens": [5], "stop": False},
+            {"content": " b", "tokens": [6], "stop": False},
+            {"content": "", "tokens": [], "stop_type": "limit"} | LLAMA_END,
+        )
+    ),
+    "vllm tuple": f"Output: {vllm('(5, 6)')}",
+    "vllm array": vllm("array('l', [5, 6])", '"a b"'),
+    "vllm wrapped": vllm("[5,\n6]").replace("finish_r", "fini\nsh_r"),
+}
+WITH_TEXT = {
+    "older llama.cpp": json.dumps({"content": "a b", "tokens": [], "stopped_limit": True} | LLAMA_END),
+    "ollama": "\n".join(
+        lines(
+            {"model": "m", "message": {"content": "a"}, "done": False},
+            {"model": "m", "message": {"content": " b"}, "done": True, "done_reason": "length"},
+        )
+    ),
+    "anthropic sdk": "Message(id='msg_1', content=[TextBlock(text='a b', type='text')], role='assistant', "
+    "stop_reason='max_tokens', type='message')",
+    "openai sdk": "ChatCompletion(id='c', choices=[Choice(finish_reason='length', index=0, logprobs=None, "
+    "message=ChatCompletionMessage(content='a b', tool_calls=None))], object='chat.completion')",
+}
+
+
+@pytest.mark.parametrize("name", WITH_IDS | WITH_TEXT)
+def test_each_engines_own_form(name: str) -> None:
+    output = read((WITH_IDS | WITH_TEXT)[name])
+    ids = (5, 6) if name in WITH_IDS else None
+    assert (output.text, output.token_ids, output.finish_reason) == ("a b", ids, "length")
+
+
+MLX = "==========\n{}\n==========\nPrompt: 3 tokens, 9.1 tokens-per-sec\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs"),
+    [
+        (json.dumps([sglang("a", [5, 6]), sglang("b", [7, 8])]), ["a", "b"]),
+        (events(chat(text="b", index=1), chat(text="a"), chat(text="c", index=1), "[DONE]"), ["a", "bc"]),
+        (f"[{vllm('[5]', repr('a'))}, {vllm('[7]', repr('b'))}]", ["a", "b"]),
+        ("tensor([[5, 6],\n        [7, 8]])", [(5, 6), (7, 8)]),
+        (
+            "Fetching 6 files\n" + MLX.format("a\n==========\nb\n") + MLX.format("c"),
+            ["a\n==========\nb\n", "c"],
+        ),
+    ],
+)
+def test_several_outputs_in_a_file(text: str, outputs: list[Any]) -> None:
+    Path("out").write_bytes(text.encode())
+    assert [output.text or output.token_ids for output in read_saved("out").outputs] == outputs
+
+
 FAULTS = [
     ((SAMPLES / "vllm-error.json").read_text(encoding="utf-8"), "error from the server.*maximum context"),
     ('{"object": "error", "message": "Busy"}', "error from the server.*Busy"),
@@ -174,16 +259,26 @@ FAULTS = [
     ('{"token_ids": [1, 2', "cut off"),
     ('{"token_ids": [1.0, 2.0]}', "holds 1.0"),
     ('{"token_ids": ["1", "2"], "text": "ab"}', "holds '1'"),
-    ('{"object": "text_completion", "choices": [{"text": "a"}, {"text": "b"}]}', "several choices"),
-    (events(chat(delta={}), chat(delta={}, index=1), "[DONE]"), "several choices"),
     (COMPLETION * 2, "several responses"),
     (STREAM * 2, "several responses"),
     ('{"object": "text_completion", "choices": []}', "no choices"),
     (chat(finish_reason="stop"), "neither text nor token ids"),
     (chat(message={"content": 5}), "wrong type"),
     ("tensor([1, 2, ..., 9])", "tolist"),
-    ("tensor([[1], [2]])", "not a single row"),
+    ("tensor([[[1], [2]]])", "not rows of"),
     ("tensor([[1, 2", "cut off"),
+    ("[RequestOutput(request_id=0, outputs=[CompletionOutput(index=0, text='a', token_ids=[1", "cut off"),
+    ('{"text": "a", "meta_info": {"id": "1', "cut off"),
+    (events('{"content": "a", "stop": false, "id_slot": 0}'), "stream ends before"),
+    ('{"model": "m", "response": "a", "done": false}', "stream ends before"),
+    (events('{"type": "message_start", "message": {"content": []}}'), "stream ends before"),
+    (events('{"type": "content_block_stop", "index": 0}'), "first event is missing"),
+    (events('{"type": "ping"}', '{"type": "error", "error": {"message": "Busy"}}'), "server.*Busy"),
+    ('{"model": "m", "response": "a", "done": true}\n' * 2, "several responses"),
+    (f"The reply:\n{COMPLETION}", "Line 2 looks like a server's reply.*--as-text"),
+    ('{"result": {"answer": "a", "request_id": "7"}}', "looks like JSON.*--field.*--as-text"),
+    (events('{"delta": "a"}'), "looks like an event stream.*--field.*--as-text"),
+    ("curl http://localhost:8000/v1/completions -d '{}'", "looks like a shell command.*--as-text"),
 ]
 
 

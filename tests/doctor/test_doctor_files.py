@@ -69,7 +69,7 @@ def test_a_copy_of_the_headers_alone_is_examined_and_said_to_be_one(make, doctor
     file.write_bytes(data[: 8 + int.from_bytes(data[:8], "little")])
     answer = doctor(file.parent)
     assert answer.summary == ("pass",)
-    assert "header alone" in answer.says("unchecked")
+    assert "a header and no weights" in answer.says("unchecked")
 
 
 def test_what_cannot_be_read_is_inconclusive(make, doctor):
@@ -124,9 +124,11 @@ def test_the_command_shows_what_was_checked_and_what_was_found(make, monkeypatch
     assert result.exit_code == 1
     assert result.output.splitlines() == [
         "target",
+        "  read         target as the target (llama, 8 layers, hidden size 64).",
         "  ok           target has 12 tensors in 1 safetensors file.",
         "",
         "draft:model=drafter",
+        "  read         drafter as a draft model, going by the spec.",
         "  ok           drafter has 12 tensors in 1 safetensors file.",
         "  error        tokenizer_mismatch: The tokenizers differ at 1 id: "
         r"1 is 'b' to the target and '\x1b[2J[red]' to the drafter.",
@@ -137,7 +139,7 @@ def test_the_command_shows_what_was_checked_and_what_was_found(make, monkeypatch
         "ngram",
         "  not checked  A drafter: ngram has no files of its own.",
         "",
-        "FAIL: 1 error, 3 ok, 1 not checked",
+        "FAIL: 1 error, 3 ok, 1 not checked. Each error above says what to do.",
     ]
 
 

@@ -111,7 +111,7 @@ def test_the_method_against_the_files(make, doctor, monkeypatch):
     for spec in ("eagle:model=head", "draft:model=head", "eagle3:model=first"):
         assert doctor(target, spec).summary == ("fail", "wrong_method")
     assert doctor(target, "eagle3:model=target").summary == ("fail", "head_missing")
-    assert doctor(target, "dflash:model=first").summary == ("inconclusive",)
+    assert doctor(target, "mlp_speculator:model=first").summary == ("inconclusive",)
     assert doctor(head).summary == ("inconclusive",)
     for spec, words in (("eagel3:model=head", "Did you mean"), ("eagle3", "model=NAME_OR_DIR")):
         with pytest.raises(UsageError, match=words):
@@ -160,7 +160,7 @@ def test_a_rotated_target_is_a_warning_and_only_for_a_head(make, doctor):
     (target / "optional").mkdir()
     make.safetensors(target / "optional/quarot.safetensors", {"global_rotation": [64, 64]})
     assert doctor(target, spec).summary == ("pass", "rotated_target")
-    assert "measurement" in doctor(target, spec).says()
+    assert "specparity compare" in doctor(target, spec).says()
     assert doctor(target, f"draft:model={make.model('drafter')}").summary == ("pass",)
 
 

@@ -113,7 +113,7 @@ def test_a_token_opens_a_gated_model(make, doctor, hub):
 
 
 @pytest.mark.parametrize(
-    ("name", "revision"), [("org/tagret", None), ("org/target", "v9"), ("no name", None)]
+    ("name", "revision"), [("org/tagret", None), ("org/target", "v9"), ("no*name", None)]
 )
 def test_a_wrong_name_or_revision(make, doctor, hub, name, revision):
     make.model("org/target")

@@ -107,7 +107,7 @@ def test_a_head_exported_on_its_own(make, doctor):
 def test_an_unknown_family_says_what_it_left_out(make, doctor):
     answer = doctor(make.write("model", make.trunk() | head_of(make, "glm"), model_type="new", **ONE))
     assert answer.summary == ("pass",)
-    assert "layout is not one that we know" in answer.says("unchecked")
+    assert "does not know this model family's layout" in answer.says("unchecked")
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_storage_and_config_must_agree(make, doctor, config, exemption, parts, e
         ({"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8}}, ("pass",)),
         ({"quant_method": "fp8", "ignored_layers": ["fc", "qkv_proj", "o_proj", "mlp"]}, ("pass",)),
         ({"quant_method": "modelopt", "quant_algo": "MIXED", "quantized_layers": {"model.x": {}}}, ("pass",)),
-        ({"quant_method": "novel"}, ("pass",)),
+        ({"quant_method": "novel"}, ("inconclusive",)),
     ],
 )
 def test_dialects_of_a_full_precision_head(make, doctor, config, summary):

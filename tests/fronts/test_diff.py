@@ -31,6 +31,7 @@ def response(text, token_ids):
         ("Done.", "Done. And more", "overrun", 5, ["overrun"]),
         ("a\nb c\n", "a\r\nb <unk> c\r\n", "differs", 4, ["unk_token"]),
         ("a\nb\n", "a\r\nb\r\n", "differs", 1, ["other"]),
+        ('{"a": [1], "b": 2}', '{"a":": [1], "b": 2}', "differs", 5, ["repetition"]),
         ("[5, 6, 7, 8]", "[5, 6, 0, 0, 0]", "differs", 2, ["zero_token"]),
         (response("a b", [5, 6]), "[5, 6]", "identical", None, []),
         (response("a b", [5, 6]), response("a c", [5, 6]), "bad_response", None, ["other"]),
@@ -49,6 +50,28 @@ def test_saved_outputs(diff, plain, speculative, verdict, divergence, symptoms):
     )
     assert (done.returncode, len(document["findings"])) == (differ, differ)
     assert document["outcome"] == ("fail" if differ else "pass")
+
+
+@pytest.mark.parametrize(
+    "form", ['{{"request_id": {}, "out": [{{"text": "{}"}}]}}', "request_id: {}\nout:\n- text: {}\n"]
+)
+def test_an_unknown_reply_can_be_read_either_way(diff, form):
+    plain, same, other = form.format(1, "a"), form.format(2, "a"), form.format(2, "b")
+    assert diff(plain, same).returncode == 2
+    assert diff(plain, same, "--as-text").returncode == 1
+    assert [diff(plain, text, "--field", "out.0.text").returncode for text in (same, other)] == [0, 1]
+    assert "no text or list of token ids at --field out.1" in diff(plain, same, "--field", "out.1").stderr
+
+
+def test_json_is_the_models_own_unless_it_was_saved_as_data(diff, tmp_path):
+    done = diff('{"tree": "larch"}', '{"tree": "birch"}')
+    assert (done.returncode, "as text. It looks like JSON" in done.stdout) == (1, True)
+    files = [(tmp_path / name).rename(tmp_path / f"{name}.json") for name in "ab"]
+    assert command("diff", *files).returncode == 2
+
+
+def test_both_files_need_as_many_outputs(diff):
+    assert "holds 2 outputs" in diff("tensor([[1], [2]])", "[1]").stderr
 
 
 def test_output_stays_text_in_a_terminal(diff):

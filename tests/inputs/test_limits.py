@@ -15,7 +15,7 @@ from specparity.bundles.loading import load_bundle
 from specparity.bundles.unpacking import unpacked
 from specparity.cases import limits
 from specparity.cases.files import load_cases, located
-from specparity.diffing.saved_output import read_output
+from specparity.diffing.saved_output import read_saved
 from specparity.doctor.report import examine
 from specparity.gate.baseline import load_baseline
 from specparity.gate.gate_file import load_gate
@@ -28,7 +28,7 @@ BUNDLE = Path(__file__).parents[1] / "bundles" / "schema_1"
 GATE = "version = 1\n[engines.transformers]\n"
 READERS = {
     "cases": load_cases,
-    "output": read_output,
+    "output": read_saved,
     "baseline": lambda name: load_baseline(Path(name)),
     "gate": load_gate,
     "launch": lambda name: read_launch(name, {}),

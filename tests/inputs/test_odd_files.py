@@ -7,7 +7,7 @@ import pytest
 
 from specparity.backends import UsageError
 from specparity.cases.files import load_cases
-from specparity.diffing.saved_output import read_output
+from specparity.diffing.saved_output import read_saved
 from specparity.doctor.report import examine
 from specparity.gate.gate_file import load_gate
 from specparity.logs.reading import read_runs
@@ -49,21 +49,15 @@ def test_a_gate_takes_a_tilde_that_is_no_users_as_it_is(tmp_path):
 
 
 def test_a_response_in_a_fence_is_a_response():
-    assert read_output(saved("a", f"```json\n{json.dumps(RESPONSE)}\n```\n")).text == "Hi"
+    assert read_saved(saved("a", f"```json\n{json.dumps(RESPONSE)}\n```\n")).outputs[0].text == "Hi"
     code = "```json\n{}\n```\n"
-    assert read_output(saved("a", code)).text == code
-
-
-def test_a_response_below_other_text_is_text_with_a_warning():
-    text = f"$ curl ...\n{json.dumps(RESPONSE)}\n"
-    with pytest.warns(UserWarning, match="a:2: This looks like a server's response"):
-        assert read_output(saved("a", text)).text == text
+    assert read_saved(saved("a", code)).outputs[0].text == code
 
 
 def test_a_response_whose_counts_are_not_counts():
     counts = {"num_draft_tokens": 4, "num_accepted_draft_tokens": float("inf")}
     with pytest.raises(UsageError, match="wrong type"):
-        read_output(saved("a", json.dumps(RESPONSE | {"metrics": {"speculative_decoding": counts}})))
+        read_saved(saved("a", json.dumps(RESPONSE | {"metrics": {"speculative_decoding": counts}})))
 
 
 def test_a_line_that_implies_endless_drafts_is_left_out():

@@ -28,7 +28,7 @@ def test_a_dead_mtp_head(command, save, interval, start):
         (None, 674, 0, 1, "--model MODEL --spec SPEC"),
         ("eagle3", 2000, 100, 1, "The drafter is dead"),
         ("ngram", 2000, 100, 0, "can be healthy"),
-        (None, 2000, 100, 3, "Include the lines that the server prints as it starts"),
+        (None, 2000, 100, 3, "Include the server's command or its start-up lines"),
         ("ngram", 2000, 0, 3, "No draft was accepted"),
         ("mtp", 10, 0, 3, "about 10 times as much"),
         ("eagle3", 2000, 500, 0, "specparity doctor --model org/target"),

@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+import textwrap
 import tracemalloc
 import warnings
 
@@ -12,6 +13,9 @@ from specparity.logs.reading import read_runs
 SAMPLES = (
     *("vllm-v0.log", "vllm-v1-current.log", "vllm-bench-serve-two-runs.txt", "vllm-metrics.prom"),
     *("llamacpp-server.log", "sglang-decode.log", "trtllm-bench.txt"),
+    *(f"../pasted/log-{kind}" for kind in ("ollama/A.log", "tabby-wrapped/A.log", "mtp-bench/A.txt")),
+    *(f"../pasted/log-{kind}" for kind in ("sglang-command/A.txt", "speculators-report/A.txt")),
+    *(f"../pasted/log-{kind}" for kind in ("sglang-meta-info/A.log", "llamacpp-timings/A.json")),
 )
 
 
@@ -51,8 +55,38 @@ PASTES = {
 
 @pytest.mark.parametrize("paste", PASTES)
 def test_a_paste_reads_as_the_original(read, sample, paste):
-    for text in map(sample, SAMPLES):
+    # No other line comes in the middle of a JSON document.
+    for text in (sample(name) for name in SAMPLES if paste != "between" or not name.endswith(".json")):
         assert [run.shown for run in read(PASTES[paste](text))] == [run.shown for run in read(text)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda line, width: [line[at : at + width] for at in range(0, len(line), width)],
+        lambda line, width: textwrap.wrap(line, width, subsequent_indent="    "),
+    ],
+    ids=["by a terminal", "at spaces"],
+)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            "vllm-v0.log",
+            "vllm-v1-first.log",
+            "vllm-v1-early.log",
+            "vllm-v1-current.log",
+            "sglang-decode.log",
+        ),
+        *("llamacpp-server-old.log", "../pasted/log-ollama/A.log", "../pasted/log-sglang-meta-info/A.log"),
+    ],
+)
+def test_wrapped_lines_are_joined(read, sample, name, wrap):
+    text = sample(name)
+    for width in (80, 100, 120, 133):
+        lines = [part for line in text.splitlines() for part in wrap(line, width)]
+        assert [run.shown for run in read("\n".join(lines) + "\n")] == [run.shown for run in read(text)]
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,9 @@ def acceptance(
 ) -> int:
     """Read acceptance from logs, metrics and benchmarks, with no engine.
 
-    A FILE is a log, a benchmark's result or Prometheus text of vLLM, SGLang, llama.cpp or TensorRT-LLM, or
-    a report of ours. It may also be a server's /metrics URL, or - for standard input.
+    A FILE is a log, a saved reply, a benchmark's result or Prometheus text, from vLLM, SGLang, llama.cpp,
+    Ollama, LM Studio, TabbyAPI, TensorRT-LLM or speculators, or a specparity report. It may also be a
+    server's /metrics URL, or - for standard input.
     """
     from specparity.backends import UsageError
     from specparity.config import fraction

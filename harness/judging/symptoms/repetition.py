@@ -15,6 +15,8 @@ from specparity.judging.symptoms.zero_token import shows_zero_token
 _LOOP_INSIDE_A_WORD = re.compile(r"([^\W\d_]{1,12}?)\1{7}|(\d{1,6}?)\2{23}|\n{16}|[ \t]{200}")
 _LIST_NUMBER = re.compile(r"^([ \t]{0,12}(?:[A-Za-z]{1,12} )?)\d{1,6}(?=[.):、])", re.MULTILINE)
 _STUTTERED_MARKS = frozenset(",;.，。、")
+# One token of JSON or code is up to three of these, as in `{"` and `":"`.
+_SYNTAX, _LONGEST_SYNTAX = frozenset('{}[]()":,'), 3
 # A replay that is not back to back must be a phrase, from within a few draft blocks.
 _SHORTEST_DISTANT_REPLAY = 3
 _FURTHEST_REPLAY = 32
@@ -68,6 +70,8 @@ def _is_replay(edit: Edit, speculative: Sequence[Unit], stray: set[Unit]) -> boo
     if not motif or before[-2 * len(motif) :] == 2 * motif:
         return False
     content = [unit for unit in motif if is_content(unit)]
+    if not content and len(motif) <= _LONGEST_SYNTAX and _SYNTAX.issuperset(motif):
+        return motif in (before[-len(motif) :], list(edit.rejoined[: len(motif)]))
     if not content:
         return len(added) == 1 and added[0] in _STUTTERED_MARKS and before[-1:] == added
     if len(content) == 1 and content[0] in INTENSIFIERS and len(motif) == len(added):
