@@ -59,7 +59,6 @@ plain        [[c]]de  (#6)
 speculative  [[f]]gh  (#9)
 token 2      bf[[g]]h
 top choices  "d" #7 -0.500, "z" #29 -9.000
-symptoms     other
 ```
 
 ```text
