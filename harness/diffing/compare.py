@@ -1,6 +1,7 @@
 """The verdict on two saved outputs. With no engine to ask, any difference is a finding."""
 
 import os
+import unicodedata
 from dataclasses import replace
 
 from specparity.backends import Generation, UsageError, Vocabulary
@@ -34,6 +35,8 @@ def diff_files(
     saved_as_data = all(file.shape and file.name.lower().endswith(_DATA_SUFFIXES) for file in files)
     if saved_as_data and left.outputs != right.outputs:
         raise UsageError(f"{left.name}: {unknown_shape(str(left.shape))}")
+    if not as_text and left.outputs == right.outputs == (Generation(text=""),):
+        raise UsageError("Both outputs are empty, so there is nothing to compare. Did the requests succeed?")
     if len(left.outputs) != len(right.outputs):
         raise UsageError(
             f"{left.name} holds {counted(len(left.outputs), 'output')} and {right.name} holds "
@@ -102,7 +105,8 @@ def _judge(plain: Generation, speculative: Generation, vocabulary: Vocabulary | 
         left, right, unit = plain.text, speculative.text, "character"
     else:
         raise UsageError(
-            "One output is token ids and the other is text. Give --tokenizer NAME to compare them."
+            "One output is token ids and the other is text. Give --tokenizer NAME to compare them, or "
+            "--as-text if the model wrote those numbers."
         )
 
     index = first_divergence(left, right)
@@ -121,9 +125,16 @@ def _judge(plain: Generation, speculative: Generation, vocabulary: Vocabulary | 
         message = f"The speculative output ends at {unit} {index}, and the plain one goes on."
     else:
         message += " Rounding can cause that too; `specparity run` tells it from a bug."
+    if unit == "character" and _same_but_for_editing(str(left), str(right)):
+        message += " Only final spaces or Unicode forms differ, which an editor or a paste may have changed."
     return Judgement(
         verdict=verdict, outcome=Outcome.FAIL, message=message, symptoms=symptoms, first_divergence=index
     )
+
+
+def _same_but_for_editing(left: str, right: str) -> bool:
+    same = unicodedata.normalize("NFKC", left).rstrip() == unicodedata.normalize("NFKC", right).rstrip()
+    return same and not _same_but_for_line_ends(left, right)
 
 
 def _same_but_for_line_ends(left: str | None, right: str | None) -> bool:

@@ -39,7 +39,7 @@ def labelled_ids(text: str) -> list[tuple[int, ...]] | None:
         rows = printed_ids(printed) or []
         # A model may well write a few words and a list of small numbers.
         many = any(len(row) >= _FEWEST_IDS and max(row) >= _LARGE_ID for row in rows)
-        if not (many or printed.startswith("tensor([[") or (rows and _ID_LABEL.search(labels))):
+        if not (many or printed.startswith("tensor(") or (rows and _ID_LABEL.search(labels))):
             return None
         found += rows
     return found or None

@@ -93,7 +93,7 @@ def read_reply(documents: Documents) -> tuple[str, list[Generation]] | None:
                 raise server_error(item)
     if not documents.complete and (format or (not items and _REPLY_START.match(documents.text))):
         raise UsageError(
-            "The reply is cut off, or mixed with other output. Save it again, whole and on its own."
+            "The reply is not valid JSON: it is cut off, edited, or mixed with other output. Save it again."
         )
     if format is None:
         return None

@@ -4,6 +4,7 @@ A model's output is often JSON or a run of numbers itself, so only a clear form 
 """
 
 import os
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from specparity.diffing.saved_json import (
 
 _AS_TEXT = "To compare the whole file as text, add --as-text."
 _NEVER_TEXT = ("a Git LFS pointer", "a spreadsheet or a zip archive", "rich text (RTF)", "a shell command")
+_FAILED_REQUEST = re.compile(r"curl: \(\d+\) |Internal Server Error\s*$|<html>\s*<head><title>[45]\d\d ")
 _DATA = ("JSON", "YAML", "a printed Python object")
 
 
@@ -96,6 +98,8 @@ def _shape_of_text(text: str, documents: Documents) -> str | None:
         raise UsageError(
             f"Line {line} looks like a server's reply amid other text. Remove what surrounds it. {_AS_TEXT}"
         )
+    if _FAILED_REQUEST.match(text):
+        raise UsageError(f"This is the error of a failed request, not an output. Send it again. {_AS_TEXT}")
     if shape in _NEVER_TEXT:
         raise UsageError(
             f"This looks like {shape}, not like a model's output. Save the output itself. {_AS_TEXT}"

@@ -27,8 +27,8 @@ from specparity.logs.sources import STDIN
 from specparity.reporting.report import SCHEMA, Finding
 
 _FACTORS = (2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
-# One or two requests' first steps. Below it, a rate says more about the prompt than about the drafter.
-_FEWEST_DRAFTED = 32
+# About ten steps. Below it, a rate says more about the prompt than about the drafter.
+_FEWEST_DRAFTED = 50
 # Accepted tokens for each draft: about the most that a dead drafter has, and the least of a working one.
 _DEAD_AT, _WORKING_AT = 0.1, 0.3
 _DEAD = (

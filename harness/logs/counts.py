@@ -15,7 +15,7 @@ def _keys(*, drafter: str = "", **keys: str) -> tuple[re.Pattern[str], ...]:
     """A pattern for each key, as JSON, Python, JavaScript, YAML and logfmt write it."""
     key = r"""(?<![A-Za-z_\\]){}["']?\s*[:=]\s*"""
     numbers = [
-        key.format(name) + rf"(?P<{role}>{COUNT})(?!\.\d*[1-9])"
+        key.format(name) + rf"\"?(?P<{role}>{COUNT})(?!\.\d*[1-9])"
         for role, names in keys.items()
         for name in names.split()
     ]
@@ -109,6 +109,7 @@ FORMATS = (
         is_total=True,
     ),
 )
+_CUT = "its counts look cut off"
 _LENGTH_ALONE = "These replies give no drafted tokens, only steps, so the rate is an estimate or is missing."
 
 
@@ -141,7 +142,9 @@ class Counts(Reader):
                 if self.splitter.possible(line, counters):
                     self._add(line, counters, record)
             elif drafted or "accepted" in numbers:
-                self.splitter.skip(line)
+                self.splitter.skip(
+                    line, _CUT if line.ended else f"{_CUT}. If not, end the file with a newline"
+                )
             elif drafts and "generated" in numbers:
                 run = self.splitter.run_of(line, self._format.name, "lengths")
                 run.add(from_length(numbers["generated"] / drafts, drafts))

@@ -104,7 +104,7 @@ class Sglang(Reader):
             self.splitter.starting(line)
         elif figures := _FIGURES.search(line.text):
             self._interval(line, float(figures[1]), float(figures[2]) if figures[2] else None)
-        elif "Decode batch" in line.text and "accept len" in line.text:
+        elif "Decode batch" in line.text and "accept len:" in line.text:
             self.splitter.skip(line)
         elif flags := _typed_flags(line.text):
             launch = self.splitter.starting(line)

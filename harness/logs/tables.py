@@ -10,6 +10,7 @@ from specparity.logs.splitter import RunSplitter
 
 _FORMAT = "speculators CSV"
 _DRAFTED, _ACCEPTED = "num_draft_tokens", "num_accepted_tokens"
+_TOTAL = re.compile(r"(?i)(?:grand )?total:?|sum|average|mean")
 # A title, a rule or an empty row may stand between two rows.
 _MOST_OTHER_LINES = 5
 
@@ -56,8 +57,9 @@ class Tables(Reader):
         if not row[_ACCEPTED] or not all(count.is_integer() for count in counts):
             self.splitter.skip(line, "its counts are not whole numbers; save them without separators")
             return
-        # A sweep repeats a subset's counts for each request rate.
-        if self._last_row == (row.get("subset"), counts):
+        # A sweep repeats a subset's counts for each request rate, and a spreadsheet may sum up the rows.
+        sums_up = self._last_row and _TOTAL.fullmatch(row.get("subset", ""))
+        if sums_up or self._last_row == (row.get("subset"), counts):
             return
         self._last_row = row.get("subset"), counts
         drafted, accepted, drafts = counts

@@ -70,6 +70,15 @@ def test_json_is_the_models_own_unless_it_was_saved_as_data(diff, tmp_path):
     assert command("diff", *files).returncode == 2
 
 
+@pytest.mark.parametrize("text", ["", "Internal Server Error", "curl: (7) Failed to connect\n"])
+def test_two_failed_requests_are_no_pass(diff, text):
+    assert diff(text, text).returncode == 2
+
+
+def test_what_an_editor_may_have_changed_is_named(diff):
+    assert "an editor or a paste" in diff("a b", "a\xa0b\n\n").stdout
+
+
 def test_both_files_need_as_many_outputs(diff):
     assert "holds 2 outputs" in diff("tensor([[1], [2]])", "[1]").stderr
 

@@ -120,11 +120,11 @@ TABLE = HEADER + "qa,3000.0,6000.0,3300.0,0.7,0.4\n" * 2 + "code,1000.0,2000.0,9
         TABLE,
         TABLE.replace(",", ";").replace(".", ","),
         TABLE.replace(",", "\t").replace("000.0", ",000").encode("utf-16"),
-        "Results\n" + TABLE.replace("\n", "\n,,,,,\n"),
+        "Results\n" + TABLE.replace("\n", "\n,,,,,\n") + "Total,4000,8000,4200,,\n",
         "".join(f"| {line.replace(',', ' | ')} |\n" for line in TABLE.splitlines()),
         TABLE.replace(",", "   "),
     ],
-    ids=["csv", "semicolons", "unicode text", "title and empty rows", "markdown", "aligned"],
+    ids=["csv", "semicolons", "unicode text", "title, empty and total rows", "markdown", "aligned"],
 )
 def test_each_subset_of_a_speculators_table_is_a_run(read, text):
     runs = [(run.format, run.shown["drafted"], run.shown["per_position"]) for run in read(text)]
