@@ -24,3 +24,6 @@ class SearchSpace:
     switches: Sequence[Options] = ()
     #: Request options, by name, given a token of the plain output and one that it lacks.
     request_options: Callable[[Choice, Choice], Mapping[str, Options]] = _no_request_options
+    #: Request options that make any model say the given ids by turns. Drafts are then accepted, and each
+    #: choice depends on the tokens just before it.
+    cycle: Callable[[Sequence[int]], Options] | None = None

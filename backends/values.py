@@ -277,3 +277,5 @@ class EngineInfo:
     boundaries: Mapping[str, int] = field(default_factory=dict)
     #: How many tokens its cache holds for all requests together, if that is limited.
     cache_tokens: int | None = None
+    #: The most requests that run together, if that is known.
+    batch_size: int | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import regex
 
@@ -13,6 +13,8 @@ from specparity.cases.case import Case
 _WORDS = regex.compile(r"\s*\S+")
 # Enough to be unique in a short output. A longer stop string tests nothing more.
 _LONGEST_STOP_IN_TOKENS = 4
+# As our defaults for the engines' n-gram drafters.
+_LONGEST_MATCH = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,22 @@ class Sample:
             for index, pair in enumerate(pairwise(sequence), start=1)
             if first_seen.setdefault(pair, index) < index and index >= start
         )
+
+    def accepted_run(self, position: int) -> int:
+        """How many tokens an n-gram drafter gets right from there, by the first of its longest matches."""
+        sequence: Sequence[object] = (*self.prompt_ids, *self.token_ids) if self.token_ids else self.pieces
+        end = len(sequence) - len(self.pieces) + position
+        for size in range(min(_LONGEST_MATCH, end), 0, -1):
+            for start in range(size, end):
+                if sequence[start - size : start] == sequence[end - size : end]:
+                    pairs = zip(sequence[start:end], sequence[end:], strict=False)
+                    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return 0
+
+    def window(self, start: int, length: int) -> "Sample":
+        """From that token of the output on, with a budget of `length`."""
+        sample = self.advanced(start)
+        return replace(sample, case=replace(sample.case, max_tokens=min(len(sample.pieces), length)))
 
     def advanced(self, count: int) -> "Sample":
         """With the first `count` tokens of the output moved into the prompt."""

@@ -32,6 +32,8 @@ class Selection:
     only: Sequence[str]
     #: A sentence on what each file was taken for.
     read_as: Sequence[str] = ()
+    #: Those of them that only `standard` has brought in.
+    brief: Sequence[str] = ()
 
     def complete(self, more: Sequence[Selected]) -> list[Selected]:
         """With the cases of the fitted suites."""
@@ -48,7 +50,9 @@ def select_cases(
 
 def select(suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequence[str] = ()) -> Selection:
     """A string or a path in `sources` is a file. With neither suites nor sources, the default suite."""
-    names = suites.expand(list(suite_names) or ([] if sources else [suites.DEFAULT_SUITE]))
+    named = suites.expand(list(suite_names) or ([] if sources else [suites.STANDARD]))
+    parts = (suites.IN_STANDARD if name == suites.STANDARD else (name,) for name in named)
+    names = list(dict.fromkeys(name for part in parts for name in part))
     fitted = [name for name in names if name in suites.FITTED]
     selected = [
         Selected(case, suite=name) for name in names if name not in fitted for case in suites.load_suite(name)
@@ -70,7 +74,8 @@ def select(suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequ
             selected.append(Selected(replace(case, id=case.id or f"case-{number}")))
     _check_ids(selected, [case_id for case_id in only if case_id.partition("/")[0] not in fitted])
     wanted = {case_id.partition("/")[0] for case_id in only}
-    return Selection(selected, [name for name in fitted if not only or name in wanted], only, read_as)
+    fitted = [name for name in fitted if not only or name in wanted]
+    return Selection(selected, fitted, only, read_as, [name for name in fitted if name not in named])
 
 
 def _check_ids(selected: Sequence[Selected], only: Sequence[str]) -> None:

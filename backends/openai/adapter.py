@@ -26,7 +26,7 @@ from ..values import (
     is_crash_or_hang,
 )
 from ..vllm import sampling, speculation
-from ..vllm.search import request_options
+from ..vllm.search import cycle, request_options
 from . import repro
 from .bodies import check_options
 from .totals import OwnTotals
@@ -51,7 +51,7 @@ class OpenAIBackend(Backend):
     methods = speculation.METHODS
     default_specs = ("server",)
     is_client = True
-    search = SearchSpace(request_options=request_options)
+    search = SearchSpace(request_options=request_options, cycle=cycle)
     proven = True
     reproducer = staticmethod(repro.reproducer)
 
@@ -117,6 +117,7 @@ class OpenAIBackend(Backend):
             device="",
             room_for_another=self._launched is None,
             settings={"served_model": server.weights},
+            batch_size=concurrency_of(self.setup.options),
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:

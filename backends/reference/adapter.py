@@ -122,6 +122,7 @@ class ReferenceBackend(Backend):
             info,
             settings={**info.settings, **asdict(settings)},
             boundaries={"block": settings.block_size, "prefill chunk": settings.prefill_chunk},
+            batch_size=settings.max_batch,
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation]:

@@ -1,6 +1,6 @@
 """What the search may vary in transformers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..search import Options, SearchSpace
 from ..values import Choice
@@ -28,6 +28,11 @@ def _request_options(said: Choice, unsaid: Choice) -> Mapping[str, Options]:
     }
 
 
+def _cycle(token_ids: Sequence[int]) -> Options:
+    pairs = zip(token_ids, (*token_ids[1:], token_ids[0]), strict=True)
+    return {"sequence_bias": [[[token_ids[0]], 50.0], *([list(pair), 100.0] for pair in pairs)]}
+
+
 SEARCH = SearchSpace(
     methods={"ngram": ({"max_matching_ngram_size": 1},), "draft": _SCHEDULES, "early_exit": _SCHEDULES},
     switches=(
@@ -36,4 +41,5 @@ SEARCH = SearchSpace(
         {"cache_implementation": "dynamic"},
     ),
     request_options=_request_options,
+    cycle=_cycle,
 )

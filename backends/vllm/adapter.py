@@ -149,6 +149,7 @@ class VllmBackend(Backend):
             },
             boundaries=settings.boundaries(config),
             cache_tokens=settings.cache_tokens(config),
+            batch_size=config.scheduler_config.max_num_seqs,
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:

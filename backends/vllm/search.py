@@ -1,6 +1,6 @@
 """What the search may vary in vLLM."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..search import Options, SearchSpace
 from ..values import Choice
@@ -16,9 +16,13 @@ def request_options(said: Choice, unsaid: Choice) -> Mapping[str, Options]:
         "bias": {"logit_bias": {str(said.token_id): -100}},
         "allowed-ids": {"allowed_token_ids": sorted({said.token_id, unsaid.token_id})},
         "grammar": {"structured_outputs": {"regex": "([a-z]{1,4}[0-9]? ){3,12}"}},
-        "logprobs": {"logprobs": 1},
         **({"banned-word": {"bad_words": [word]}} if word else {}),
     }
+
+
+def cycle(token_ids: Sequence[int]) -> Options:
+    """With speculation, vLLM refuses the bias that would fix their order."""
+    return {"allowed_token_ids": sorted(set(token_ids)), "frequency_penalty": 2.0}
 
 
 SEARCH = SearchSpace(
@@ -37,4 +41,5 @@ SEARCH = SearchSpace(
         {"block_size": 32},
     ),
     request_options=request_options,
+    cycle=cycle,
 )

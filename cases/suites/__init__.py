@@ -7,9 +7,21 @@ from specparity.backends.errors import UsageError, did_you_mean
 from specparity.cases.case import Case
 from specparity.cases.files import load_cases
 from specparity.cases.ground import Ground, Probe
-from specparity.cases.suites import batch, boundaries, long_context, processors, stops
+from specparity.cases.suites import (
+    batch,
+    boundaries,
+    long_context,
+    long_output,
+    pairs,
+    processors,
+    samplers,
+    scheduling,
+    stops,
+)
 
-DEFAULT_SUITE = "smoke"
+SMOKE = "smoke"
+#: The default. It is `smoke` and the fitted suites below, each cut to what is worth its time on the setup.
+STANDARD = "standard"
 ALL = "all"
 #: Stands as the suite of the cases that a search makes up.
 SEARCHED = "fuzz"
@@ -17,12 +29,17 @@ _FOLDER = Path(__file__).parent
 
 #: Each yields its cases, and a remark on whatever it could not reach.
 FITTED = {
-    "boundaries": boundaries.build,
     "stops": stops.build,
-    "batch": batch.build,
     "processors": processors.build,
+    "pairs": pairs.build,
+    "boundaries": boundaries.build,
+    "batch": batch.build,
+    "scheduling": scheduling.build,
+    "long-output": long_output.build,
+    "samplers": samplers.build,
     "long-context": long_context.build,
 }
+IN_STANDARD = (SMOKE, *(name for name in FITTED if name != "long-context"))
 
 
 def suite_names() -> list[str]:
@@ -30,15 +47,15 @@ def suite_names() -> list[str]:
 
 
 def expand(names: list[str]) -> list[str]:
-    """The suites that `names` stand for, once each."""
-    known = suite_names()
+    """The suites that `names` stand for, once each. `standard` stays as it is."""
+    known = [STANDARD, *suite_names()]
     for name in names:
         if name not in (*known, ALL):
             raise UsageError(
                 f"There is no suite {name!r}.{did_you_mean(name, known)} "
                 f"The suites are: {', '.join(known)}, {ALL}. A file of cases goes with --cases."
             )
-    return known if ALL in names else list(dict.fromkeys(names))
+    return suite_names() if ALL in names else list(dict.fromkeys(names))
 
 
 def load_suite(name: str) -> list[Case]:
@@ -47,7 +64,7 @@ def load_suite(name: str) -> list[Case]:
 
 def copy_heavy_cases() -> list[Case]:
     """Text that brings long accepted runs, and then a rejection."""
-    return [case for name in (DEFAULT_SUITE, "quotation", "counting", "lists") for case in load_suite(name)]
+    return [case for name in (SMOKE, "quotation", "counting", "lists") for case in load_suite(name)]
 
 
 def fit_suite(name: str, ground: Ground, probe: Probe) -> tuple[list[Case], list[str]]:

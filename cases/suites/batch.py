@@ -10,13 +10,15 @@ from specparity.cases.samples import ENDINGS
 _OUTPUT = 24
 # Filling a larger cache takes longer than all the other suites together.
 LARGEST_FILLED_CACHE = 16384
-_CROWD = 8
+_CROWD, _NATURAL = 8, 6
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
+    if not ground.wide:
+        return
     if not ground.batches:
         yield "the engine takes one request at a time, so they only follow one another"
-    natural = [sample.case for sample in ground.samples]
+    natural = [sample.case for sample in ground.samples[:_NATURAL]]
     # No two end at the same step, so the batch is rearranged again and again.
     mixed = [
         replace(case, max_tokens=max((case.max_tokens or 1) - 5 * index, 1))
@@ -31,10 +33,11 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
         "again": natural[:1],
         "pressure": filling_the_cache(ground),
         "after": natural[:3],
+        **_two_turns(ground, probe),
     }
     for wave, (name, cases) in enumerate(waves.items()):
         yield from (replace(case, id=f"{name}-{n}", wave=wave) for n, case in enumerate(cases, start=1))
-    if ground.batches and not waves["pressure"]:
+    if ground.batches and not (waves["pressure"] or ground.brief):
         size = f"holds {ground.cache_tokens:,} tokens" if ground.cache_tokens else "has an unknown size"
         yield (
             f"the cache {size}, so nothing was preempted; "
@@ -77,6 +80,18 @@ def _diverging_within_a_block(ground: Ground) -> list[Case]:
         return []
     shared, rest = ground.filler(2 * block + 3), ground.filler(block + 2, variety=1)
     return [_case(ground, (*shared[:length], *rest)) for length in (2 * block - 1, block + 1)]
+
+
+def _two_turns(ground: Ground, probe: Probe) -> dict[str, list[Case]]:
+    """The second prompt holds the first output, and so hits a block that was filled during speculation."""
+    block = ground.boundaries.get("block", 16)
+    if not ground.material or block + 3 * _OUTPUT >= ground.reach:
+        return {}
+    first = ground.filled(max(block - 2 * ground.k, 2), _OUTPUT, variety=3, period=7)
+    (said,) = probe.decode([first])
+    if not (said and said.token_ids):
+        return {}
+    return {"turn": [first], "next-turn": [_case(ground, (*said.prompt_ids, *said.token_ids))]}
 
 
 def _case(ground: Ground, prompt_ids: Sequence[int]) -> Case:

@@ -5,34 +5,19 @@ from dataclasses import replace
 
 from specparity.cases.case import Case
 from specparity.cases.ground import Ground, Probe
-from specparity.cases.samples import ENDINGS, Sample, with_prompt
-
-_SAMPLES = 2
-# Most engines draft nothing for the first token.
-_LEAD = 1
+from specparity.cases.samples import ENDINGS, with_prompt
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
     if not ground.samples:
         yield "the plain side gave no output to take stops from"
-    span = _LEAD + ground.k + 2
-    best = sorted(ground.samples, key=lambda sample: -_best_run(sample, span)[0])[:_SAMPLES]
-    for letter, whole in zip("ab", best, strict=False):
-        sample = whole.advanced(max(_best_run(whole, span)[1] - _LEAD, 0))
-        sample = replace(sample, case=replace(sample.case, max_tokens=min(len(sample.pieces), 2 * span)))
-        for position in range(min(span, len(sample.pieces))):
+    for letter, sample in zip("ab" if ground.wide or ground.cheap else "a", ground.windows, strict=False):
+        for position in range(min(ground.span, len(sample.pieces))):
             for name, ending in ENDINGS.items():
                 if case := ending(sample, position):
                     streamed = name == "split-string" or (name == "id" and letter == "b")
                     yield replace(case, id=f"{name}-{position}{letter}", stream=streamed)
     yield from _around_eos(ground)
-
-
-def _best_run(sample: Sample, span: int) -> tuple[int, int]:
-    """The most copied tokens in any `span`, and where that begins. Drafts are accepted there."""
-    counts = [(sum(start <= p < start + span for p in sample.copied), -start) for start in sample.copied]
-    count, start = max(counts, default=(0, 0))
-    return count, -start
 
 
 def _around_eos(ground: Ground) -> Iterator[Case]:

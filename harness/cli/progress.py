@@ -6,12 +6,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
+from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Result
 from specparity.runner.progress import Progress
 
 # A pasted config is long, and its method comes first.
 _SPEC_WIDTH = 40
+_MOST_LINES = 20
 
 
 class TerminalProgress(Progress):
@@ -31,6 +33,7 @@ class TerminalProgress(Progress):
         self._task = self._bar.add_task("", total=None)
         self._activity = ""
         self._done = self._total = 0
+        self._seen: set[tuple[str, Verdict]] = set()
 
     def __enter__(self) -> "TerminalProgress":
         if self._live:
@@ -59,7 +62,14 @@ class TerminalProgress(Progress):
         spec = (result.spec or "")[:_SPEC_WIDTH]
         if self._live:
             self._bar.advance(self._task)
-        self._log(f"[{self._done}/{self._total}] {spec} {result.case and result.case.id}: {result.verdict}")
+        # Often enough that a CI service does not take the job for dead.
+        is_due = self._total <= _MOST_LINES or self._done % (self._total // _MOST_LINES) == 0
+        is_new = result.outcome is not Outcome.PASS and (spec, result.verdict) not in self._seen
+        self._seen.add((spec, result.verdict))
+        if is_due or is_new or self._done == self._total:
+            self._log(
+                f"[{self._done}/{self._total}] {spec} {result.case and result.case.id}: {result.verdict}"
+            )
 
     def _log(self, line: str) -> None:
         if not self._live:

@@ -7,7 +7,7 @@ from typing import Any
 
 from specparity.backends import UsageError
 from specparity.cases.selection import select_cases
-from specparity.cases.suites import FITTED, suite_names
+from specparity.cases.suites import FITTED, SMOKE, STANDARD, suite_names
 from specparity.comparing.arm import Arm
 from specparity.comparing.findings import failure_notes, find
 from specparity.comparing.plan import Plan, default_temperatures
@@ -82,12 +82,14 @@ def _paired_labels(baseline: RunConfig, candidate: RunConfig) -> list[tuple[str,
 
 
 def _plan(values: Mapping[str, Any]) -> Plan:
-    if fitted := [name for name in values["suite"] if name in FITTED]:
+    if fitted := [name for name in values["suite"] if name in (*FITTED, STANDARD)]:
         raise UsageError(
             f"--suite {fitted[0]} is made to find wrong tokens, and says little about acceptance. "
             "Use --suite all, which here is the suites of natural text, or your own --cases."
         )
-    first = select_cases(values["suite"], values["cases"], values["only"])
+    first = select_cases(
+        values["suite"] or ([] if values["cases"] else [SMOKE]), values["cases"], values["only"]
+    )
     chosen = values["suite"] or values["cases"] or values["only"]
     natural = [name for name in suite_names() if name not in FITTED]
     return Plan(

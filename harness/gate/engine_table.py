@@ -109,7 +109,7 @@ def read_engine(name: str, own: Table, matrix: Table, elsewhere: Mapping[str, st
     with of("cases").blaming("cases"):
         files = _files(keys.cases)
     with of("suites").blaming("suites"):
-        default = () if files else (suites.DEFAULT_SUITE,)
+        default = () if files else (suites.STANDARD,)
         names = default if keys.suites is None else tuple(suites.expand(list(keys.suites)))
     with (table := axis("dtypes")).blaming("dtypes"):
         dtypes = [make_config(dtype=dtype).setup.dtype for dtype in keys.dtypes if "dtypes" in table]

@@ -81,16 +81,14 @@ def _notes(summary: SpecSummary) -> list[Text]:
 
 
 def _rows(results: Sequence[Result]) -> Iterator[Text]:
+    """None for a large run, whose findings and reasons name their cases."""
     rows = [result for result in results if result.verdict is not Verdict.REFUSED]
     if len(rows) > _MOST_ROWS:
-        rows = [result for result in rows if result.verdict is not Verdict.IDENTICAL]
-        rows.sort(key=lambda result: result.outcome is Outcome.PASS)
-    width = max((len(_name(result)) for result in rows[:_MOST_ROWS]), default=0)
-    for result in rows[:_MOST_ROWS]:
+        return
+    width = max((len(_name(result)) for result in rows), default=0)
+    for result in rows:
         verdict = (f"  {result.verdict.value:<12} ", STYLES[result.outcome])
         yield Text.assemble(verdict, f"{_name(result):<{width}}  {_details(result)}".rstrip())
-    if len(rows) > _MOST_ROWS:
-        yield Text(f"  and {len(rows) - _MOST_ROWS} more that are not identical; --json lists all", "dim")
 
 
 def _details(result: Result) -> str:

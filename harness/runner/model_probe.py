@@ -8,7 +8,7 @@ from specparity.backends import EngineInfo, Generation, Spec, UsageError
 from specparity.backends.registry import find_backend
 from specparity.cases import suites
 from specparity.cases.case import Case
-from specparity.cases.ground import CONTEXT, LONGEST_SEQUENCE, Ground
+from specparity.cases.ground import CONTEXT, LEAD, LONGEST_SEQUENCE, Ground
 from specparity.cases.samples import Sample, with_prompt
 from specparity.cases.selection import Selected
 from specparity.runner.cache import PlainCache
@@ -26,6 +26,9 @@ _LONGEST_IF_TINY = 1024
 _CHARACTERS_IN_A_TOKEN = 2
 # Each offset is a dozen cases, and no reported fault has needed a later one.
 _LARGEST_K = 12
+# Putting an output into the prompt changes the output. On a tiny model, one try in ten says it again.
+_ECHO_STARTS, _ECHO_ROUNDS, _ECHO_PROMPT = (0, 10, 20), 3, 96
+_CHARACTERS = "é€語𝄞"
 
 
 class ModelProbe:
@@ -54,21 +57,22 @@ class ModelProbe:
             longest=self._longest(),
             boundaries=self.boundaries(),
             cache_tokens=engine.cache_tokens,
-            k=min(max(map(draft_length, self._specs.values())), _LARGEST_K),
+            k=self._k(),
             eos_ids=model.vocabulary.eos_ids,
             material=tuple(ids for _, ids in self._texts if ids),
             samples=self._samples,
             search=self._backend.search,
             batches=not self._backend.independent_requests,
+            request_keys=model.request_keys,
+            characters=self._characters,
+            tiny=self._tiny,
+            on_accelerator=engine.device not in ("", "cpu"),
         )
 
     def length(self, case: Case) -> int:
         return (
             len(self._encode(case)) or len(suites.without_chat(case).prompt or "") // _CHARACTERS_IN_A_TOKEN
         )
-
-    def works(self, cases: Sequence[Case]) -> list[bool]:
-        return [sample is not None for sample in self._decode(cases)]
 
     @cached_property
     def _texts(self) -> list[tuple[Case, tuple[int, ...]]]:
@@ -82,8 +86,42 @@ class ModelProbe:
         room = max(self._longest() - budget, 1)
         spread = self._texts[:: max(len(self._texts) // _SAMPLES, 1)][:_SAMPLES]
         cases = [case if len(ids) <= room else with_prompt(case, ids[-room:]) for case, ids in spread]
-        samples = self._decode([replace(case, id="", origin="", max_tokens=budget) for case in cases])
-        return tuple(sample for sample in samples if sample and sample.pieces)
+        samples = self.decode([replace(case, id="", origin="", max_tokens=budget) for case in cases])
+        found = [sample for sample in samples if sample and sample.pieces]
+        return (*found, *self._echoes(found))
+
+    def _echoes(self, samples: Sequence[Sample]) -> list[Sample]:
+        """A model that copies nothing accepts no n-gram draft, unless its prompt holds what it will say."""
+        k, echoes = self._k(), list[Sample]()
+        starts = [sample.advanced(at) for sample in samples if sample.token_ids for at in _ECHO_STARTS]
+        prompts = [sample.prompt_ids[-min(_ECHO_PROMPT, self._longest() // 4) :] for sample in starts]
+        for _ in range(_ECHO_ROUNDS):
+            ground = Ground(k=k, samples=(*samples, *echoes))
+            if not starts or ground.has_whole_draft or 3 * ground.span + 3 > 3 * self._longest() // 4:
+                break
+            cases = [
+                Case(
+                    prompt_ids=(*prompt[-3:], *said.token_ids[: ground.span], *prompt),
+                    max_tokens=2 * ground.span,
+                )
+                for prompt, said in zip(prompts, starts, strict=True)
+            ]
+            answers = self.decode(cases)
+            starts = [answer or said for answer, said in zip(answers, starts, strict=True)]
+            echoes += [answer for answer in answers if answer and answer.accepted_run(LEAD)]
+        return echoes
+
+    @cached_property
+    def _characters(self) -> tuple[tuple[int, ...], ...]:
+        """The shortest and the longest of those that the tokenizer splits."""
+        special = set(self._engines.model.vocabulary.special_ids)
+        spelt = (self._encode(Case(prompt=character)) for character in _CHARACTERS)
+        own = (tuple(id_ for id_ in ids if id_ not in special) for ids in spelt)
+        split = sorted((ids for ids in own if len(set(ids)) == len(ids) > 1), key=len)
+        return tuple(dict.fromkeys([*split[:1], *split[-1:]]))
+
+    def _k(self) -> int:
+        return min(max(map(draft_length, self._specs.values())), _LARGEST_K)
 
     def _longest(self) -> int:
         unlimited = _LONGEST_IF_TINY if self._tiny else LONGEST_SEQUENCE
@@ -106,7 +144,7 @@ class ModelProbe:
             return self._engines.speculative(spec, label)
         return self._engines.plain()
 
-    def _decode(self, cases: Sequence[Case]) -> list[Sample | None]:
+    def decode(self, cases: Sequence[Case]) -> list[Sample | None]:
         jobs = dict(self._jobs(cases))
         outputs: dict[Job, object] = {}
         for scenario in make_scenarios(list(jobs.values()), independent=self._backend.independent_requests):

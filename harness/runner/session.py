@@ -64,8 +64,9 @@ class Session:
         """The selection's cases. A fitted suite starts the plain engine, unless its answers are cached."""
         fitted: list[Selected] = []
         for name in selection.fitted:
-            self._progress.doing(f"Fitting the suite {name}")
-            cases, notes = suites.fit_suite(name, self.probe.ground(), self.probe)
+            self._progress.doing("Making cases from what the plain engine says")
+            ground = self.probe.ground()
+            cases, notes = suites.fit_suite(name, replace(ground, brief=name in selection.brief), self.probe)
             fitted += [Selected(case, suite=name) for case in cases]
             self.config = replace(self.config, notes=(*self.config.notes, *notes))
         return selection.complete(fitted)

@@ -143,7 +143,7 @@ class FuzzRun(Search):
         session = self.runner.use(stats.variant)
         end = self._working_time() + max(_RECHECK * seconds, _LONGEST_OVERRUN)
         jobs = []
-        for selected in select_cases((), ()):
+        for selected in select_cases(["smoke"], ()):
             with suppress(UsageError):
                 jobs.append(session.job(selected))
         scenarios = make_scenarios(jobs, independent=session.independent)

@@ -180,6 +180,9 @@ class SamplingCheck:
 
 def _reseeded(job: Job, number: int) -> Job:
     """The seed is the same in every run, so that a finding comes again."""
+    # Without a seed an engine samples by another path, and a built-in case is there to test that.
+    if job.case.seed is None and not job.from_user:
+        return _with_seed(job, None)
     seed = zlib.crc32(ascii((job.case.id, job.case.seed, number)).encode()) >> 1
     return _with_seed(job, seed)
 
