@@ -65,7 +65,7 @@ def answer(
     """`complete` is told whether to stream. A greedy stream comes with the whole reply that it must equal."""
     THREAD.retried, streamed = False, None
     try:
-        if request.stream and not request.temperature:
+        if request.stream and not (request.temperature or request.aborted_of):
             output, streamed = both_ways(partial(complete, request), lambda out: (out.token_ids, out.text))
         else:
             output = complete(request, request.stream)

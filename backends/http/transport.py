@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import httpx
@@ -44,7 +44,7 @@ class Transport:
         self._redactor = Redactor()
         self._redactor.add(key or "")
         self._timeout = timeout
-        #: An item for each completion served. Threads can add to a list, but not to a number.
+        #: An item for each choice served. Threads can add to a list, but not to a number.
         self.completions: list[None] = []
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -72,6 +72,23 @@ class Transport:
             raise EngineError(
                 self._failure("crash", "the reply was cut off midway: the stream has no last chunk")
             )
+        return chunks
+
+    def events_until(
+        self, path: str, body: Mapping[str, Any], enough: Callable[[list[Any]], bool]
+    ) -> list[Any]:
+        """Hangs up once it has enough, as a client does whose user has left."""
+        chunks: list[Any] = []
+        deadline, unread = time.monotonic() + self._timeout, b""
+        with self._open(path, body) as response:
+            for part in response.iter_bytes():
+                lines, _, unread = (unread + part).rpartition(b"\n")
+                payloads = events_in(lines.decode(errors="replace"))
+                chunks += [self._parse(payload) for payload in payloads if payload != "[DONE]"]
+                if enough(chunks):
+                    break
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("the reply does not end")
         return chunks
 
     def _read(self, response: httpx.Response) -> str:
@@ -105,7 +122,7 @@ class Transport:
                 if response.status_code != 200:
                     raise self._status_error(response.status_code, self._reason(self._read(response)))
                 if path.endswith("completions"):
-                    self.completions.append(None)
+                    self.completions.extend([None] * int((body or {}).get("n", 1)))
                 yield response
             return
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:

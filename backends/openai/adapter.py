@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import EngineError, RefusedError, UsageError, did_you_mean
 from ..http.answers import answer, concurrency_of
 from ..http.standalone import together
+from ..logprobs import has_raw_logits
 from ..protocol import Backend
 from ..search import SearchSpace
 from ..values import (
@@ -29,6 +30,7 @@ from ..vllm import sampling, speculation
 from ..vllm.search import cycle, request_options
 from . import repro
 from .bodies import check_options
+from .by_bias import follow_by_bias
 from .totals import OwnTotals
 
 if TYPE_CHECKING:
@@ -36,6 +38,12 @@ if TYPE_CHECKING:
     from .server import OpenAIServer
 
 _TRTLLM_OPTIONS = ("tokenizer", "max_draft_len")
+
+
+def _neutral_options() -> tuple[str, ...]:
+    from ..http.tokens import TEMPLATE_OPTIONS
+
+    return (*sampling.NEUTRAL_OPTIONS, *TEMPLATE_OPTIONS, "top_logprobs", "user")
 
 
 @contextmanager
@@ -62,7 +70,6 @@ class OpenAIBackend(Backend):
         self._totals: OwnTotals | None = None
 
     def describe(self) -> ModelInfo:
-        from ..http.tokens import TEMPLATE_OPTIONS
         from .twins import check_twins
 
         if self.setup.serve_arguments is None:
@@ -84,7 +91,8 @@ class OpenAIBackend(Backend):
             context_length=min(filter(None, (server.context_length for server in servers)), default=None),
             has_chat_template=tokenizer is None or tokenizer.has_chat_template(),
             fingerprint=None,
-            neutral_options=(*sampling.NEUTRAL_OPTIONS, *TEMPLATE_OPTIONS, "top_logprobs", "user"),
+            neutral_options=_neutral_options(),
+            request_keys=servers[0].request_keys,
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -142,6 +150,22 @@ class OpenAIBackend(Backend):
     def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
         with _as_refusal():
             return self._any_server().distributions(request.prompt_ids, token_ids)
+
+    def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
+        server = self._any_server()
+        if server.tokenizer is None or not server.extensions or has_raw_logits(request, _neutral_options()):
+            return None
+        with _as_refusal():
+            scores = follow_by_bias(
+                lambda each: server.complete(each, False).token_ids or (), request, token_ids
+            )
+            if not scores:
+                return None
+            pieces = server.tokenizer.pieces((), [score.top[0].token_id for score in scores])
+        return [
+            replace(score, top=(replace(score.top[0], piece=piece),))
+            for score, piece in zip(scores, pieces, strict=True)
+        ]
 
     def counters(self) -> Counters | None:
         server = self._any_server()

@@ -20,6 +20,7 @@ _RESERVED = (
     "max_completion_tokens",
     "temperature",
     "seed",
+    "n",
     "stream",
     "prompt",
     "messages",
@@ -30,7 +31,7 @@ def check_options(request: Request) -> None:
     for key in request.options:
         if key in _RESERVED:
             raise UsageError(f"{key!r} cannot be among the options. It is a key of the case itself.")
-        if key in ("n", "best_of", "echo", "model"):
+        if key in ("best_of", "echo", "model"):
             raise UsageError(f"{key!r} cannot be among the options: a case is one new output of one model.")
 
 
@@ -44,7 +45,7 @@ def make_body(
         "messages" if is_chat else "prompt": request.prompt
         if is_chat
         else request.prompt_ids or request.prompt,
-        "max_tokens": request.max_tokens,
+        "max_tokens": request.aborted_of or request.max_tokens,
         "temperature": request.temperature,
         **_NEUTRAL,
         **extensions,
@@ -53,6 +54,18 @@ def make_body(
     }
     if request.seed is not None:
         body["seed"] = request.seed
+    if request.min_p:
+        body["min_p"] = request.min_p
+    if request.n > 1:
+        body["n"] = request.n
+    if request.logprobs is not None:
+        body |= (
+            {"logprobs": True, "top_logprobs": request.logprobs}
+            if is_chat
+            else {"logprobs": request.logprobs}
+        )
+        if extensions:
+            body["return_tokens_as_token_ids"] = True
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return "/v1/chat/completions" if is_chat else "/v1/completions", body

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..http.answers import concurrency_of, script_urls
+from ..logprobs import has_raw_logits
 from ..repro import constants, source_of
 from ..values import ModelInfo, Request, Setup, Spec
 from ..vllm.speculation import speculative_config
@@ -23,7 +24,11 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
         WAVES=[[_body(request, setup, is_trtllm) for request in wave] for wave in waves],
         PROMPT_IDS=[request.prompt_ids for request in waves[-1]],
     )
-    code = source_of(standalone, without=("decode", "counters", "regrets") if is_trtllm else ())
+    if any(request.aborted_of or request.n > 1 for wave in waves for request in wave):
+        return None
+    # Prompt logprobs leave the logits processors out.
+    unscored = () if all(has_raw_logits(r, model.neutral_options) for r in waves[-1]) else ("regrets",)
+    code = source_of(standalone, without=("decode", "counters", "regrets") if is_trtllm else unscored)
     return f"{head}{code}reach = reach_by_{'launch' if launches else 'url'}\n"
 
 

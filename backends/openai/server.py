@@ -3,12 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ..completions import read_completion
 from ..errors import EngineError, UsageError, did_you_mean, summarise
 from ..http.answers import MALFORMED, RejectedError
 from ..http.tokens import RemoteTokenizer
@@ -18,6 +17,7 @@ from ..standalone import Logprobs
 from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore, Vocabulary
 from ..vllm.counters import total_counters
 from .bodies import EXTENSIONS, make_body
+from .choices import read_choices
 from .standalone import prompt_rows
 
 # vLLM lists no more unless it is started with another --max-logprobs.
@@ -70,6 +70,11 @@ class OpenAIServer:
             return RemoteTokenizer(self._transport, self.name)
         return None
 
+    @property
+    def request_keys(self) -> tuple[str, ...]:
+        """A server that can tokenise has vLLM's other extensions too."""
+        return ("n", "logprobs", "min_p", "abort_after") if self.tokenizer else ("n", "logprobs")
+
     @cached_property
     def extensions(self) -> dict[str, Any]:
         """The fields beyond OpenAI's API that the server takes, found with a request for one token."""
@@ -86,27 +91,38 @@ class OpenAIServer:
         return {}
 
     def complete(self, request: Request, stream: bool) -> Generation:
-        path, body = self._body(request, stream=stream)
+        path, body = self._body(request, stream=stream or bool(request.aborted_of))
         try:
-            chunks = self._transport.events(path, body) if stream else [self._transport.json(path, body)]
+            if request.aborted_of:
+                chunks = self._transport.events_until(path, body, partial(_has_tokens, request.max_tokens))
+            else:
+                chunks = self._transport.events(path, body) if stream else [self._transport.json(path, body)]
         except MALFORMED as error:
             raise _malformed(error) from error
         try:
-            return self._read(chunks)
+            output = self._read(chunks, request)
         except (UsageError, *MALFORMED) as error:
             raise _malformed(error) from error
+        if request.aborted_of and output.finish_reason is None:
+            return replace(output, events=("aborted",))
+        return replace(output, events=("streamed",)) if stream else output
 
     def _body(self, request: Request, *, stream: bool) -> tuple[str, dict[str, Any]]:
         return make_body(request, self.name, self.extensions, stream=stream)
 
-    def _read(self, chunks: list[Any]) -> Generation:
-        return read_completion(chunks)
+    def _read(self, chunks: list[Any], request: Request) -> Generation:
+        return read_choices(chunks, request)
 
     def with_pieces(self, output: Generation | Failure) -> Generation | Failure:
         if isinstance(output, Generation) and output.token_ids is not None and self.tokenizer is not None:
             # The output stands even if the server dies right after giving it.
             with contextlib.suppress(EngineError, UsageError, *MALFORMED):
-                return replace(output, pieces=self.tokenizer.pieces((), output.token_ids))
+                others = [
+                    other for other in map(self.with_pieces, output.others) if isinstance(other, Generation)
+                ]
+                return replace(
+                    output, pieces=self.tokenizer.pieces((), output.token_ids), others=tuple(others)
+                )
         return output
 
     def score(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> list[TokenScore] | None:
@@ -163,6 +179,10 @@ class OpenAIServer:
             samples = (sample for family in families for sample in family.samples)
             return [(sample.name, int(sample.labels.get("position", 0)), sample.value) for sample in samples]
         return []
+
+
+def _has_tokens(count: int, chunks: list[Any]) -> bool:
+    return sum(len(choice.get("token_ids") or ()) for chunk in chunks for choice in chunk["choices"]) >= count
 
 
 def _malformed(error: Exception) -> EngineError:

@@ -39,6 +39,11 @@ class TrtllmServer(OpenAIServer):
             raise UsageError(f"--engine max_draft_len takes a whole number from 1, not {self._k!r}.")
         self._decoder = _load_tokenizer(str(options["tokenizer"])) if "tokenizer" in options else None
 
+    @property
+    def request_keys(self) -> tuple[str, ...]:
+        """With speculation it refuses several choices, and some releases die of logprobs."""
+        return ()
+
     def version(self) -> str:
         return f"{TRTLLM_SERVE} {self._release}".strip()
 
@@ -92,8 +97,8 @@ class TrtllmServer(OpenAIServer):
     def _body(self, request: Request, *, stream: bool) -> tuple[str, dict[str, Any]]:
         return trtllm_body(request, self.name, stream=stream, ids=self._decoder is not None)
 
-    def _read(self, chunks: list[Any]) -> Generation:
-        output = super()._read(chunks)
+    def _read(self, chunks: list[Any], request: Request) -> Generation:
+        output = super()._read(chunks, request)
         if output.token_ids is not None:
             pieces = split_text(self._decode, (), output.token_ids)
             output = replace(output, text="".join(pieces), pieces=pieces)

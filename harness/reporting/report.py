@@ -13,11 +13,13 @@ from specparity.backends.redaction import without_credentials
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
+from specparity.reporting.coverage import merge_coverage
 from specparity.reporting.encoding import as_dict
 from specparity.reporting.reproduction import Recurrence, Reproduction
 from specparity.reporting.schema import (
     AcceptanceDoc,
     ChoiceDoc,
+    CoverageDoc,
     FindingDoc,
     FindingKey,
     NoiseDoc,
@@ -193,10 +195,14 @@ class SpecSummary:
     #: Set where a report covers several models.
     model: str | None = None
 
+    @property
+    def coverage(self) -> CoverageDoc | None:
+        return next((CoverageDoc(**check.figures) for check in self.checks if check.name == "coverage"), None)
+
     def document(self) -> SpecDoc:
         figures = {check.name: check.figures for check in self.checks}
         acceptance = recast(AcceptanceDoc, figures["acceptance"]) if "acceptance" in figures else None
-        return recast(SpecDoc, vars(self) | figures, acceptance=acceptance)
+        return recast(SpecDoc, vars(self) | figures, acceptance=acceptance, coverage=self.coverage)
 
     def to_dict(self) -> dict[str, Any]:
         return as_dict(self.document())
@@ -222,6 +228,11 @@ class Report:
     def exit_code(self) -> int:
         return EXIT_CODES[self.outcome]
 
+    @property
+    def coverage(self) -> CoverageDoc | None:
+        """`tested` and `not_tested`. A search has its own account, in `search`."""
+        return None if self.search else merge_coverage((s.spec, s.coverage) for s in self.specs)
+
     def document(self, *, to_write: bool = False) -> ReportDoc:
         """One that is only `to_write` leaves a large run's outputs on disk."""
         return ReportDoc(
@@ -230,6 +241,7 @@ class Report:
             noise=recast(NoiseDoc, self.noise) if self.noise else None,
             notes=self.notes,
             search=recast(SearchDoc, self.search) if self.search else None,
+            coverage=self.coverage,
             specs=[summary.document() for summary in self.specs],
             results=[result.document(to_write=to_write) for result in self.results],
             findings=[finding.document() for finding in self.findings],

@@ -71,6 +71,22 @@ class AcceptanceDoc(Doc, frozen=True, kw_only=True):
     speedup_includes_warm_up: bool | None = None
 
 
+class UntestedDoc(Doc, frozen=True, kw_only=True):
+    """flag is what would reach the trigger, if anything would. specs is empty if no spec has met it."""
+
+    trigger: str
+    reason: str
+    flag: str | None
+    specs: tuple[str, ...] = ()
+
+
+class CoverageDoc(Doc, frozen=True, kw_only=True):
+    """The conditions that bugs need. One is tested if a case that got a verdict has met it, with drafts."""
+
+    tested: Sequence[str]
+    not_tested: Sequence[UntestedDoc]
+
+
 class Drafts(Doc, frozen=True, kw_only=True):
     drafted: Count | None
     accepted: Count | None
@@ -92,6 +108,7 @@ class SpecDoc(Drafts, frozen=True, kw_only=True, omit_defaults=True):
     sensitivity: Figures | None = None
     logprob_drift: Figures | None = None
     small_regrets: Figures | None = None
+    coverage: CoverageDoc | None = None
 
 
 class ChoiceDoc(Doc, frozen=True, kw_only=True):
@@ -188,6 +205,7 @@ class ReportDoc(Doc, frozen=True, kw_only=True):
     noise: NoiseDoc | None = None
     notes: Sequence[str] = ()
     search: SearchDoc | None = None
+    coverage: CoverageDoc | None = None
     specs: Sequence[SpecDoc] = ()
     results: Sequence[ResultDoc]
     findings: Sequence[FindingDoc]

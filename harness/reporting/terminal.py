@@ -9,8 +9,10 @@ from rich.text import Text
 from specparity.judging.families import describe_family
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.comparison import labelled, render_result
+from specparity.reporting.coverage import describe_gaps
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
+from specparity.reporting.schema import CoverageDoc
 from specparity.reporting.searches import describe_search
 from specparity.reporting.wording import counted, listed
 
@@ -137,7 +139,16 @@ def render_finding(finding: Finding) -> Text:
     return Text("\n").join(lines)
 
 
+def _coverage_lines(coverage: CoverageDoc) -> Iterator[Text]:
+    if coverage.tested:
+        yield Text(one_line(f"Tested: {', '.join(coverage.tested)}."))
+    yield Text("Not tested:")
+    yield from (Text(one_line(f"  {triggers}: {why}")) for triggers, why in describe_gaps(coverage))
+
+
 def _closing_lines(report: Report) -> Iterator[Text]:
+    if coverage := report.coverage:
+        yield from _coverage_lines(coverage)
     if report.noise and report.noise["measured"] is not None:
         yield Text(
             "Noise: the largest regret of {tokens} plain tokens is {measured:.3g}; "

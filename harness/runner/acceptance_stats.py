@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from specparity.backends import Generation, Spec
+from specparity.cases.suites import FITTED
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Acceptance, judge_floor, measure
 from specparity.judging.acceptance.speed import Speedup, Timing, measure_speedup
@@ -46,11 +47,15 @@ class AcceptanceStats:
             self._timings[label][tuple(wave)] = Timing(played.seconds, tokens, played.cold)
 
     def checks(self, label: str, spec: Spec) -> list[Check]:
-        clusters = self._clusters.get(label, [])
+        # Cases that are aimed at a fault are like no traffic, so they count only if there are no others.
+        every = self._clusters.get(label, [])
+        clusters = [cluster for cluster in every if not _is_aimed(cluster[0])] or every
+        timings = self._timings[label]
+        timings = {wave: timing for wave, timing in timings.items() if not _is_aimed(wave)} or timings
         acceptance = measure([counted for _, counted in clusters], spec.k)
         plain = self._timings[None]
         speedup = measure_speedup(
-            [(plain[wave], timing) for wave, timing in self._timings[label].items() if wave in plain]
+            [(plain[wave], timing) for wave, timing in timings.items() if wave in plain]
         )
         health = self._health.setdefault(label, DrafterHealth(self._config, self._engines, label, spec))
         tail = false_alarm_rate("acceptance", len(self._config.specs))
@@ -66,15 +71,22 @@ class AcceptanceStats:
             # Good acceptance says nothing of the outputs, so it must not make a spec pass.
             outcome=Outcome.SKIPPED if outcome is Outcome.PASS else outcome,
             message=("\n" if outcome is Outcome.FAIL else " ").join(dict.fromkeys(messages)),
-            lines=tuple(_lines(acceptance, speedup)) if acceptance.drafted >= _FEWEST_SHOWN else (),
+            lines=tuple(_lines(acceptance, speedup, len(clusters) < len(every)))
+            if acceptance.drafted >= _FEWEST_SHOWN
+            else (),
             figures=_figures(acceptance, speedup),
         )
         return [check]
 
 
-def _lines(acceptance: Acceptance, speedup: Speedup | None) -> Iterator[str]:
+def _is_aimed(jobs: Sequence[Job]) -> bool:
+    return all(job.source.suite in FITTED for job in jobs)
+
+
+def _lines(acceptance: Acceptance, speedup: Speedup | None, is_part: bool) -> Iterator[str]:
     positions = " ".join(f"{share:.0%}" for share in (acceptance.per_position or ())[:_POSITIONS_SHOWN])
-    yield f"acceptance {acceptance}" + (f", by position {positions}" if positions else "")
+    which = " on ordinary prompts" if is_part else ""
+    yield f"acceptance{which} {acceptance}" + (f", by position {positions}" if positions else "")
     if speedup:
         rough = "rough: too few waves" + (" to leave out the warm-up" if speedup.includes_warm_up else "")
         detail = "{:.2f} to {:.2f}".format(*speedup.interval) if speedup.interval else rough

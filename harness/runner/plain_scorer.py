@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from specparity.backends import Distribution, Failure, Generation, Request, UsageError
@@ -140,7 +141,10 @@ class PlainScorer:
         best: Sequence[Distribution] = ()
         for method in methods:
             rows = self._ask(method, greedy, token_ids) or ()
-            best = max(best, list(map(Distribution.of_score, rows)) if method == "follow" else rows, key=len)
+            if method == "follow":
+                # A score that lists one token is no distribution.
+                rows = tuple(map(Distribution.of_score, takewhile(lambda score: score.top[1:], rows)))
+            best = max(best, rows, key=len)
             if best and len(best) >= len(token_ids) - 1:
                 break
         return best

@@ -1,22 +1,26 @@
 """One spec's cases: those that are still open, and the results of the rest."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.selection import Selected
+from specparity.cases.suites import FITTED
 from specparity.judging.causes import ObservedOutput
 from specparity.judging.chance import false_alarm_rate
 from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie
+from specparity.judging.judge import PLAIN_FAILS
 from specparity.judging.pairs import Judgement, no_baseline
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import make_result
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
+from specparity.runner.coverage import TriggerLog
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, shuffled
+from specparity.specs import draft_length
 from specparity.spool import without_steps
 
 #: How many cases with equal outputs are checked further, beside all that diverged.
@@ -47,6 +51,7 @@ class ResultSet:
         #: What crashed or hung its engine. Sent again, it would cost another start or timeout.
         self.fatal: set[Job] = set()
         self.counters: Counters | None = None
+        self.triggers = TriggerLog(draft_length(spec))
         #: Of the whole spec, by name, as the phases have made them.
         self.checks: dict[str, Check] = {}
         #: Whether its engine answers any request at all. None until that is known.
@@ -119,6 +124,9 @@ class ResultSet:
 
     def _result(self, case: CaseState, judgement: Judgement) -> Result:
         speculative = case.pair.speculative
+        # We made it up, and the engine cannot serve it in any case. The coverage names what that leaves out.
+        if judgement.cause == PLAIN_FAILS and case.job.source.suite in FITTED:
+            judgement = replace(judgement, outcome=Outcome.SKIPPED)
         if isinstance(speculative, Generation) and speculative.steps and judgement.outcome is Outcome.PASS:
             speculative = without_steps(speculative)
         return make_result(case.job.case, self.label, case.pair.plain, speculative, judgement)

@@ -156,7 +156,11 @@ class Run:
         again = self._rerun.specs[label].results if self._rerun and label in self._rerun.specs else {}
         passed_again = [case_id for case_id, result in again.items() if result.outcome is Outcome.PASS]
         sensitivity = state_sensitivity(spec, floor, passed_again)
-        return [*context.stats.checks(label, spec.spec), *checks, *filter(None, [sensitivity])]
+        return [
+            *context.stats.checks(label, spec.spec),
+            *checks,
+            *filter(None, [sensitivity, spec.triggers.check(spec.results)]),
+        ]
 
     def report(self, *, cut_short: str | None = None) -> Report:
         """`cut_short` says why the run has not finished. It changes nothing, so the run can go on."""

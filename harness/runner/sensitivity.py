@@ -18,12 +18,22 @@ def state_sensitivity(spec: ResultSet, floor: float, in_float32: Sequence[str]) 
     pooled = [spec.checks.get(name) for name in (small_regrets.NAME, Verdict.LOGPROB_DRIFT.value)]
     if spec.failed or any(check and check.outcome is Outcome.FAIL for check in pooled):
         return None
-    tokens, regret = 0, floor
+    # Cases that differ only in their stops say the same tokens.
+    lengths: dict[int, int] = {}
+    regret = floor
     has_ids = any(observed.output.token_ids for observed in spec.passed)
     for result in spec.results.values():
-        if result.verdict in _COMPARED and result.case and not result.case.temperature:
-            tokens += length_of(result.speculative) if has_ids else 0
+        case, counters = result.case, result.speculative.counters
+        if (
+            result.verdict in _COMPARED
+            and case
+            and not case.temperature
+            and (not counters or counters.drafted)
+        ):
+            key = hash((case.prompt, case.prompt_ids, repr(case.messages), repr(case.options)))
+            lengths[key] = max(lengths.get(key, 0), length_of(result.speculative))
             regret = floor and max(regret, result.tolerance or 0.0)
+    tokens = sum(lengths.values()) if has_ids else 0
     if not tokens:
         return None
     blur, drift = (

@@ -1,10 +1,22 @@
 """Every fault by name. Importing this needs no torch."""
 
 from ...errors import UsageError, did_you_mean
-from . import blocks, controls, drafting, endings, lengths, logits, neighbours, sampling, state, text
+from . import (
+    blocks,
+    controls,
+    drafting,
+    endings,
+    lengths,
+    logits,
+    neighbours,
+    sampling,
+    scheduling,
+    state,
+    text,
+)
 from .fault import Fault
 
-_MODULES = (state, blocks, logits, endings, neighbours, lengths, sampling, drafting, text)
+_MODULES = (state, blocks, logits, endings, neighbours, scheduling, lengths, sampling, drafting, text)
 _FOUND = [value for module in _MODULES for value in vars(module).values() if isinstance(value, Fault)]
 _CONTROLS = [value for value in vars(controls).values() if isinstance(value, Fault)]
 

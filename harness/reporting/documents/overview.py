@@ -10,6 +10,7 @@ from specparity.judging.families import describe_family
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.comparison import labelled, render_outputs
+from specparity.reporting.coverage import describe_gaps, merge_coverage
 from specparity.reporting.escaping import one_line
 from specparity.reporting.gate_schema import EarlierFinding, GateFinding, GateReport, GateResult, GateSpec
 from specparity.reporting.schema import FindingDoc, ReportDoc, ResultDoc, SetupDoc, SpecDoc, recast
@@ -172,6 +173,12 @@ class Overview:
         """The lists beside the findings: a heading, then what each item is and what to know of it."""
         doubts = [(self.title(entry), doubt) for entry in self.worst_first for doubt in entry.doubts]
         lists = {"Gaps and notes": doubts + [(c.name, note) for c in self.cells.values() for note in c.notes]}
+        if coverage := merge_coverage((self.title(e), e.spec.coverage) for e in self.entries if e.spec):
+            tested = [(counted(len(coverage.tested), "trigger"), ", ".join(coverage.tested))]
+            lists |= {
+                "Tested": tested if coverage.tested else [],
+                "Not tested": list(describe_gaps(coverage)),
+            }
         if gate := self.gate:
             lists |= {
                 "Fixed since the baseline": [(_lead(item), item.message) for item in gate.fixed],

@@ -45,6 +45,8 @@ def _decode(
     played = play_wave(wave, context.speculative(spec))
     spec.counters = Counters.total([spec.counters, played.counters])
     context.stats.record(spec.label, wave, played)
+    if context.checks.figures and (info := context.engines.info):
+        spec.triggers.record(wave, played, context.engines.model, info, batches=not context.independent)
     if played.together and context.plain and not all(job in plain for job in wave):
         # Screened cases have not run together plainly, and that side may fail on them too.
         context.plain.all_outputs((tuple(wave),))
