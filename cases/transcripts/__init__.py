@@ -1,0 +1,1 @@
+"""What models write when they reason and call tools, for each parser that the engines have."""
