@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import boundaries, fingerprint
+from . import boundaries, checkout, fingerprint
 from .errors import UsageError, summarise
 from .pieces import split_text
 from .values import Choice, Message, ModelInfo, Vocabulary
@@ -93,6 +93,7 @@ class Checkpoint:
         machine = fingerprint.of_packages(*packages), fingerprint.of_hardware()
         return ModelInfo(
             engine_version=version,
+            engine_commit=checkout.package_commit(packages[0]),
             vocabulary=vocabulary,
             context_length=context,
             has_chat_template=bool(self.tokenizer.chat_template),

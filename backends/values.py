@@ -260,6 +260,8 @@ class ModelInfo:
     has_experts: bool = False
     #: Those of OPTIONAL_KEYS that the adapter passes on.
     request_keys: tuple[str, ...] = ()
+    #: Set if the engine is imported from a git checkout.
+    engine_commit: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,15 @@ from specparity.backends.errors import did_you_mean
 from specparity.backends.redaction import holds_credential
 from specparity.backends.registry import find_backend
 from specparity.options import DEFAULT_BACKEND, DEFAULT_MODEL, DEFAULT_TIMEOUT
-from specparity.specs import parse_spec, parse_value, spec_label, split_settings
+from specparity.specs import (
+    bare_k,
+    format_spec,
+    parse_spec,
+    parse_value,
+    spec_label,
+    split_settings,
+    swept_labels,
+)
 
 _DTYPES = {
     "float64": ("fp64", "double"),
@@ -49,6 +57,9 @@ class RunConfig:
     float32: bool = True
     #: Whether its model is one of several, of which an engine may well refuse some under a spec.
     swept: bool = False
+    sweeps_k: bool = False
+    #: Further models to run in the same way, after that of the setup.
+    more_models: tuple[str, ...] = ()
 
 
 def make_config(
@@ -97,7 +108,11 @@ def make_config(
         plain_url=plain_url,
         spec_url=spec_url,
     )
-    labels = [spec_label(spec) for spec in specs]
+    swept = {label: k for spec in specs for label, k in swept_labels(spec_label(spec)).items()}
+    labels = list(swept)
+    if not uses_servers:
+        default = parse_spec(default_specs[0])
+        labels = [format_spec(replace(default, k=k)) if (k := bare_k(x)) else x for x in labels]
     served = servers.server_setup(given, labels, launch) if uses_servers else None
     return RunConfig(
         setup=served.setup if served else given,
@@ -111,6 +126,7 @@ def make_config(
         min_acceptance=fraction("--min-acceptance", min_acceptance),
         strict=strict,
         cache=cache,
+        sweeps_k=any(swept.values()),
         screen=screen,
         drift=drift,
         float32=float32,

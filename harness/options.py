@@ -45,7 +45,8 @@ ENGINE_OPTIONS = (
     Option(
         "--spec",
         "SPEC",
-        "The speculation: ngram, draft:model=DIR,k=4, draft:error_rate=0.3, or JSON. Default: ngram.",
+        "The speculation: ngram, draft:model=DIR,k=4, draft:error_rate=0.3, or JSON. k=2..8 sweeps k. "
+        "Default: ngram.",
         repeatable=True,
     ),
     Option("--dtype", "DTYPE", "float32, bfloat16, float16 or auto. Default: float32 on a CPU, else auto."),

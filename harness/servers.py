@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from specparity.backends import Setup, UsageError
+from specparity.backends import Setup, Spec, UsageError
 from specparity.backends.redaction import is_secret
 from specparity.backends.vllm.speculation import SYNCHRONOUS_METHODS
-from specparity.specs import format_spec, parse_spec, spec_label
+from specparity.specs import bare_k, format_spec, parse_spec, spec_label
 
 BACKEND = "openai"
 #: The label of whatever speculation a running server has.
 SERVER_SPEC = "server"
 #: The backends that speak the API of their engine's own server.
 _NATIVE = ("sglang", "exllama")
+_SGLANG_LENGTHS = ("speculative_num_steps", "speculative_eagle_topk", "speculative_num_draft_tokens")
 
 
 class Served(NamedTuple):
@@ -94,6 +95,14 @@ def _checked_url(flag: str, url: str) -> str:
     return url
 
 
+def _at_length(spec: Spec, k: int) -> str:
+    """vLLM's own name for k stays, since a spec with ours would get our defaults too."""
+    if "num_speculative_tokens" in spec.options:
+        return format_spec(replace(spec, options={**spec.options, "num_speculative_tokens": k}))
+    options = {key: value for key, value in spec.options.items() if key not in _SGLANG_LENGTHS}
+    return format_spec(replace(spec, k=k, options=options))
+
+
 def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
     from specparity.launch import read_launch
     from specparity.launch.engines import ENGINES
@@ -105,13 +114,14 @@ def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
         raise UsageError(f"The --launch command starts {engine.name}. Leave out --backend {given.backend}.")
     if is_vllm:
         script = with_own_target(script, speculates=bool(labels or script.speculative_config))
-    if not labels and script.speculative_config is None:
+    if script.speculative_config is None and all(map(bare_k, labels)):
         raise UsageError(
             f"The --launch command has no speculation. Add {engine.flag} to it, or give --spec."
             + (f" If {script.model} is a speculators drafter, download it first." if is_vllm else "")
         )
     own = spec_label(script.speculative_config or {})
     labels = labels or [own if is_vllm else format_spec(parse_spec(own))]
+    labels = [_at_length(parse_spec(own), k) if (k := bare_k(label)) else label for label in labels]
     chosen = any("async" in word and "scheduling" in word for word in script.arguments or ())
     synchronous = is_vllm and any(parse_spec(label).method in SYNCHRONOUS_METHODS for label in labels)
     pins = {"async_scheduling": False} if synchronous and not chosen else {}

@@ -16,6 +16,12 @@ from specparity.options import repeat_error, setting_key
 NATIVE_K = ("num_speculative_tokens", "max_draft_len", "num_assistant_tokens", "prompt_lookup_num_tokens")
 _FORMS = """A spec looks like ngram, draft:model=DIR,k=4 or {"method": "ngram", "k": 4}."""
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_SWEEP = re.compile(
+    rf"""(?P<key>(?<![\w/.-])(?:k|{"|".join(NATIVE_K)})(?: *= *|": *))"""
+    r'"?(?P<first>\d{1,6})\.\.(?P<last>\d{1,6})"?(?= *(?:[,}]|$))'
+)
+# Each value starts an engine.
+_LONGEST_SWEEP = 32
 _NEXT_KEY = re.compile(r",\s*(?=[\w.-]+\s*=)")
 
 
@@ -29,6 +35,24 @@ def spec_label(spec: str | Mapping[str, Any]) -> str:
         raise UsageError(f"Cannot read the spec. {TOO_DEEP}") from None
     except (TypeError, ValueError) as error:
         raise UsageError(f"Cannot read the spec {spec!r}. {_FORMS}") from error
+
+
+def swept_labels(label: str) -> dict[str, int | None]:
+    """`ngram:k=2..4` stands for three specs. Each comes with its k, and any other label with None."""
+    if not (sweep := _SWEEP.search(label)):
+        return {label: None}
+    first, last = int(sweep["first"]), int(sweep["last"])
+    if not 1 <= first <= last < first + _LONGEST_SWEEP:
+        raise UsageError(
+            f"--spec with k={first}..{last}: a sweep goes upward from 1 or more, as in k=2..8, and has at "
+            f"most {_LONGEST_SWEEP} values."
+        )
+    return {f"{label[: sweep.end('key')]}{k}{label[sweep.end() :]}": k for k in range(first, last + 1)}
+
+
+def bare_k(label: str) -> int | None:
+    """`k=4` with no method is the launch command's own spec, or the default one, at that length."""
+    return int(found[1]) if (found := re.fullmatch(r"k *= *(\d{1,6})", label)) else None
 
 
 def parse_spec(label: str) -> Spec:

@@ -87,6 +87,7 @@ class OpenAIBackend(Backend):
         tokenizer = servers[0].tokenizer
         return ModelInfo(
             engine_version=servers[-1].version(),
+            engine_commit=self._launched.commit if self._launched else None,
             vocabulary=servers[0].vocabulary(),
             context_length=min(filter(None, (server.context_length for server in servers)), default=None),
             has_chat_template=tokenizer is None or tokenizer.has_chat_template(),

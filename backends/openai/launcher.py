@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..checkout import commit_of
 from ..errors import EngineError, UsageError
 from ..http.launching import LaunchedServer
 from ..values import Failure, Setup
@@ -28,6 +29,7 @@ class LaunchedVllm(LaunchedServer):
         self.dtype: str | None = None
         python, env = find_python(setup.python), setup.environment(os.environ)
         package = _find_vllm(python, env)
+        self.commit = commit_of(package)
         arguments = serve_arguments(setup) + speculation_flags(speculation)
         command = serve_command(python, arguments, cpu.is_cpu_build(package, env))
         super().__init__(

@@ -18,7 +18,7 @@ CURL_LINE = re.compile(
 # What may stand above the first command: comments, variables and a Markdown fence.
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*|```.*|(?:export |set )?\w+=.*|set -.*)?\n)*")
 _PART = re.compile(r"""(?s)\$'((?:[^'\\]|\\.)*)'|'([^']*)'|"((?:[^"\\]|\\.)*)"|\\([^\n])|([^\s'"\\|;&<])""")
-_GAP = re.compile(r"(?:[ \t]|[\\^`][ \t]*\n(?:> )?|\n(?=[ \t]*--?[A-Za-z]))*")
+_GAP = re.compile(r"(?:[ \t\xa0]|[\\^`][ \t]*\n(?:> )?|\n(?=[ \t]*--?[A-Za-z]))*")
 _HERE_DOCUMENT = re.compile(r"""(?ms)<<-?\s*(["']?)(\w+)\1[^\n]*\n(.*?)^\s*\2\s*$""")
 _DATA = re.compile(r"-[a-zA-Z]*d|--(data(-raw|-binary|-ascii)?|json)")
 # Marks what only a shell could fill in. It is no character, so no prompt holds it.

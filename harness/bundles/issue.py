@@ -31,6 +31,7 @@ def make_issue(packer: Packer, finding: Finding, check: Check | None, log: str, 
     facts = {
         "Symptoms": ", ".join(finding.symptoms),
         "Likely cause": finding.family,
+        "Commit": found_with.engine_commit or "",
         "Dtype and device": ", ".join(filter(None, (found_with.dtype, found_with.device))),
         "Settings": _json({**setup.options, **found_with.settings}),
         "Server arguments": _json(setup.serve_arguments),

@@ -30,6 +30,7 @@ class RecordedFinding(msgspec.Struct, kw_only=True):
 class RecordedEngine(msgspec.Struct, kw_only=True):
     specparity: str = ""
     engine_version: str | None = None
+    engine_commit: str | None = None
     model: str | None = None
     dtype: str | None = None
     device: str | None = None

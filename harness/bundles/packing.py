@@ -117,6 +117,7 @@ class Packer:
         return RecordedEngine(
             specparity=version("specparity"),
             engine_version=source.model.engine_version or None,
+            engine_commit=source.model.engine_commit,
             model=self.redactor.paths(source.model_name) or None,
             dtype=(engine and engine.dtype) or None,
             device=(engine and engine.device) or None,

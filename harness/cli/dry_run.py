@@ -70,6 +70,8 @@ _COMMANDS: dict[str, tuple[Callable[[Setup, Spec | None], list[str]], str]] = {
 def dry_run(values: Mapping[str, Any], output: CommandOutput) -> int:
     if values["launch"] is None:
         raise UsageError("--dry-run prints the commands that --launch would start. Give --launch FILE.")
+    if values["more_models"]:
+        raise UsageError("--dry-run shows one model's commands. Give --model once.")
     config = config_from_options(values)
     setup = config.setup
     command_of, added = _COMMANDS[setup.backend]

@@ -17,6 +17,7 @@ from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Report
+from specparity.reporting.schema import release_name
 from specparity.reporting.terminal import STYLES, render_report
 
 # `git bisect run` skips a commit at 125, and stops from 128 on. It would take our 2 and 3 for "bad".
@@ -84,7 +85,10 @@ def _show_several(replays: Sequence[_Replayed], output: CommandOutput) -> int:
         results=tuple(result for report in reports for result in report.results),
         findings=tuple(finding for report in reports for finding in report.findings),
     )
-    versions = [report.setup.get("engine_version") or "?" for report in reports]
+    versions = [
+        release_name(report.setup.get("engine_version"), report.setup.get("engine_commit")) or "?"
+        for report in reports
+    ]
     rows = [
         Text.assemble(
             (f"{_WORDS[report.outcome]:<13}", STYLES[report.outcome]),

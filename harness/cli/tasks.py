@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from specparity.backends import UsageError
@@ -46,7 +47,8 @@ def _selection(values: _Values, progress: Progress) -> Selection:
 
 
 def run_task(values: _Values, progress: Progress) -> Task:
-    config = _config(values, progress)
+    others = [config_from_options({**values, "model": model}) for model in values["more_models"]]
+    config = replace(_config(values, progress), more_models=tuple(other.setup.model for other in others))
     return running(config, _selection(values, progress), progress)
 
 

@@ -58,6 +58,7 @@ def settings_of(config: RunConfig, engines: EnginePool) -> dict[str, Any]:
         "spec-url": setup.spec_url,
         "launch": config.launch,
         "engine version": engines.model.engine_version or None,
+        "engine commit": engines.model.engine_commit,
         "device": (info and info.device) or None,
     }
     groups = {"engine": {**setup.options, **(info.settings if info else {})}, "env": setup.env}

@@ -14,8 +14,9 @@ from specparity.gate.records import Record
 from specparity.gate.status import GatedSpec, SpecStatus, gate_status
 from specparity.judging.outcomes import combine
 from specparity.judging.verdicts import Outcome
+from specparity.reporting.decision import decide
 from specparity.reporting.gate_schema import CellDoc, GateDoc, GateReport, StaleWaiver
-from specparity.reporting.schema import SetupDoc, recast
+from specparity.reporting.schema import DecisionDoc, SetupDoc, recast
 
 _Records = Mapping[str, Record]
 
@@ -153,6 +154,7 @@ def _report(scope: Scope, cells: Sequence[_CellStatus], doubt: Sequence[Outcome]
         outcome=combine([*outcomes, *doubt]),
         results=[result for spec in specs for result in spec.results],
         findings=findings,
+        decisions=[_decision(status) for status in cells if not status.cell.coordinates.bundle],
         cells=[status.cell for status in cells],
         fixed=fixed,
         unchecked=unchecked,
@@ -163,6 +165,12 @@ def _report(scope: Scope, cells: Sequence[_CellStatus], doubt: Sequence[Outcome]
             summary=f"Cells: {of_cells or 'none'}. Findings: {of_findings}.",
         ),
     )
+
+
+def _decision(status: _CellStatus) -> DecisionDoc:
+    cell = status.cell
+    flawed = [spec.spec.name for spec in status.specs if spec.findings]
+    return decide(cell.id, {spec.name: spec for spec in cell.specs}, flawed, cell.coordinates.backend)
 
 
 def _mixed_builds(scope: Scope, records: _Records) -> Iterator[str]:

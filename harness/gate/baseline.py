@@ -179,7 +179,12 @@ def _specs(
 ) -> dict[str, PastSpec]:
     specs: dict[str, PastSpec] = defaultdict(PastSpec)
     for spec in summaries:
-        drafts = recast(BaselineDrafts, spec, engine_version=setup and setup.engine_version)
+        drafts = recast(
+            BaselineDrafts,
+            spec,
+            engine_version=setup and setup.engine_version,
+            engine_commit=setup and setup.engine_commit,
+        )
         specs[spec.spec] = PastSpec(spec=spec, drafts=drafts)
     for result in results:
         specs[result.spec or ""].results.append(result)

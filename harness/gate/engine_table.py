@@ -17,7 +17,7 @@ from specparity.cases.tiny.sweep import ALL, SWEEP, expand
 from specparity.config import make_config, positive
 from specparity.gate.paths import exists, is_folder
 from specparity.gate.table import Number, Subtable, Switch, Table, Text, Texts, Whole
-from specparity.specs import parse_spec, spec_label
+from specparity.specs import parse_spec, spec_label, swept_labels
 
 _METHODS = ("ngram", "draft", "eagle", "mtp", "medusa", "suffix", "early_exit")
 _SERVER_KEYS = ("plain_url", "spec_url", "launch")
@@ -161,7 +161,11 @@ def _specs(table: Table) -> dict[str, str]:
     else:
         given = [("", spec) for spec in table.get("specs", _SpecsGiven)] if value else []
     with table.blaming("specs"):
-        names = {spec_label(spec): name for name, spec in given}
+        names = {
+            label: f"{name}, k={k}" if name and k else name
+            for name, spec in given
+            for label, k in swept_labels(spec_label(spec)).items()
+        }
         for method in (parse_spec(label).method for label in names):
             # An engine has names of its own, such as ngram-mod and deepseek_mtp.
             if method and not any(known in method.lower() for known in _METHODS):

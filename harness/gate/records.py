@@ -59,7 +59,7 @@ class Record(Doc, frozen=True, kw_only=True):
 
     @property
     def engine_version(self) -> str | None:
-        return self.report.setup.engine_version if self.report and self.report.setup else None
+        return self.report.setup.release if self.report and self.report.setup else None
 
     @property
     def results(self) -> Sequence[ResultDoc]:

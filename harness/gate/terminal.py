@@ -8,6 +8,7 @@ from rich.text import Text
 from specparity.gate.assessment import Scope
 from specparity.gate.cells import GateStep
 from specparity.reporting.comparison import labelled
+from specparity.reporting.decision import render_decisions
 from specparity.reporting.escaping import many_lines, one_line
 from specparity.reporting.gate_schema import CellDoc, EarlierFinding, GateFinding, GateReport
 from specparity.reporting.report import SCHEMA
@@ -65,6 +66,7 @@ def render_gate(document: GateReport) -> Text:
         [line for cell in document.cells for line in _cell(cell)],
         [*_past(document), *(line for f in findings if f.status != "new" for line in _forgiven(f))],
         *(list(_new(finding)) for finding in findings if finding.status == "new"),
+        list(render_decisions(document.decisions, STYLES)),
         list(_closing(document)),
     ]
     return Text("\n\n").join(Text("\n").join(block) for block in blocks if block)
@@ -75,13 +77,13 @@ def _indented(text: str, style: str = "", by: int = 16) -> Text:
 
 
 def _cell(cell: CellDoc) -> Iterator[Text]:
-    version = cell.setup.engine_version if cell.setup else None
+    version = cell.setup.release if cell.setup else None
     yield Text.assemble((one_line(cell.id), "bold"), (one_line(f"  {version}") if version else "", "dim"))
     yield from (_indented(note, "dim", by=2) for note in cell.notes)
     for spec in cell.specs:
         figures = "" if spec.rate is None else f", acceptance {spec.rate:.1%}"
         if figures and (past := spec.baseline) and past.rate is not None:
-            release = "" if past.engine_version in (None, version) else f" on {past.engine_version}"
+            release = "" if past.release in ("", version) else f" on {past.release}"
             figures += f" (baseline {past.rate:.1%}{release})"
         yield Text.assemble(
             "  ", (f"{spec.outcome.value:<14}", STYLES[spec.outcome]), one_line(spec.name + figures)

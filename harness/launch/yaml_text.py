@@ -34,7 +34,7 @@ def yaml_documents(text: str, file: str, loader: type[yaml.SafeLoader] = AsWritt
         raise Place(file, mark.line + 1 if mark else 1).error(
             "This YAML has a tag, such as !override, that specparity does not read. Write the value out."
             if "for the tag" in str(getattr(error, "problem", ""))
-            else "This is not valid YAML. Check the indentation and quotes."
+            else "This is not valid YAML. Indent with spaces, and check the quotes."
         ) from None
 
 

@@ -204,6 +204,7 @@ def describe_setup(facts: RunFacts) -> dict[str, Any]:
     return {
         "backend": facts.setup.backend,
         "engine_version": facts.model.engine_version or None,
+        "engine_commit": facts.model.engine_commit,
         "model": facts.setup.model or (engine.settings.get("served_model") if engine else None),
         "dtype": engine.dtype or None if engine else None,
         "device": engine.device or None if engine else None,

@@ -20,6 +20,7 @@ from specparity.reporting.schema import (
     SearchDoc,
     SetupDoc,
     SpecDoc,
+    release_name,
 )
 
 StepKind = Literal["cases", "fuzz", "bundle"]
@@ -57,7 +58,12 @@ class Gap(Doc, frozen=True):
 
 class BaselineDrafts(Drafts, frozen=True, kw_only=True):
     engine_version: str | None = None
+    engine_commit: str | None = None
     acceptance: AcceptanceDoc | None = None
+
+    @property
+    def release(self) -> str:
+        return release_name(self.engine_version, self.engine_commit)
 
 
 class ComparisonDoc(Doc, frozen=True, kw_only=True):

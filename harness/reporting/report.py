@@ -14,12 +14,14 @@ from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
 from specparity.reporting.checks import Check
 from specparity.reporting.coverage import merge_coverage
+from specparity.reporting.decision import decide
 from specparity.reporting.encoding import as_dict
 from specparity.reporting.reproduction import Recurrence, Reproduction
 from specparity.reporting.schema import (
     AcceptanceDoc,
     ChoiceDoc,
     CoverageDoc,
+    DecisionDoc,
     FindingDoc,
     FindingKey,
     NoiseDoc,
@@ -233,6 +235,20 @@ class Report:
         """`tested` and `not_tested`. A search has its own account, in `search`."""
         return None if self.search else merge_coverage((s.spec, s.coverage) for s in self.specs)
 
+    @property
+    def decisions(self) -> list[DecisionDoc]:
+        """For each model, its specs side by side. A search's cases are no workload to choose by."""
+        by_model: dict[str | None, dict[str, SpecDoc]] = {}
+        for summary in () if self.search else self.specs:
+            by_model.setdefault(summary.model, {})[summary.spec] = summary.document()
+        flawed = {(finding.model, finding.spec) for finding in self.findings}
+        flawed |= {(result.model, result.spec) for finding in self.findings for result in finding.results}
+        backend = self.setup.get("backend", "")
+        return [
+            decide(model, specs, [name for name in specs if (model, name) in flawed], backend)
+            for model, specs in by_model.items()
+        ]
+
     def document(self, *, to_write: bool = False) -> ReportDoc:
         """One that is only `to_write` leaves a large run's outputs on disk."""
         return ReportDoc(
@@ -243,6 +259,7 @@ class Report:
             search=recast(SearchDoc, self.search) if self.search else None,
             coverage=self.coverage,
             specs=[summary.document() for summary in self.specs],
+            decisions=self.decisions,
             results=[result.document(to_write=to_write) for result in self.results],
             findings=[finding.document() for finding in self.findings],
         )

@@ -27,6 +27,7 @@ class SetupDoc(Doc, frozen=True, kw_only=True):
 
     backend: str
     engine_version: str | None = None
+    engine_commit: str | None = None
     model: str | None = None
     dtype: str | None = None
     device: str | None = None
@@ -34,6 +35,14 @@ class SetupDoc(Doc, frozen=True, kw_only=True):
     env: Figures = {}
     engine_starts: Count | None = None
     cached_cases: Count | None = None
+
+    @property
+    def release(self) -> str:
+        return release_name(self.engine_version, self.engine_commit)
+
+
+def release_name(version: str | None, commit: str | None) -> str:
+    return f"{version or ''} (commit {commit})".lstrip() if commit else version or ""
 
 
 class NoiseDoc(Doc, frozen=True, kw_only=True):
@@ -109,6 +118,26 @@ class SpecDoc(Drafts, frozen=True, kw_only=True, omit_defaults=True):
     logprob_drift: Figures | None = None
     small_regrets: Figures | None = None
     coverage: CoverageDoc | None = None
+
+
+class DecisionRow(Doc, frozen=True, kw_only=True):
+    spec: str
+    outcome: Outcome
+    acceptance: float | None = None
+    mean_length: float | None = None
+    speedup: float | None = None
+    speedup_interval: _Interval | None = None
+
+
+class DecisionDoc(Doc, frozen=True, kw_only=True):
+    """One model's specs. With no best, data_factor is how many times the cases it would take to name one."""
+
+    model: str | None = None
+    rows: Sequence[DecisionRow]
+    best: str | None = None
+    data_factor: float | None = None
+    message: str
+    caveat: str | None = None
 
 
 class ChoiceDoc(Doc, frozen=True, kw_only=True):
@@ -207,6 +236,7 @@ class ReportDoc(Doc, frozen=True, kw_only=True):
     search: SearchDoc | None = None
     coverage: CoverageDoc | None = None
     specs: Sequence[SpecDoc] = ()
+    decisions: Sequence[DecisionDoc] = ()
     results: Sequence[ResultDoc]
     findings: Sequence[FindingDoc]
 

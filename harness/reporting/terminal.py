@@ -10,9 +10,10 @@ from specparity.judging.families import describe_family
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.coverage import describe_gaps
+from specparity.reporting.decision import render_decisions
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
-from specparity.reporting.schema import CoverageDoc
+from specparity.reporting.schema import CoverageDoc, release_name
 from specparity.reporting.searches import describe_search
 from specparity.reporting.wording import counted, listed
 
@@ -27,6 +28,8 @@ def render_report(report: Report) -> Text:
     specs = [Text("\n").join(_spec_lines(report, summary)) for summary in report.specs]
     blocks += [Text("\n").join(specs)] if specs and _is_brief(report) else specs
     blocks += [render_finding(finding) for finding in report.findings]
+    if table := list(render_decisions(report.decisions, STYLES)):
+        blocks.append(Text("\n").join(table))
     blocks.append(Text("\n").join(_closing_lines(report)))
     return Text("\n\n").join(blocks)
 
@@ -53,13 +56,13 @@ def render_summary(report: Report) -> Text:
             ties = [result for result in results if result.verdict is Verdict.NEAR_TIE]
             lines += [_spec_heading(summary), *_rows(ties), *_notes(summary)]
     lines += [Text(one_line(f"Bundle of {f.kind}: {f.bundle}")) for f in report.findings if f.bundle]
-    return Text("\n").join([*lines, *_closing_lines(report)])
+    return Text("\n").join([*lines, *render_decisions(report.decisions, STYLES), *_closing_lines(report)])
 
 
 def _heading(report: Report) -> Text:
     setup = report.setup
     parts = [
-        f"{setup['backend']} {setup['engine_version'] or ''}".strip(),
+        f"{setup['backend']} {release_name(setup['engine_version'], setup.get('engine_commit'))}".strip(),
         setup["model"],
         setup["dtype"],
         setup["device"],

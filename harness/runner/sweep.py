@@ -1,4 +1,4 @@
-"""Does a task once for each model of `tiny:all`, and makes one report of it."""
+"""Does a task once for each of several models, as of `tiny:all`, and makes one report of it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -17,16 +17,36 @@ from specparity.reporting.searches import merge_searches
 from specparity.runner.progress import Progress
 from specparity.runner.task import RunTask, Task
 
+# The first has the warm-up. With the other seven, Student's t is within a quarter of its limit.
+_TIMED_WAVES = 8
 #: It is given a model's config, and how many models are left with that one.
 MakeTask = Callable[[RunConfig, int], Task]
 
 
 def running(config: RunConfig, selection: Selection, progress: Progress) -> Task:
+    if config.sweeps_k:
+        # It is run for its speed-ups, and cached results have no timings.
+        config, selection = replace(config, cache=False), _in_timed_waves(selection)
     return for_each_model(config, lambda config, _: RunTask(config, selection, progress), progress)
 
 
+def _in_timed_waves(selection: Selection) -> Selection:
+    """A user's cases are one wave unless they say otherwise, and one timing has no interval."""
+    cases = selection.cases
+    if selection.fitted or any(item.suite or item.case.wave or item.case.join_after for item in cases):
+        return selection
+    spread = [replace(item, case=replace(item.case, wave=n % _TIMED_WAVES)) for n, item in enumerate(cases)]
+    return replace(selection, cases=spread)
+
+
 def for_each_model(config: RunConfig, make: MakeTask, progress: Progress) -> Task:
-    return make(config, 1) if len(expand(config.setup.model)) == 1 else Sweep(config, make, progress)
+    return make(config, 1) if len(_models(config)) == 1 else Sweep(config, make, progress)
+
+
+def _models(config: RunConfig) -> dict[str, bool]:
+    """With whether each is one of `tiny:all`, which no engine is expected to run in full."""
+    names = (config.setup.model, *config.more_models)
+    return {model: model not in names for name in names for model in expand(name)}
 
 
 class Sweep:
@@ -37,16 +57,20 @@ class Sweep:
         self._current: tuple[str, Task] | None = None
 
     def finish(self) -> Report:
-        config, models = self._config, expand(self._config.setup.model)
+        config, models = self._config, _models(self._config)
         with shared_imports():
             for done, model in enumerate(models):
                 self._progress.doing(f"Model {done + 1} of {len(models)}: {model}")
                 setup, given = replace(config.setup, model=model), replace(config.given, model=model)
-                task = self._make(replace(config, setup=setup, given=given, swept=True), len(models) - done)
+                task = self._make(
+                    replace(config, setup=setup, given=given, swept=models[model]), len(models) - done
+                )
                 self._current = model, task
                 try:
                     self._reports[model] = task.finish()
                 except UsageError as error:
+                    if not models[model]:
+                        raise UsageError(f"With --model {model}: {error}") from error
                     # No engine loads every architecture. What was found before the error is kept.
                     self._skipped[model] = error
                     if (so_far := task.report(cut_short="An error ended its run early.")).results:
@@ -67,18 +91,21 @@ class Sweep:
         # A model that refuses a spec casts no doubt on the others. One that was cut short does.
         ended_early = any(model in reports for model in self._skipped)
         outcome = combine([outcome, Outcome.INCONCLUSIVE]) if ended_early else outcome
+        swept = _models(self._config)
+        outcome = combine([outcome, *(report.outcome for name, report in reports.items() if not swept[name])])
         notes = [f"{model}: {note}" for model, report in reports.items() for note in report.notes]
         notes += [
             f"{model} was skipped: {str(error).splitlines()[0]}" for model, error in self._skipped.items()
         ]
         setup = next((dict(report.setup) for report in reports.values() if report.setup), None)
+        names = ", ".join((self._config.setup.model, *self._config.more_models))
         searches = [report.search for report in reports.values() if report.search]
         return Report(
             outcome=outcome,
             results=tuple(result for report in reports.values() for result in report.results),
             findings=tuple(_one_for_each_cause(reports)),
             specs=specs,
-            setup={**setup, "model": self._config.setup.model, "settings": {}} if setup else {},
+            setup={**setup, "model": names, "settings": {}} if setup else {},
             notes=(*notes, *doubts),
             search=merge_searches(searches) if searches else None,
         )

@@ -42,9 +42,9 @@ MARKDOWN = """\
 
 `transformers 1, model ngram, float32, cpu`
 
-| Outcome | Where | Results | Accepted |
-|---|---|---|---|
-| ❌ fail | `ngram` | 1 identical, 1 wrong_token, 1 refused | 50.0% |
+| Spec | Verdict | Acceptance | Mean accepted length | Speed-up (95% interval) | Results |
+|---|---|---|---|---|---|
+| `ngram` | ❌ fail | 50.0% | 2.50 | - | 1 identical, 1 wrong_token, 1 refused |
 
 ### Findings
 
@@ -236,7 +236,7 @@ class TestHostileText:
             letter for span in spans if span.type == "text" for letter in span.content
         }
         cells = [blocks[at + 1].content for at, block in enumerate(blocks) if block.type == "td_open"]
-        assert cells[-1] == "50.0% (was 70.0%)"
+        assert cells[-4] == "50.0% (was 70.0%)"
 
     def test_html_gains_no_element(self, folder):
         tags, parser = [], HTMLParser()

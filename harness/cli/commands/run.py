@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@with_options(RUN_OPTIONS)
+@with_options(
+    option._replace(repeatable=True) if option.name == "model" else option for option in RUN_OPTIONS
+)
 @click.option(
     "--dry-run", is_flag=True, help="Print the commands that --launch would start, and start nothing."
 )
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 @answering
 def run(output: "CommandOutput", **values: Any) -> int:
     """Run cases on an engine with and without speculation, and judge the differences."""
+    values["model"], *values["more_models"] = dict.fromkeys(values["model"]) or [None]
     if values["dry_run"]:
         from specparity.cli.dry_run import dry_run
 

@@ -32,7 +32,7 @@ class _Mount(msgspec.Struct):
 
 
 class _ComposeService(msgspec.Struct):
-    image: str = ""
+    image: str | None = None
     entrypoint: str | list[str] | None = None
     command: str | list[str] | None = None
     environment: dict[str, str | None] = {}
@@ -184,7 +184,7 @@ def _container(service: _ComposeService, host: State, variables: dict[str, str],
         split_words(words, place) if isinstance(words, str) else words
         for words in (service.entrypoint, service.command)
     )
-    container.set_command(service.image, entrypoint, command or [])
+    container.set_command(service.image or "", entrypoint, command or [])
     return container
 
 

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from specparity.reporting import decision
 from specparity.reporting.documents.overview import FindingView, Overview, SpecView
 from specparity.reporting.escaping import code_block, code_span, markdown_prose, one_line
 from specparity.reporting.wording import clipped, counted
 
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "skipped": "➖"}
-# In bytes. A GitHub comment holds 65,536 characters; the matrix, the findings and five lists come to less.
-_MATRIX_BUDGET = 10_000
-_FINDINGS_BUDGET = 28_000
+# In bytes. A GitHub comment holds 65,536 characters; the tables, the findings and six lists come to less.
+_TABLE_BUDGET = 8_000
+_GRID_BUDGET = 4_000
+_FINDINGS_BUDGET = 26_000
 _LIST_BUDGET = 3_000
 # In characters, after control characters are spelt out. Each item then fits its budget.
 _LONGEST_NAME = 200
 _LONGEST_LINE = 400
 _MOST_LINES = 20
 _LONGEST_COMMAND = 2_000
-_TABLE_HEAD = "| Outcome | Where | Results | Accepted |\n|---|---|---|---|"
 
 
 def render_markdown(overview: Overview) -> str:
@@ -26,10 +27,14 @@ def render_markdown(overview: Overview) -> str:
         overview.subject and _name(overview.subject),
     ]
     blocks += _section("", [f"- {_prose(note)}" for note in overview.document.notes])
+    decisions = overview.document.decisions
+    if decisions[1:] and any(own.rows[1:] for own in decisions):
+        head, *lines = decision.grid(decisions)
+        rows = [[_name(model), *cells, best if best == "-" else _name(best)] for model, *cells, best in lines]
+        blocks += _table([head[0], *map(_name, head[1:-1]), head[-1]], rows, _GRID_BUDGET)
     if entries := overview.worst_first:
-        rows = [_row(entry, overview.title(entry)) for entry in entries]
-        rows, left_out = _fitting(rows, len(entries), _MATRIX_BUDGET)
-        blocks += ["\n".join([_TABLE_HEAD, *rows]), left_out]
+        blocks += _table([*decision.COLUMNS, "Results"], [_row(e, overview) for e in entries], _TABLE_BUDGET)
+    blocks += _section("", [f"- {_prose(remark.replace('`', ''))}" for remark in decision.remarks(decisions)])
     if overview.findings:
         findings = (_finding(found, overview.title(found.entry)) for found in overview.findings)
         shown, left_out = _fitting(findings, len(overview.findings), _FINDINGS_BUDGET)
@@ -55,13 +60,19 @@ def _fitting(items: Iterable[str], count: int, budget: int) -> tuple[list[str], 
     return shown, f"_{count - len(shown):,} more in report.html._" if len(shown) < count else ""
 
 
-def _row(entry: SpecView, where: str) -> str:
-    rate = "" if entry.rate is None else f"{entry.rate:.1%}"
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]], budget: int) -> list[str]:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (head, *rows)]
+    heading = f"{lines[0]}\n{'|---' * len(head)}|"
+    shown, left_out = _fitting(lines[1:], len(rows), budget - len(heading.encode()))
+    return ["\n".join([heading, *shown]) if shown else "", left_out]
+
+
+def _row(entry: SpecView, overview: Overview) -> list[str]:
+    rate, length, speed = decision.figures(overview.decision_row(entry))
     if entry.baseline_rate is not None:
         rate += f" (was {entry.baseline_rate:.1%})"
     outcome = f"{_MARKS[entry.outcome]} {entry.outcome}"
-    cells = [outcome, _name(where), _prose(entry.tally), rate]
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+    return [_name(overview.title(entry)), outcome, rate, length, speed, _prose(entry.tally)]
 
 
 def _finding(found: FindingView, where: str) -> str:

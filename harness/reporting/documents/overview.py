@@ -13,7 +13,15 @@ from specparity.reporting.comparison import labelled, render_outputs
 from specparity.reporting.coverage import describe_gaps, merge_coverage
 from specparity.reporting.escaping import one_line
 from specparity.reporting.gate_schema import EarlierFinding, GateFinding, GateReport, GateResult, GateSpec
-from specparity.reporting.schema import FindingDoc, ReportDoc, ResultDoc, SetupDoc, SpecDoc, recast
+from specparity.reporting.schema import (
+    DecisionRow,
+    FindingDoc,
+    ReportDoc,
+    ResultDoc,
+    SetupDoc,
+    SpecDoc,
+    recast,
+)
 from specparity.reporting.wording import counted, verdict_counts
 
 #: The order in which a reader wants them.
@@ -29,7 +37,7 @@ class CellView:
 
     @property
     def engine(self) -> str:
-        return " ".join(filter(None, (self.setup.backend, self.setup.engine_version))) if self.setup else ""
+        return " ".join(filter(None, (self.setup.backend, self.setup.release))) if self.setup else ""
 
 
 @dataclass(eq=False)
@@ -164,6 +172,16 @@ class Overview:
                 f"{findings} in {counted(sum(search.verdicts.values()), 'case')} ({len(results):,} listed)."
             )
         return f"{findings}; {verdict_counts(results) or 'no results'}."
+
+    def decision_row(self, entry: SpecView) -> DecisionRow:
+        return self._rows.get((entry.cell, entry.name)) or DecisionRow(
+            spec=entry.name, outcome=entry.outcome, acceptance=entry.rate
+        )
+
+    @cached_property
+    def _rows(self) -> dict[tuple[CellView | None, str], DecisionRow]:
+        decisions = self.document.decisions
+        return {(self.cells.get(own.model), row.spec): row for own in decisions for row in own.rows}
 
     def title(self, entry: SpecView) -> str:
         """A run on one model need not repeat its name."""

@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from specparity.cases.case import Case
 from specparity.judging.families import describe_family
+from specparity.reporting import decision
 from specparity.reporting.comparison import prompt_ending
 from specparity.reporting.documents.chart import acceptance_chart
 from specparity.reporting.documents.overview import WORST_FIRST, Overview, SpecView
@@ -60,6 +61,7 @@ def page_parts(overview: Overview) -> Iterator[str]:
         document=overview.document,
         columns=columns if len(columns) <= _MOST_COLUMNS and len(rows) > 1 else [],
         rows=rows,
+        decision=decision,
         measured=_measured(overview.entries),
         place_of=data.place_of,
         policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
