@@ -20,19 +20,23 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "top-p": {"temperature": 0.9, "top_p": 0.7},
     "min-p": {"temperature": 1.2, "min_p": 0.25},
     "top-k-and-p": {"temperature": 1.3, "top_k": 4, "top_p": 0.9},
+    # It takes the sampler's path, yet any other token than the best is a fault.
+    "top-1": {"temperature": 1.0, "top_k": 1, "top_p": 0.99},
     "top-k": {"temperature": 1.5, "top_k": 3},
 }
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
+    windows = iter(ground.short_cases(len(_SETTINGS)))
     prompts, seeds = cycle(_prompts(ground, probe)), count(*_SEEDS)
     settings = {
         name: s for name, s in _SETTINGS.items() if "min_p" not in s or "min_p" in ground.request_keys
     }
     for wave, (name, setting) in enumerate(settings.items()):
-        for variant, more in _variants(ground, wave).items():
+        for variant, more in _variants(ground, wave, every=name == "top-1").items():
             seed = None if variant == "unseeded" else next(seeds)
-            case = replace(next(prompts), id=f"{name}-{variant}", seed=seed, wave=wave, **setting, **more)
+            prompt = next(windows, None) if name == "top-1" else None
+            case = replace(prompt or next(prompts), id=f"{name}-{variant}", seed=seed, wave=wave, **setting, **more)
             yield ground.budget(case, _TOKENS if ground.wide else _FEW_TOKENS, probe)
         # A top-k wave is left as it is, so that one batch has sampled requests alone.
         if ground.batches and name != "top-k":
@@ -41,17 +45,17 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
             )
 
 
-def _variants(ground: Ground, wave: int) -> dict[str, dict[str, Any]]:
+def _variants(ground: Ground, wave: int, *, every: bool) -> dict[str, dict[str, Any]]:
     """What is asked besides. Each setting meets some of it."""
     extras: dict[str, dict[str, Any]] = {"streamed": {"stream": True, "stop": [".\n", " then"]}}
     if "n" in ground.request_keys:
-        extras["choices"] = {"n": 3}
+        extras["choices"] = {"n": 4}
     if "logprobs" in ground.request_keys:
         extras["logprobs"] = {"logprobs": 2}
     both: dict[str, dict[str, Any]] = {"seeded": {}, "unseeded": {}}
     name = list(extras)[wave % len(extras)]
     if ground.wide:
-        return both | {name: extras[name]}
+        return both | (extras if every else {name: extras[name]})
     return {"unseeded": {}} if wave == 1 else {name: extras[name]}
 
 

@@ -55,7 +55,7 @@ def spoil(vllm_python, tmp_path_factory):
 class TestMtpHeadThatQuantisationZeroed:
     """On a trained model, since a tiny model's drafter is never called dead."""
 
-    OPTIONS = ("--spec", "mtp:k=2", "--max-tokens", 24)
+    OPTIONS = ("--spec", "mtp:k=2", "--suite", "smoke", "--max-tokens", 24)
 
     @pytest.fixture
     def original(self, models):

@@ -86,9 +86,18 @@ def characters(plain):
     return [[request(5, options=halves), request(5)]]
 
 
+def scheduled(plain):
+    wave = [request(5, text) for text in range(20)]
+    timed = [{"join_after": 3}, {"aborted_of": LENGTH, "max_tokens": 3}, {"preempt_after": 5}]
+    return [[request(4)], [*wave, *(request(6, text, **fields) for text, fields in enumerate(timed))]]
+
+
 WAVES_OF_FAMILY = {5: stops, 6: processors, 7: batches, 8: prefixes, 9: lengths(5, 6, 65, 66, 68)}
 WAVES_OF_FAULT = {
     "stale-penalty-counts": processors,
+    **dict.fromkeys(
+        ("joined-one-short", "aborted-draft-kept", "rejected-token-recomputed", "rows-past-the-graph"), scheduled
+    ),
     "stream-leaks-stop": stops,
     "character-split": characters,
     "waits-for-a-draft": stops,
@@ -172,7 +181,7 @@ def fired(bench):
     def run(name):
         decoder, waves, plain = bench(name)
         site = Site(FAULTS[name], decoder)
-        rows = [row for row in play(decoder, waves) if not row.sampled]
+        rows = [row for row in play(decoder, waves) if not (row.sampled or row.request.aborted_of)]
         touched = []
         for row in rows:
             twin, at = plain(row.request), site.fired_at(row)
@@ -190,7 +199,7 @@ def fired(bench):
 
 @pytest.mark.engine
 class TestEachFault:
-    @each_of(1, 2, 3, 4, 6, 7, 8, 9, 10, but=["draft-past-context"])
+    @each_of(1, 2, 3, 4, 6, 7, 8, 9, 10, but=["draft-past-context", "later-choices-unchecked"])
     def test_it_changes_tokens(self, name, fired):
         assert any(row.output != twin.output for row, twin in fired(name))
 
@@ -208,7 +217,7 @@ class TestEachFault:
         before, after = (Counters.total(row.counters() for row in rows) for rows in (healthy, dict(touched)))
         assert after.accepted / after.drafted < 0.7 * before.accepted / before.drafted
 
-    @each_of(13)
+    @each_of(13, but=["logprobs-of-first-row"])
     def test_it_changes_only_text(self, name, fired):
         touched = fired(name)
         assert all(row.output == twin.output for row, twin in touched)

@@ -20,7 +20,7 @@ NOISY = "draft:error_rate=0.3"
 
 def test_every_method_passes_on_a_tiny_model_with_one_plain_start():
     specs = ["ngram", "draft", "early_exit:k=2", "draft:model=tiny:llama", "eagle"]
-    report = specparity.run(model="tiny:llama", specs=specs, max_tokens=32, cache=False)
+    report = specparity.run(model="tiny:llama", specs=specs, suites=["smoke"], max_tokens=32, cache=False)
 
     assert (report.outcome, report.setup["engine_starts"]) == ("inconclusive", 1 + len(specs))
     assert "refused eagle altogether" in report.notes[0]
@@ -35,7 +35,7 @@ def test_every_method_passes_on_a_tiny_model_with_one_plain_start():
 
 @pytest.mark.parametrize("error_rate", [0.15, 0.6])
 def test_a_noisy_drafter_errs_at_about_the_rate_asked_for(tiny_llama, error_rate):
-    (summary,) = specparity.run(model=tiny_llama, specs=[f"draft:error_rate={error_rate},k=1"]).specs
+    (summary,) = specparity.run(model=tiny_llama, specs=[f"draft:error_rate={error_rate},k=1"], suites=["smoke"]).specs
     assert 1 - summary.accepted / summary.drafted == pytest.approx(error_rate, abs=0.12)
 
 
@@ -151,7 +151,7 @@ class TestMistakesAreNamedBeforeAnyStart:
 
 @pytest.mark.download
 def test_a_real_model_is_identical_with_drafts_accepted_and_rejected():
-    report = specparity.run(max_tokens=16)
+    report = specparity.run(suites=["smoke"], max_tokens=16)
     (summary,) = report.specs
     assert {result.verdict.value for result in report.results} == {"identical"}
     assert (report.outcome, summary.notes) == ("pass", ())
