@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise, takewhile
 
 import regex
@@ -126,4 +126,31 @@ ENDINGS: Mapping[str, Callable[[Sample, int], Case | None]] = {
     "split-string": _split_stop_string,
     "min-tokens-allows": _stop_id_just_allowed,
     "min-tokens-forbids": _stop_id_just_forbidden,
+}
+
+
+def _two_strings(sample: Sample, position: int, order: int) -> Case | None:
+    """Both end in one step, and the one that ends first must win."""
+    cases = [_stop_string(sample, at) for at in (position, position + 1) if at < len(sample.pieces)]
+    stops = [case.stop[0] for case in cases if case]
+    return replace(sample.case, stop=stops[::order]) if len(stops) == 2 else None
+
+
+def _second_id(sample: Sample, position: int) -> Case | None:
+    ids = sample.token_ids[position : position + 2][::-1]
+    return replace(sample.case, stop_token_ids=ids) if len(set(ids)) == 2 else None
+
+
+def _string_at_min_tokens(sample: Sample, position: int, beyond: int) -> Case | None:
+    case = _split_stop_string(sample, position)
+    return case and replace(case, min_tokens=min(position + beyond, case.max_tokens or 0))
+
+
+#: Several stops in one request, and a stop string that ends just after or just within min_tokens.
+COMBINED_ENDINGS: Mapping[str, Callable[[Sample, int], Case | None]] = {
+    "two-strings": partial(_two_strings, order=1),
+    "two-strings-reversed": partial(_two_strings, order=-1),
+    "second-id": _second_id,
+    "string-allowed": partial(_string_at_min_tokens, beyond=0),
+    "string-forbidden": partial(_string_at_min_tokens, beyond=1),
 }

@@ -15,6 +15,7 @@ def request_options(said: Choice, unsaid: Choice) -> Mapping[str, Options]:
         "presence-penalty": {"presence_penalty": 1.5},
         "bias": {"logit_bias": {str(said.token_id): -100}},
         "allowed-ids": {"allowed_token_ids": sorted({said.token_id, unsaid.token_id})},
+        "kept-stop": {"include_stop_str_in_output": True},
         "grammar": {"structured_outputs": {"regex": "([a-z]{1,4}[0-9]? ){3,12}"}},
         **({"banned-word": {"bad_words": [word]}} if word else {}),
     }

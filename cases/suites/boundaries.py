@@ -22,6 +22,9 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
     for length, (name, wave) in _lengths(ground).items():
         if 0 < length < ground.longest:
             yield replace(ground.filled(length, 2 * ground.k + 4, variety=length), id=name, wave=wave)
+    # A cache that starts nearly empty, and wraps while drafts are being rolled back.
+    if 0 < (window := ground.boundaries.get("window", 0)) <= (_SHORT if ground.cheap else _SHORT // 2):
+        yield replace(ground.filled(2, window + 3 * ground.span), id="through-window")
     if ground.boundaries.get(CONTEXT) == ground.reach:
         yield from _end_of_context(ground, probe)
 

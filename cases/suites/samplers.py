@@ -36,7 +36,9 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
         for variant, more in _variants(ground, wave, every=name == "top-1").items():
             seed = None if variant == "unseeded" else next(seeds)
             prompt = next(windows, None) if name == "top-1" else None
-            case = replace(prompt or next(prompts), id=f"{name}-{variant}", seed=seed, wave=wave, **setting, **more)
+            case = replace(
+                prompt or next(prompts), id=f"{name}-{variant}", seed=seed, wave=wave, **setting, **more
+            )
             yield ground.budget(case, _TOKENS if ground.wide else _FEW_TOKENS, probe)
         # A top-k wave is left as it is, so that one batch has sampled requests alone.
         if ground.batches and name != "top-k":

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from specparity.cases.case import Case
-from specparity.cases.ground import Ground, Probe
-from specparity.cases.samples import ENDINGS, with_prompt
+from specparity.cases.ground import LEAD, Ground, Probe
+from specparity.cases.samples import COMBINED_ENDINGS, ENDINGS, with_prompt
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
@@ -13,7 +13,8 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
         yield "the plain side gave no output to take stops from"
     for letter, sample in zip("ab" if ground.wide or ground.cheap else "a", ground.windows, strict=False):
         for position in range(min(ground.span, len(sample.pieces))):
-            for name, ending in ENDINGS.items():
+            is_inside = position == LEAD + 1 or (ground.wide and position == ground.k)
+            for name, ending in {**ENDINGS, **(COMBINED_ENDINGS if is_inside else {})}.items():
                 if case := ending(sample, position):
                     streamed = name == "split-string" or (name == "id" and letter == "b")
                     yield replace(case, id=f"{name}-{position}{letter}", stream=streamed)

@@ -107,7 +107,16 @@ def test_a_launch_script_gives_both_sides_and_leaves_nothing(vllm_python, tmp_pa
             --speculative-config {shlex.quote(json.dumps(NGRAM))} > log.txt 2>&1 &
     """)
     done = command(
-        "run", "--launch", "serve.sh", "--python", vllm_python, "--suite=smoke", "--max-tokens", 32, "--json", cwd=tmp_path
+        "run",
+        "--launch",
+        "serve.sh",
+        "--python",
+        vllm_python,
+        "--suite=smoke",
+        "--max-tokens",
+        32,
+        "--json",
+        cwd=tmp_path,
     )
     print(done.stderr)
     document = json.loads(done.stdout)

@@ -96,7 +96,8 @@ WAVES_OF_FAMILY = {5: stops, 6: processors, 7: batches, 8: prefixes, 9: lengths(
 WAVES_OF_FAULT = {
     "stale-penalty-counts": processors,
     **dict.fromkeys(
-        ("joined-one-short", "aborted-draft-kept", "rejected-token-recomputed", "rows-past-the-graph"), scheduled
+        ("joined-one-short", "aborted-draft-kept", "rejected-token-recomputed", "rows-past-the-graph"),
+        scheduled,
     ),
     "stream-leaks-stop": stops,
     "character-split": characters,

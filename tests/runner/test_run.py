@@ -35,7 +35,9 @@ def test_every_method_passes_on_a_tiny_model_with_one_plain_start():
 
 @pytest.mark.parametrize("error_rate", [0.15, 0.6])
 def test_a_noisy_drafter_errs_at_about_the_rate_asked_for(tiny_llama, error_rate):
-    (summary,) = specparity.run(model=tiny_llama, specs=[f"draft:error_rate={error_rate},k=1"], suites=["smoke"]).specs
+    (summary,) = specparity.run(
+        model=tiny_llama, specs=[f"draft:error_rate={error_rate},k=1"], suites=["smoke"]
+    ).specs
     assert 1 - summary.accepted / summary.drafted == pytest.approx(error_rate, abs=0.12)
 
 
