@@ -51,8 +51,7 @@ def select_cases(
 def select(suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequence[str] = ()) -> Selection:
     """A string or a path in `sources` is a file. With neither suites nor sources, the default suite."""
     named = suites.expand(list(suite_names) or ([] if sources else [suites.STANDARD]))
-    parts = (suites.IN_STANDARD if name == suites.STANDARD else (name,) for name in named)
-    names = list(dict.fromkeys(name for part in parts for name in part))
+    names = suites.parts_of(named)
     fitted = [name for name in names if name in suites.FITTED]
     selected = [
         Selected(case, suite=name) for name in names if name not in fitted for case in suites.load_suite(name)

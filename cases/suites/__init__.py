@@ -1,5 +1,6 @@
 """The built-in suites: case files that ship with the package, and modules that fit cases to a model."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,6 +57,18 @@ def expand(names: list[str]) -> list[str]:
                 f"The suites are: {', '.join(known)}, {ALL}. A file of cases goes with --cases."
             )
     return suite_names() if ALL in names else list(dict.fromkeys(names))
+
+
+def parts_of(names: Iterable[str]) -> list[str]:
+    """With the suites of `standard` in its place."""
+    return list(
+        dict.fromkeys(part for name in names for part in (IN_STANDARD if name == STANDARD else (name,)))
+    )
+
+
+def is_aimed(case_id: str) -> bool:
+    """Whether it is a fitted suite's. Those are like no traffic, so their acceptance says little."""
+    return case_id.partition("/")[0] in FITTED
 
 
 def load_suite(name: str) -> list[Case]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from specparity.backends import Counters
+from specparity.cases.suites import is_aimed
 from specparity.gate.baseline import PastSpec
 from specparity.judging.acceptance import Comparison, compare_paired, compare_unpaired, measure
 from specparity.judging.acceptance.intervals import TAIL
@@ -23,6 +24,7 @@ def compare_acceptance(past: PastSpec, report: ReportDoc, *, margin: float, amon
     shared = [(old, new) for old, new in pairs if old.outcome is new.outcome is Outcome.PASS]
     if not shared:
         return "no case passed in both. Keep some of the baseline's cases in the gate"
+    shared = [pair for pair in shared if not is_aimed(pair[1].case or "")] or shared
     own = [(_counters(old.speculative), _counters(new.speculative)) for old, new in shared]
     counted = [(before, after) for before, after in own if before and after]
     if any(before.accepted for before, _ in counted):

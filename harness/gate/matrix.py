@@ -12,6 +12,7 @@ import msgspec
 
 from specparity.backends import fingerprint
 from specparity.cases.selection import Selection, select
+from specparity.cases.suites import FITTED, STANDARD, parts_of
 from specparity.config import RunConfig, make_config
 from specparity.gate.cells import Cell, GateStep
 from specparity.gate.engine_table import EngineTable
@@ -73,7 +74,8 @@ class Matrix:
             step = GateStep(key="", source="cases", name=name, spec=label, method=method)
             floors = [floor for floor in self._floors if floor.selector.matches(place)]
             rate = floors[-1].min_acceptance if floors else engine.min_acceptance
-            if kept := tuple(suite for suite in (*engine.suites, *engine.files) if self._keeps(place, suite)):
+            sources = (*parts_of(engine.suites), *engine.files)
+            if kept := tuple(suite for suite in sources if self._keeps(place, *_names_of(suite, engine))):
                 yield replace(step, suites=kept, min_acceptance=rate)
             if engine.keys.fuzz_budget and self._keeps(place, FUZZ):
                 if rate and not kept:
@@ -84,8 +86,8 @@ class Matrix:
                     )
                 yield replace(step, source="fuzz", budget=engine.keys.fuzz_budget, seed=engine.keys.fuzz_seed)
 
-    def _keeps(self, place: Place, suite: str) -> bool:
-        place = {**place, "suite": (suite,)}
+    def _keeps(self, place: Place, *suite: str) -> bool:
+        place = {**place, "suite": suite}
         self.places.append(place)
         return not any(exclusion.matches(place) for exclusion in self._exclusions)
 
@@ -111,11 +113,20 @@ class Matrix:
 
     def _selection(self, engine: EngineTable, used: set[str]) -> tuple[Selection, str]:
         """With a digest of its cases."""
-        names = tuple(
-            tuple(name for name in group if name in used) for group in (engine.suites, engine.files)
+        suites, files = (
+            tuple(name for name in group if name in used) for group in (parts_of(engine.suites), engine.files)
         )
-        if names not in self._selections:
+        brief = tuple(name for name in suites if name in FITTED and name not in engine.suites)
+        if (key := (suites, files, brief)) not in self._selections:
             with engine.table.blaming("cases"):
-                selection = select(names[0], names[1])
-            self._selections[names] = selection, digest([item.case.to_dict() for item in selection.cases])
-        return self._selections[names]
+                selection = replace(select(suites, files), brief=brief)
+            self._selections[key] = (
+                selection,
+                digest([*(item.case.to_dict() for item in selection.cases), *brief]),
+            )
+        return self._selections[key]
+
+
+def _names_of(suite: str, engine: EngineTable) -> tuple[str, ...]:
+    """An exclusion may name a part of `standard`, or the whole."""
+    return (suite,) if suite in (*engine.suites, *engine.files) else (suite, STANDARD)

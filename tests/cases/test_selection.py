@@ -2,7 +2,7 @@ import pytest
 
 from specparity import UsageError
 from specparity.cases import suites
-from specparity.cases.selection import select_cases
+from specparity.cases.selection import select, select_cases
 from specparity.options import RUN_OPTIONS
 from support.commands import write_cases
 
@@ -13,10 +13,17 @@ def ids(*arguments):
 
 def test_the_default_suite_runs_only_when_nothing_is_named(tmp_path):
     file = write_cases(tmp_path / "mine.jsonl", {"id": "a", "prompt": "x"})
+    assert select((), ()) == select(["standard"], ())
     assert ids((), ()) == ids(["smoke"], ())
     assert ids((), [file]) == ["a"]
     assert ids(["smoke", "smoke"], [file]) == [*ids((), ()), "a"]
     assert ids(["all"], [file], ["a", "lists/table"]) == ["lists/table", "a"]
+
+
+def test_a_suite_that_is_named_beside_standard_is_not_cut():
+    selection = select(["standard", "boundaries"], ())
+    assert set(selection.fitted) - set(selection.brief) == {"boundaries"}
+    assert select((), (), ["smoke/list"]).fitted == []
 
 
 def test_files_may_share_ids(tmp_path):

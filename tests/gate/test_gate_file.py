@@ -61,6 +61,18 @@ def test_axes_multiply_and_an_engine_overrides_them(load):
     assert len({step.key for cell in cells.values() for step in cell.steps}) == 16
 
 
+def test_the_default_is_standard_whose_parts_can_be_excluded(load):
+    (cell,) = load(ENGINE + "[[exclude]]\nsuite = 'samplers'").cells
+    assert (
+        {"smoke", "stops", "scheduling"}
+        <= set(cell.steps[0].suites) - {"samplers"}
+        == set(cell.steps[0].suites)
+    )
+    assert list(cell.selection.brief) == cell.selection.fitted == list(cell.steps[0].suites[1:])
+    (whole,) = load(ENGINE + f"suites = {list(cell.steps[0].suites)}").cells
+    assert (whole.selection.brief, whole.steps[0].key == cell.steps[0].key) == ((), False)
+
+
 def test_exclusions_and_floors_reach_specs_and_suites(load):
     cells = load(f"""{MATRIX}
         [[exclude]]
