@@ -46,6 +46,11 @@ def context_of(config: Mapping[str, Any]) -> int | None:
     return max(lengths["trained length"], *(int(base * (rope.get("factor") or 1)) for rope in stretched))
 
 
+def rope_type(config: Mapping[str, Any]) -> str:
+    kinds = (rope.get("rope_type") or rope.get("type") for rope in _ropes(config))
+    return next((kind for kind in kinds if isinstance(kind, str) and kind != "default"), "")
+
+
 def _ropes(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """The model's RoPE settings, then those of each kind of layer."""
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}

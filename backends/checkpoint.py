@@ -99,6 +99,8 @@ class Checkpoint:
             has_chat_template=bool(self.tokenizer.chat_template),
             fingerprint=fingerprint.digest(*machine, self.fingerprint()),
             has_experts=has_experts(config),
+            architecture=str(config.get("model_type") or ""),
+            rope_type=boundaries.rope_type(config),
             boundaries=more.pop("boundaries", None) or boundaries.of_config(config),
             **more,
         )

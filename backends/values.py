@@ -258,6 +258,9 @@ class ModelInfo:
     boundaries: Mapping[str, int] = field(default_factory=dict)
     #: Whether tokens are routed, so that rounding may now and then send one to another expert.
     has_experts: bool = False
+    #: The text model's `model_type`, and how it stretches RoPE. Empty if unknown.
+    architecture: str = ""
+    rope_type: str = ""
     #: Those of OPTIONAL_KEYS that the adapter passes on.
     request_keys: tuple[str, ...] = ()
     #: Set if the engine is imported from a git checkout.

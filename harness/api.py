@@ -40,6 +40,7 @@ class _Options(TypedDict, total=False):
     spec_url: str | None
     launch: _Path | None
     strict: bool
+    allow_known_bugs: bool
     cache: bool
 
 

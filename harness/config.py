@@ -50,6 +50,7 @@ class RunConfig:
     min_acceptance: float | None
     strict: bool
     cache: bool
+    allow_known_bugs: bool = False
     screen: bool = False
     #: Whether logprobs are compared even where no outputs diverge.
     drift: bool = False
@@ -78,6 +79,7 @@ def make_config(
     max_tokens: int | str | None = None,
     min_acceptance: float | str | None = None,
     strict: bool = False,
+    allow_known_bugs: bool = False,
     cache: bool = True,
     screen: bool = False,
     drift: bool = False,
@@ -125,6 +127,7 @@ def make_config(
         max_tokens=positive("--max-tokens", max_tokens, int),
         min_acceptance=fraction("--min-acceptance", min_acceptance),
         strict=strict,
+        allow_known_bugs=allow_known_bugs,
         cache=cache,
         sweeps_k=any(swept.values()),
         screen=screen,
@@ -144,6 +147,7 @@ def config_from_options(values: Mapping[str, Any]) -> RunConfig:
         engine={key.replace("-", "_"): parse_value(text) for key, text in engine.items()},
         env=split_settings("--env", values["env"] or ()),
         strict=bool(values.get("strict")),
+        allow_known_bugs=bool(values.get("allow_known_bugs")),
         cache=not values.get("no_cache"),
         screen=bool(values.get("screen")),
         drift=bool(values.get("drift")),

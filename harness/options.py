@@ -75,11 +75,13 @@ CASE_OPTIONS = (
     Option("--max-tokens", "N", f"For cases that set no max_tokens. Default: {DEFAULT_MAX_TOKENS}."),
 )
 STRICT = Option("--strict", None, "Fail on near-ties too.")
+ALLOW_KNOWN_BUGS = Option("--allow-known-bugs", None, "Do not fail on a finding that is a known engine bug.")
 RUN_OPTIONS = (
     *ENGINE_OPTIONS,
     *CASE_OPTIONS,
     Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
     STRICT,
+    ALLOW_KNOWN_BUGS,
     Option("--screen", None, "Decode plainly only the cases that one teacher-forced pass leaves in doubt."),
     Option("--drift", None, "Compare the logprobs in a second pass, even where no outputs diverge."),
     Option("--no-float32", None, "Do not run near-ties again in float32."),

@@ -142,6 +142,7 @@ class VllmBackend(Backend):
             room_for_another=room,
             fits_in_float32=room and not quantised,
             settings=settings.watched(config)
+            | (cpu.flaws() if self._on_cpu else {})
             | {
                 "block_size": config.cache_config.block_size,
                 "enforce_eager": config.model_config.enforce_eager,

@@ -1,5 +1,6 @@
 """What a CPU build of vLLM needs in order to start. All are defaults: the user's own settings win."""
 
+import contextlib
 import importlib.util
 import os
 from collections.abc import Mapping
@@ -45,6 +46,19 @@ def default_variables(package: Path, environ: Mapping[str, str]) -> dict[str, st
     if not Path("/sys/class/net/lo").exists():
         wanted.pop("GLOO_SOCKET_IFNAME", None)
     return {name: value for name, value in wanted.items() if name not in environ}
+
+
+def flaws() -> dict[str, bool]:
+    """Known bugs that this build is seen to have. Else any fault of the sampler could pass for one."""
+    import torch
+
+    with contextlib.suppress(Exception):
+        expand = importlib.import_module("vllm.utils.cpu_triton_utils")._expand_kernel_impl
+        temperatures = torch.zeros(1)
+        expand(temperatures, torch.tensor([0.5]), torch.tensor([1]), 0, 1)
+        if temperatures.item() != 0.5:
+            return {"loses_draft_sampling_settings": True}
+    return {}
 
 
 def own_package() -> Path:

@@ -47,6 +47,7 @@ class GateOptions:
     devices: str | None
     ray: str | None
     fresh: bool
+    allow_known_bugs: bool
     candidate: str | None
     out: str
 
@@ -63,7 +64,7 @@ def gate_command(options: GateOptions, output: CommandOutput) -> int:
     if folder:
         Journal(out).supersede()
     scope = make_scope(
-        load_gate(options.file),
+        load_gate(options.file, allow_known_bugs=options.allow_known_bugs),
         out,
         baselines=options.baselines,
         patterns=options.patterns,
@@ -102,9 +103,11 @@ def merge_command(
     candidate: str | None,
     out: str,
     output: CommandOutput,
+    *,
+    allow_known_bugs: bool,
 ) -> int:
     folder = output.claim(out, baselines or baselines_in(file))
-    scope = make_scope(load_gate(file), folder.path, baselines=baselines)
+    scope = make_scope(load_gate(file, allow_known_bugs=allow_known_bugs), folder.path, baselines=baselines)
     run = GateRun(scope, folder.path, candidate or candidate_of_pipeline())
     run.merge([Path(name) for name in folders])
     return _conclude(run, folder, output, [])

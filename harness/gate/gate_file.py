@@ -32,6 +32,7 @@ class _TopKeys(msgspec.Struct, frozen=True):
     acceptance_margin: Any = None
     bundles: Text | None = None
     trust_bundles: Switch = False
+    allow_known_bugs: Switch = False
     allow: Any = None
     engines: Subtable = {}
     matrix: Subtable = {}
@@ -71,6 +72,7 @@ class Gate:
     acceptance_margin: float
     bundles: Path | None
     trust_bundles: bool
+    allow_known_bugs: bool
     allowances: tuple[Allowance, ...]
     waivers: tuple[Waiver, ...]
 
@@ -92,7 +94,7 @@ def baselines_in(file: str) -> list[Path]:
     return []
 
 
-def load_gate(file: str) -> Gate:
+def load_gate(file: str, *, allow_known_bugs: bool = False) -> Gate:
     top = read_table(str(user_path(file)))
     _check_version(top)
     keys = top.read(_TopKeys, _ELSEWHERE)
@@ -111,6 +113,7 @@ def load_gate(file: str) -> Gate:
         acceptance_margin=DEFAULT_MARGIN if margin is None else margin,
         bundles=folder / user_path(keys.bundles) if keys.bundles else None,
         trust_bundles=keys.trust_bundles,
+        allow_known_bugs=allow_known_bugs or keys.allow_known_bugs,
         allowances=allowances,
         waivers=waivers,
     )

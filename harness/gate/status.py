@@ -135,9 +135,9 @@ def _gather(gated: GatedSpec) -> list[tuple[GateStep, Record, FindingDoc]]:
     """A cause that both the cases and the search have met is one finding."""
     found: list[tuple[GateStep, Record, FindingDoc]] = []
     for step, record in gated.ran:
-        earlier = {finding.key: place for place, (_, _, finding) in enumerate(found)}
+        earlier = {(finding.key, finding.known_bug): place for place, (_, _, finding) in enumerate(found)}
         for finding in (_with_way_back(gated, finding, record) for finding in record.findings):
-            if (place := earlier.get(finding.key)) is None:
+            if (place := earlier.get((finding.key, finding.known_bug))) is None:
                 varied = [f"Found with --spec {finding.spec}."] if finding.spec != step.spec else []
                 found.append((step, record, _noting(finding, varied)))
             elif finding.bundle:
@@ -192,6 +192,9 @@ def _with_status(
     waiver = next((waiver.document() for waiver in waivers if waiver.holds(date.today())), None)
     if waiver is None and finding.kind == Verdict.REFUSED and "refused" in gated.allowed:
         waiver = _REFUSAL_ALLOWED
+    if waiver is None and (bug := finding.known_bug) and gated.gate.allow_known_bugs:
+        waiver = WaiverDoc(reason=f"The known bug {bug.id} is allowed.")
+        finding = recast(FindingDoc, finding, allowed=True)
     is_known = past is not None and any(old.key == finding.key for old in past.findings)
     spread = judge_spread(finding, record, past) if past and is_known and step.source != "fuzz" else Spread()
     notes = list(finding.notes)
@@ -260,13 +263,28 @@ def _too_little_passed(gated: GatedSpec) -> Iterator[Gap]:
                 f"{sum(lost.values())} of {verdicts.total()} cases gave no output ({', '.join(lost)}), so "
                 "speculation was hardly tested. Leave those cases out, or this spec.",
             )
+        elif (
+            not search
+            and gated.gate.allow_known_bugs
+            and 2 * (struck := _struck_by_known_bugs(record)) > verdicts.total()
+        ):
+            yield Gap(
+                "inconclusive",
+                f"Known bugs struck {struck} of {verdicts.total()} cases, which leaves too few to show "
+                "another fault. Use their workarounds, or leave those cases out.",
+            )
         elif not search and not any(result.outcome is Outcome.PASS for result in record.results):
             yield Gap("inconclusive", "No case passed, so a further fault could not show. Add some that do.")
 
 
+def _struck_by_known_bugs(record: Record) -> int:
+    allowed = (finding for finding in record.findings if finding.known_bug)
+    return len({case for f in allowed for case in f.cases or record.covered.get(f.kind, ())})
+
+
 def _hidden_near_ties(gated: GatedSpec) -> Iterator[Gap]:
     """A change in rounding brings more near-ties too, so this is no finding."""
-    if gated.main and any(finding.kind in _HIDE_NEAR_TIES for finding in gated.main.findings):
+    if gated.main and any(f.kind in _HIDE_NEAR_TIES and not f.known_bug for f in gated.main.findings):
         ties = more_near_ties(gated.main, gated.past)
         if ties.cases:
             yield Gap(

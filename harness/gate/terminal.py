@@ -13,7 +13,7 @@ from specparity.reporting.escaping import many_lines, one_line
 from specparity.reporting.gate_schema import CellDoc, EarlierFinding, GateFinding, GateReport
 from specparity.reporting.report import SCHEMA
 from specparity.reporting.terminal import STYLES
-from specparity.reporting.wording import counted, listed
+from specparity.reporting.wording import counted, known_bug_rows, listed
 
 
 def describe_step(step: GateStep) -> str:
@@ -112,6 +112,8 @@ def _forgiven(finding: GateFinding) -> Iterator[Text]:
     if waiver := finding.waiver:
         until = f" (until {waiver.expires})" if waiver.expires else ""
         yield _indented(waiver.reason + until, "dim", by=11)
+    if finding.known_bug and not finding.allowed:
+        yield _indented(f"It is the known bug {finding.known_bug.id}.", "dim", by=11)
     if finding.spread:
         yield _indented(finding.notes[-1], "yellow", by=11)
 
@@ -122,6 +124,7 @@ def _new(finding: GateFinding) -> Iterator[Text]:
     rows = {
         "case": listed(finding.spread or finding.cases, 1),
         "needs": "; ".join(finding.needs),
+        **known_bug_rows(finding.known_bug),
         "identity": finding.identity,
         "rerun": finding.command,
     }

@@ -23,6 +23,8 @@ class Volume(NamedTuple):
     #: Those that have draft counters of their own, and those of them with an accepted token.
     counted: int = 0
     speculated: int = 0
+    #: Those that show a known bug, which is allowed. They are not among the answered.
+    allowed: int = 0
 
     @property
     def accepted_needed(self) -> int:
@@ -32,6 +34,11 @@ class Volume(NamedTuple):
 
 def why_unproven(counters: Counters | None, volume: Volume | None = None) -> str | None:
     """Why equal outputs would say too little about speculation, or None if they reach the evidence floor."""
+    if volume and volume.allowed and 2 * volume.answered < volume.cases:
+        return (
+            f"Known bugs struck {volume.allowed} of {volume.cases} cases, which leaves too few to show "
+            "another fault. A pass needs half. Use their workarounds, or leave those cases out."
+        )
     if volume and 2 * volume.answered < volume.cases:
         return (
             f"Only {volume.answered} of {volume.cases} cases got an output; the rest were refused or came "

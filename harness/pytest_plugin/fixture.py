@@ -11,6 +11,7 @@ from specparity.cases.selection import CaseSource, select_cases
 from specparity.collecting import Collector
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.state import PluginState
+from specparity.pytest_plugin.suite import xfail_if_allowed
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Report
 
@@ -61,6 +62,11 @@ def _passed(work: Callable[[], Report]) -> Report:
     except UsageError as error:
         problem = many_lines(str(error))
     else:
+        # One case that a known bug has struck is too little for a pass, but it is what an xfail says.
+        if report.outcome is not Outcome.FAIL and all(
+            r.outcome is not Outcome.INCONCLUSIVE for r in report.results
+        ):
+            xfail_if_allowed(report.findings)
         if report.outcome is Outcome.PASS:
             return report
         problem = f"{report.outcome}\n{report}"

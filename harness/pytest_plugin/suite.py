@@ -1,7 +1,7 @@
 """The parity suite: one test for each spec and case, and one for a search."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,9 +12,11 @@ from specparity.cases.selection import Selected
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.state import PluginState
 from specparity.pytest_plugin.suite_run import Plan, SuiteRun
-from specparity.reporting.comparison import render_result
+from specparity.reporting.checks import Check
+from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.escaping import many_lines, one_line
-from specparity.reporting.report import Result
+from specparity.reporting.report import Finding, Result
+from specparity.reporting.wording import known_bug_rows
 
 # In pytest's cache: for each test that failed for its whole spec, the cases that the spec had.
 _WHOLE_SPECS = "specparity/whole-specs"
@@ -97,6 +99,7 @@ class FuzzTest(_SuiteItem):
             self._state.stop(error)
         if report.outcome is not Outcome.PASS:
             _fail(f"{report.outcome}\n{report}")
+        xfail_if_allowed(report.findings)
 
 
 class ParityTest(_SuiteItem):
@@ -115,11 +118,13 @@ class ParityTest(_SuiteItem):
         if result is None:
             _fail("\n".join(["inconclusive: an error ended the run before this case.", *problems]))
         self.user_properties.append(("verdict", result.verdict.value))
-        if result.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
+        if result.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE) and not result.allowed:
             _fail("\n".join([self._describe(result, run), *problems]))
         refusal = f"refused: {one_line(result.message)}"
         if problems:
             _fail("\n".join([*problems, refusal] if result.outcome is Outcome.SKIPPED else problems))
+        is_last = self in self._suite.tests[self.spec][-1:]
+        xfail_if_allowed([result, *(run.run.checks(self.spec) if is_last else ())])
         if result.outcome is Outcome.SKIPPED:
             pytest.skip(refusal)
 
@@ -135,7 +140,13 @@ class ParityTest(_SuiteItem):
     def _describe(self, result: Result, run: SuiteRun) -> str:
         kind = result.verdict if result.outcome is Outcome.FAIL else f"inconclusive ({result.verdict})"
         command = run.run.origin.command(self.spec, [self.case_id], result.verdict)
-        return f"{kind}: {render_result(result, command).plain.lstrip()}"
+        known = (labelled(name, text).plain for name, text in known_bug_rows(result.known_bug).items())
+        return "\n".join([f"{kind}: {render_result(result, command).plain.lstrip()}", *known])
+
+
+def xfail_if_allowed(failures: Iterable[Result | Check | Finding]) -> None:
+    if bugs := dict.fromkeys(item.known_bug for item in failures if item.allowed):
+        pytest.xfail(" ".join(f"known bug {bug.id}: {bug.summary}" for bug in bugs if bug))
 
 
 def _fail(message: str) -> NoReturn:

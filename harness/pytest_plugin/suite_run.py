@@ -44,13 +44,14 @@ class SuiteRun:
             return [f"inconclusive: {doubt}" for doubt in doubts]
         problems = [
             f"{check.name} of the whole spec, {check.outcome}: {check.message}"
+            + (f" Known bug: {check.known_bug.id}." if check.known_bug else "")
             for check in summary.checks
-            if check.outcome in _NOT_PASSED
+            if check.outcome in _NOT_PASSED and not check.allowed
         ]
-        shown = (self._results[spec, case_id].outcome for case_id in tested)
+        shown = (r.outcome for case_id in tested if not (r := self._results[spec, case_id]).allowed)
         if problems or summary.outcome is Outcome.PASS or any(outcome in _NOT_PASSED for outcome in shown):
             return problems
-        reasons = [finding.message for finding in report.findings if finding.spec == spec] or summary.notes
+        reasons = [f.message for f in report.findings if f.spec == spec and not f.allowed] or summary.notes
         return [f"{summary.outcome}, for the whole spec: {' '.join(reasons)}"]
 
     def settle_all(self) -> None:

@@ -117,8 +117,13 @@ class SpecCounts:
     def add(self, result: Result) -> None:
         output, volume = result.speculative, self.volume
         length = length_of(output)
+        if result.allowed:
+            # It has tested nothing more, and must not hide the doubt of the other cases as a failure does.
+            self.outcomes.add(Outcome.SKIPPED)
+            self.volume = volume._replace(cases=volume.cases + 1, allowed=volume.allowed + 1)
+            return
         self.outcomes.add(result.outcome)
-        self.volume = Volume(
+        self.volume = volume._replace(
             cases=volume.cases + 1,
             answered=volume.answered + (length > 0 or result.outcome is Outcome.FAIL),
             tokens=volume.tokens + length,
@@ -139,14 +144,15 @@ def summarise_spec(
     label: str, counts: SpecCounts, counters: Counters | None, checks: Sequence[Check]
 ) -> SpecSummary:
     """The one rule for a spec's outcome."""
-    outcome = (
-        combine(counts.outcomes | {check.outcome for check in checks})
-        if counts.outcomes
-        else Outcome.INCONCLUSIVE
+    outcomes = counts.outcomes | {check.outcome for check in checks if not check.allowed}
+    outcome = combine(outcomes) if counts.outcomes else Outcome.INCONCLUSIVE
+    lost = len({case for check in checks if check.allowed for case in check.cases})
+    volume = counts.volume
+    volume = volume._replace(
+        answered=max(volume.answered - lost, 0), allowed=min(volume.allowed + lost, volume.cases)
     )
-    unproven = (
-        why_unproven(counters, counts.volume) if counts.generated and outcome is not Outcome.FAIL else None
-    )
+    is_judged = counts.generated or volume.allowed
+    unproven = why_unproven(counters, volume) if is_judged and outcome is not Outcome.FAIL else None
     doubts = [check.message for check in checks if check.outcome is not Outcome.FAIL]
     return SpecSummary(
         spec=label,
@@ -176,6 +182,8 @@ def _failed_checks(specs: Sequence[SpecSummary], trace: Tracer) -> Iterator[Find
                     results=(),
                     case=None,
                     command=None,
+                    known_bug=check.known_bug,
+                    allowed=check.allowed,
                 )
                 yield trace(finding, check.cases)
 
@@ -192,6 +200,8 @@ def make_finding(results: Sequence[Result], command: str | None) -> Finding:
         results=tuple(results),
         case=results[0].case,
         command=command,
+        known_bug=results[0].known_bug,
+        allowed=results[0].allowed,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from specparity.judging.verdicts import Outcome, Symptom
+from specparity.known_bugs.listing import KnownBug
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,3 +22,6 @@ class Check:
     #: The ids of the cases that it rests on, the most telling first.
     cases: tuple[str, ...] = ()
     symptoms: tuple[Symptom, ...] = ()
+    #: As in a Result.
+    known_bug: KnownBug | None = None
+    allowed: bool = False

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from specparity.backends import EngineInfo, ModelInfo
 from specparity.backends.values import DEFAULT_K
 from specparity.judging.chance import binomial_tail
-from specparity.judging.tracebacks import raised_in
+from specparity.judging.tracebacks import Frame, raised_in
 from specparity.judging.triggers import Occurrence, Triggers, blame, settings_of
 from specparity.judging.verdicts import Outcome, Verdict
+from specparity.known_bugs.listing import KnownBug
 from specparity.reporting.report import Result
 from specparity.spool import length_of
 
@@ -25,26 +27,41 @@ def group_failures(
 ) -> list[list[Result]]:
     """One group for each finding, with the case that it shows first. Passing results are the control."""
     failed = [result for result in results if result.outcome is Outcome.FAIL]
-    with_wrong_token = {r.spec for r in failed if (r.verdict, r._cause) == (Verdict.WRONG_TOKEN, "")}
-    by_cause: dict[tuple[str | None, Verdict, str, Hashable], list[Result]] = defaultdict(list)
-    for result in failed:
+    keys = [_key(result) for result in failed]
+    present, by_key = set(keys), defaultdict(list)
+    for key, result in zip(keys, failed, strict=True):
+        of_tokens = key._replace(verdict=Verdict.WRONG_TOKEN, cause="")
         # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
-        if result.verdict is Verdict.LOGPROB_DRIFT and result.spec in with_wrong_token:
-            by_cause[result.spec, Verdict.WRONG_TOKEN, "", None].append(result)
-        else:
-            place = raised_in(result.log) if result.verdict is Verdict.CRASH else None
-            by_cause[result.spec, result.verdict, result._cause, place].append(result)
+        is_same = key.verdict is Verdict.LOGPROB_DRIFT or (
+            key.known_bug and key.verdict is Verdict.WRONG_TOKEN
+        )
+        by_key[of_tokens if is_same and of_tokens in present else key].append(result)
     splitter = _Splitter(results, size, model, {**model.boundaries, **(engine.boundaries if engine else {})})
     return [
-        sorted(group, key=lambda r: (r.verdict is not verdict, size(r), r.case and r.case.id))
-        for (_, verdict, cause, place), alike in by_cause.items()
-        for group in (splitter.split(alike, verdict) if _is_vague(verdict, cause, place) else [alike])
+        sorted(group, key=lambda r: ((r.verdict, r._cause) != key[:2], size(r), r.case and r.case.id))
+        for key, alike in by_key.items()
+        for group in (splitter.split(alike, key.verdict) if key.is_vague else [alike])
     ]
 
 
-def _is_vague(verdict: Verdict, cause: str, place: Hashable) -> bool:
-    """Whether any number of bugs would give just that."""
-    return place is None if verdict in _DEATHS else verdict is Verdict.WRONG_TOKEN and not cause
+class _Key(NamedTuple):
+    verdict: Verdict
+    cause: str
+    spec: str | None
+    known_bug: KnownBug | None
+    raised_in: Frame | None
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether any number of bugs would give just that."""
+        if self.known_bug or self.raised_in:
+            return False
+        return self.verdict in _DEATHS or (self.verdict is Verdict.WRONG_TOKEN and not self.cause)
+
+
+def _key(result: Result) -> _Key:
+    place = raised_in(result.log) if result.verdict is Verdict.CRASH and not result.known_bug else None
+    return _Key(result.verdict, result._cause, result.spec, result.known_bug, place)
 
 
 class _Splitter:

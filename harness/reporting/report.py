@@ -12,6 +12,7 @@ from specparity.backends import Choice, Generation
 from specparity.backends.redaction import without_credentials
 from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
+from specparity.known_bugs.listing import KnownBug
 from specparity.reporting.checks import Check
 from specparity.reporting.coverage import merge_coverage
 from specparity.reporting.decision import decide
@@ -75,6 +76,10 @@ class Result:
     model: str | None = None
     #: Set for a failure whose requests were sent again.
     recurrence: Recurrence | None = None
+    #: Set for a failure that matches an entry on the list of known engine bugs.
+    known_bug: KnownBug | None = None
+    #: Whether it is such a failure, and --allow-known-bugs keeps it from failing the run.
+    allowed: bool = False
     #: Tells causes apart within one verdict: a rule's name, or an error without its numbers.
     _cause: str = field(default="", repr=False)
     #: Whether the verdict rests on other cases' results too.
@@ -163,6 +168,9 @@ class Finding:
     family: str | None = None
     #: Set if it showed only when near-ties were run again in that dtype.
     rerun_dtype: str | None = None
+    #: As in each of its results.
+    known_bug: KnownBug | None = None
+    allowed: bool = False
     notes: tuple[str, ...] = ()
     bundle: Path | None = None
     _reproduction: Reproduction | None = field(default=None, repr=False, compare=False)

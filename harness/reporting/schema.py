@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from specparity.judging.verdicts import Outcome, Symptom, Verdict
+from specparity.known_bugs.listing import KnownBug
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Figures = Mapping[str, Any]
@@ -220,6 +221,8 @@ class FindingDoc(Keyed, frozen=True, kw_only=True):
     clues: Sequence[str] = ()
     family: str | None = None
     rerun_dtype: str | None = None
+    known_bug: KnownBug | None = None
+    allowed: bool = False
     min_acceptance: float | None = None
     notes: Sequence[str] = ()
     bundle: str | None = None

@@ -15,7 +15,7 @@ from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.reporting.schema import CoverageDoc, release_name
 from specparity.reporting.searches import describe_search
-from specparity.reporting.wording import counted, listed
+from specparity.reporting.wording import counted, known_bug_rows, listed
 
 STYLES = {Outcome.PASS: "green", Outcome.FAIL: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.SKIPPED: "dim"}
 # A screenful. The JSON has everything.
@@ -123,7 +123,10 @@ def render_finding(finding: Finding) -> Text:
     where = f" in {_name(finding.results[0])}" if finding.results and finding.case else ""
     spec = f" with {one_line(finding.spec)}" if finding.spec else ""
     model = f" on {one_line(finding.model)}" if finding.model else ""
-    lines = [Text(f"{finding.kind}{where}{spec}{model}", "bold red")]
+    known = " (a known bug, allowed)" if finding.allowed else " (a known bug)" if finding.known_bug else ""
+    lines = [
+        Text(f"{finding.kind}{where}{spec}{model}{known}", "bold yellow" if finding.allowed else "bold red")
+    ]
     if finding.results:
         lines.append(render_result(finding.results[0]))
     else:
@@ -132,6 +135,7 @@ def render_finding(finding: Finding) -> Text:
     rows = {
         "likely": finding.family and describe_family(finding.family),
         "needs": "; ".join(finding.needs),
+        **known_bug_rows(finding.known_bug),
         "bundle": finding.bundle,
         "rerun": finding.command,
     }
@@ -163,6 +167,12 @@ def _closing_lines(report: Report) -> Iterator[Text]:
     verdicts = Counter(report.search["verdicts"] if report.search else (r.verdict for r in report.results))
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
     findings = f"; {counted(len(report.findings), 'finding')}" if report.findings and report.specs else ""
+    if known := sum(finding.known_bug is not None for finding in report.findings):
+        findings += f" ({known} known{' and allowed' if any(f.allowed for f in report.findings) else ''})"
+        if known == len(report.findings) and report.outcome is Outcome.FAIL:
+            yield Text(
+                "Every finding is a known engine bug. To let those pass, add --allow-known-bugs.", "dim"
+            )
     outcome = (report.outcome.upper(), f"bold {STYLES[report.outcome]}")
     yield Text.assemble(outcome, f": {counts or 'no results'}{findings}")
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from specparity.known_bugs.listing import KnownBug
 from specparity.reporting.schema import ResultDoc
 
 
@@ -18,6 +19,14 @@ def listed(names: Sequence[str], most: int = 3, separator: str = ", ") -> str:
 def verdict_counts(results: Iterable[ResultDoc]) -> str:
     counts = Counter(result.verdict for result in results)
     return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
+
+
+def known_bug_rows(bug: KnownBug | None) -> dict[str, str]:
+    """A finding's label, as every format shows it."""
+    if bug is None:
+        return {}
+    link = {"upstream": bug.link} if bug.link else {}
+    return {"known bug": f"{bug.id}: {bug.summary}", "workaround": bug.workaround, **link}
 
 
 def clipped(text: str, most: int) -> str:

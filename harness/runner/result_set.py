@@ -14,10 +14,13 @@ from specparity.judging.judge import PLAIN_FAILS
 from specparity.judging.pairs import Judgement, no_baseline
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
 from specparity.judging.verdicts import Outcome, Verdict
+from specparity.known_bugs.listing import KnownBug
+from specparity.known_bugs.matching import BugMatcher
 from specparity.reporting.assembly import make_result
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
 from specparity.runner.coverage import TriggerLog
+from specparity.runner.pool import EnginePool
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, shuffled
 from specparity.specs import draft_length
@@ -37,9 +40,18 @@ class CaseState(CaseEvidence):
 
 class ResultSet:
     def __init__(
-        self, label: str, spec: Spec, wanted: Container[str], progress: Progress, specs: int
+        self,
+        label: str,
+        spec: Spec,
+        wanted: Container[str],
+        progress: Progress,
+        specs: int,
+        *,
+        engines: EnginePool,
+        allow_known_bugs: bool,
     ) -> None:
         """`specs` is how many the run has."""
+        self._engines, self._allow_known_bugs = engines, allow_known_bugs
         self._rate = false_alarm_rate("symptoms", specs)
         self.label, self.spec, self.wanted = label, spec, wanted
         self._progress = progress
@@ -107,8 +119,13 @@ class ResultSet:
         return sorted(cases, key=lambda case: (case.has(Verdict.IDENTICAL), shuffled(case.job)))
 
     def has(self, verdict: Verdict) -> bool:
-        """Among the failures and the open cases."""
-        return any(case.has(verdict) for case in (*self.failed, *self.open))
+        """Among the failures and the open cases. A known bug must not call off the search for others."""
+        cases = (case for case in (*self.failed, *self.open) if case.has(verdict))
+        return any(self._known_bug(case, decide(case)) is None for case in cases)
+
+    def labelled(self, check: Check) -> Check:
+        bug = self._matcher().of_check(check.name) if check.outcome is Outcome.FAIL else None
+        return replace(check, known_bug=bug, allowed=self._allow_known_bugs) if bug else check
 
     def fails(self) -> bool:
         if self.failed or any(check.outcome is Outcome.FAIL for check in self.checks.values()):
@@ -129,7 +146,19 @@ class ResultSet:
             judgement = replace(judgement, outcome=Outcome.SKIPPED)
         if isinstance(speculative, Generation) and speculative.steps and judgement.outcome is Outcome.PASS:
             speculative = without_steps(speculative)
-        return make_result(case.job.case, self.label, case.pair.plain, speculative, judgement)
+        result = make_result(case.job.case, self.label, case.pair.plain, speculative, judgement)
+        bug = self._known_bug(case, judgement)
+        return replace(result, known_bug=bug, allowed=self._allow_known_bugs) if bug else result
+
+    def _known_bug(self, case: CaseState, judgement: Judgement) -> KnownBug | None:
+        is_failure = judgement.outcome is Outcome.FAIL
+        return self._matcher().of_case(case.job.case, case.pair, judgement) if is_failure else None
+
+    def _matcher(self) -> BugMatcher:
+        engines = self._engines
+        return BugMatcher(
+            backend=engines.setup.backend, model=engines.model, engine=engines.info, spec=self.spec
+        )
 
 
 def is_unscored(case: CaseState) -> bool:

@@ -120,7 +120,15 @@ class Session:
             checks=checks,
             scenarios=scenarios,
             specs=[
-                ResultSet(label, self.specs[label], ids, progress, len(wanted))
+                ResultSet(
+                    label,
+                    self.specs[label],
+                    ids,
+                    progress,
+                    len(wanted),
+                    engines=engines,
+                    allow_known_bugs=config.allow_known_bugs,
+                )
                 for label, ids in wanted.items()
             ],
             engines=engines,

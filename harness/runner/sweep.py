@@ -130,8 +130,9 @@ def _one_for_each_cause(reports: Mapping[str, Report]) -> Iterator[Finding]:
         seen = Counter[object]()
         for finding in report.findings:
             # Those that one run has told apart stay apart.
-            seen[finding.spec, finding.key] += 1
-            key = (finding.key, seen[finding.spec, finding.key]) if finding.cause else id(finding)
+            own = finding.key, finding.known_bug
+            seen[finding.spec, own] += 1
+            key = (own, seen[finding.spec, own]) if finding.cause else id(finding)
             groups.setdefault(key, []).append(finding)
     for first, *others in groups.values():
         models = dict.fromkeys(other.model or "" for other in others if other.model != first.model)

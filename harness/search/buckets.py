@@ -37,6 +37,8 @@ class Bucket:
     def covers(self, result: Result, its_traits: frozenset[str]) -> bool:
         if (result.verdict, result._cause) != (self.result.verdict, self.result._cause):
             return False
+        if result.known_bug or self.result.known_bug:
+            return result.known_bug == self.result.known_bug
         if result._cause not in _VAGUE:
             return True
         # With no trigger in common, nothing says that two methods fail for one reason.
@@ -91,7 +93,8 @@ class FailureBuckets:
         cause.shrinks += 1
         before = cause.shrunk
         had = traits.of_failure(before.best, self._base, boundaries)
-        if cause.shrinks > 1 and cause.result._cause in _VAGUE and not traits.telling(shrunk.needs) <= had:
+        is_vague = cause.result._cause in _VAGUE and not cause.result.known_bug
+        if cause.shrinks > 1 and is_vague and not traits.telling(shrunk.needs) <= had:
             # It needs what the first case never had, so it is another bug.
             cause = Bucket(shrunk, shrinks=1)
             cause.count(shrunk.best.result)

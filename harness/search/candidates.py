@@ -116,7 +116,11 @@ class CandidateTester:
 
     def _is_the_same(self, seen: CaseOutcome) -> bool:
         old, new = self._failure, seen.result
-        if new.outcome is not Outcome.FAIL or (new.verdict, new._cause) != (old.verdict, old._cause):
+        if new.outcome is not Outcome.FAIL or (new.verdict, new._cause, new.known_bug) != (
+            old.verdict,
+            old._cause,
+            old.known_bug,
+        ):
             return False
         if new.verdict is not Verdict.WRONG_TOKEN or new.regret is None:
             return True

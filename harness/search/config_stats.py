@@ -32,7 +32,10 @@ class ConfigStats:
 
     @property
     def fails(self) -> bool:
-        return Outcome.FAIL in (*self._counts.outcomes, *(check.outcome for check in self.checks))
+        return Outcome.FAIL in (
+            *self._counts.outcomes,
+            *(check.outcome for check in self.checks if not check.allowed),
+        )
 
     def record(self, seen: CaseOutcome, *, made_up: bool) -> None:
         result = seen.result

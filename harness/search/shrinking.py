@@ -38,12 +38,12 @@ class ShrinkRun(Search):
             if kinds := {(seen.result.verdict, seen.result._cause) for seen in self.failures}:
                 share = self.seconds_left() / (len(self.config.specs) - done) / len(kinds)
                 self.shrink(session.probe.boundaries(), share)
-        if not any(stats.fails for stats in self.stats):
+        if not (self.buckets.causes or any(stats.fails for stats in self.stats)):
             self.notes.append("No case fails, so there is nothing to shrink.")
 
     def _provoke(self, stats: ConfigStats, scenarios: Sequence[Sequence[Case]]) -> None:
         for _ in range(_RESULTS_BEFORE_GIVING_UP // max(sum(map(len, scenarios)), 1) - 1):
-            if stats.fails or self.seconds_left() <= 0:
+            if self.failures or stats.fails or self.seconds_left() <= 0:
                 return
             for seen in self.runner.play(stats.variant, scenarios):
                 if seen.result.outcome is Outcome.FAIL:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from specparity.cli.flags import answering, out_option, with_options
-from specparity.options import ENGINE_OPTIONS, FUZZ_OPTIONS, STRICT, Option
+from specparity.options import ALLOW_KNOWN_BUGS, ENGINE_OPTIONS, FUZZ_OPTIONS, STRICT, Option
 
 if TYPE_CHECKING:
     from specparity.cli.output import CommandOutput
@@ -12,7 +12,7 @@ _NO_CACHE = Option("--no-cache", None, "Neither read nor write the default datab
 
 
 @click.command()
-@with_options((*ENGINE_OPTIONS, *FUZZ_OPTIONS, STRICT, _NO_CACHE))
+@with_options((*ENGINE_OPTIONS, *FUZZ_OPTIONS, STRICT, ALLOW_KNOWN_BUGS, _NO_CACHE))
 @out_option
 @answering
 def fuzz(output: "CommandOutput", **values: Any) -> int:

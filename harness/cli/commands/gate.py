@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from specparity.cli.flags import json_option
+from specparity.options import ALLOW_KNOWN_BUGS
 
 out_option = click.option(
     "--out",
@@ -16,6 +17,7 @@ candidate_option = click.option(
     metavar="NAME",
     help="Names what is tested, so that no merge mixes two. Default: the id of the CI pipeline.",
 )
+known_bugs_option = click.option(ALLOW_KNOWN_BUGS.flag, is_flag=True, help=ALLOW_KNOWN_BUGS.help)
 baseline_option = click.option(
     "--baseline",
     "baselines",
@@ -47,6 +49,7 @@ baseline_option = click.option(
 @click.option("--devices", metavar="0,1,...", help="The GPUs to share out. Default: all that are visible.")
 @click.option("--ray", metavar="ADDRESS", help="Run the cells on a Ray cluster: auto, or HOST:PORT.")
 @click.option("--fresh", is_flag=True, help="Start again, where a gate that did not end would be resumed.")
+@known_bugs_option
 @candidate_option
 @out_option
 @json_option

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from specparity.cli.commands.gate import baseline_option, candidate_option, out_option
+from specparity.cli.commands.gate import baseline_option, candidate_option, known_bugs_option, out_option
 from specparity.cli.flags import json_option
 
 
@@ -11,6 +11,7 @@ from specparity.cli.flags import json_option
 @click.argument("file", metavar="GATE.toml")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @baseline_option
+@known_bugs_option
 @candidate_option
 @out_option
 @json_option

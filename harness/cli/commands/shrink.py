@@ -3,7 +3,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from specparity.cli.flags import answering, out_option, with_options
-from specparity.options import CASE_OPTIONS, DEFAULT_SHRINK_BUDGET, ENGINE_OPTIONS, STRICT, Option
+from specparity.options import (
+    ALLOW_KNOWN_BUGS,
+    CASE_OPTIONS,
+    DEFAULT_SHRINK_BUDGET,
+    ENGINE_OPTIONS,
+    STRICT,
+    Option,
+)
 
 if TYPE_CHECKING:
     from specparity.cli.output import CommandOutput
@@ -12,7 +19,7 @@ _BUDGET = Option("--budget", "SECONDS", f"Then the best so far is given. Default
 
 
 @click.command()
-@with_options((*ENGINE_OPTIONS, *CASE_OPTIONS, _BUDGET, STRICT))
+@with_options((*ENGINE_OPTIONS, *CASE_OPTIONS, _BUDGET, STRICT, ALLOW_KNOWN_BUGS))
 @out_option
 @answering
 def shrink(output: "CommandOutput", **values: Any) -> int:

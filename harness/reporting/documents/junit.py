@@ -84,10 +84,12 @@ def _of_finding(view: FindingView, name: str, result: ResultDoc | None = None) -
     message = (result or finding).message
     if view.excuse:
         return _TestCase(name, Outcome.SKIPPED, finding.kind, f"{view.excuse} {message}")
+    if finding.known_bug:
+        message = f"Known bug {finding.known_bug.id}. {message}"
     lines = [f"The same cause as {view.results[0].case}."] if result and result is not view.results[0] else []
     if result is None or any(result is other for other in view.results[:_EXCERPTS_PER_FINDING]):
         lines += [view.excerpt(result), *finding.notes]
-        ways = {"bundle": finding.bundle, "rerun": finding.command}
+        ways = {**view.known_bug, "bundle": finding.bundle, "rerun": finding.command}
         lines += [f"{label}: {way}" for label, way in ways.items() if way]
     return _TestCase(name, Outcome.FAIL, finding.kind, message, "\n".join(lines))
 

@@ -92,6 +92,10 @@ def _details(found: FindingView) -> Iterator[str]:
         yield _prose(lines.pop(0))
     if lines:
         yield code_block("\n".join(_line(line, _LONGEST_LINE) for line in lines))
+    if found.known_bug:
+        yield "\n".join(
+            f"- **{name.capitalize()}:** {_prose(text)}" for name, text in found.known_bug.items()
+        )
     if notes := found.finding.notes:
         yield _prose(" ".join(notes))
     if bundle := found.finding.bundle:

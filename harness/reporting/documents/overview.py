@@ -22,7 +22,7 @@ from specparity.reporting.schema import (
     SpecDoc,
     recast,
 )
-from specparity.reporting.wording import counted, verdict_counts
+from specparity.reporting.wording import counted, known_bug_rows, verdict_counts
 
 #: The order in which a reader wants them.
 WORST_FIRST = (Outcome.FAIL, Outcome.INCONCLUSIVE, Outcome.SKIPPED, Outcome.PASS)
@@ -101,11 +101,17 @@ class FindingView:
 
     @property
     def excuse(self) -> str | None:
-        """Why it does not fail a gate."""
+        """Why it does not fail a gate or a run."""
+        if self.finding.allowed and (bug := self.finding.known_bug):
+            return f"Allowed as the known bug {bug.id}."
         if isinstance(self.finding, GateFinding) and self.status == "waived" and self.finding.waiver:
             until = f" until {self.finding.waiver.expires}" if self.finding.waiver.expires else ""
             return f"Waived{until}: {self.finding.waiver.reason}"
         return "Known: the baseline has it too." if self.status == "known" else None
+
+    @property
+    def known_bug(self) -> dict[str, str]:
+        return known_bug_rows(self.finding.known_bug)
 
     def excerpt(self, result: ResultDoc | None = None) -> str:
         """Of one of its results, by default the smallest, as a terminal shows it, but for the way back."""

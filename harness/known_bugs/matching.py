@@ -1,0 +1,77 @@
+"""Recognises a failure as a known bug. In doubt it is a new one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from specparity.backends import EngineInfo, Failure, Generation, ModelInfo, Spec
+from specparity.cases.case import Case
+from specparity.judging.pairs import Judgement, OutputPair
+from specparity.judging.tracebacks import frames_of
+from specparity.judging.triggers import settings_of
+from specparity.judging.verdicts import Verdict
+from specparity.known_bugs.listing import KnownBug, ListedBug, Match, listed_bugs
+from specparity.known_bugs.signs import SIGNS, FailedRequest
+from specparity.specs import draft_length
+
+
+@dataclass(frozen=True, kw_only=True)
+class BugMatcher:
+    """For one spec on one setup. The first entry that matches wins."""
+
+    backend: str
+    model: ModelInfo
+    engine: EngineInfo | None
+    spec: Spec
+
+    def of_case(self, case: Case, pair: OutputPair, judgement: Judgement) -> KnownBug | None:
+        reply, kind = pair.speculative, judgement.verdict.value
+        failed = FailedRequest(
+            request=pair.request,
+            model=self.model,
+            output=reply if isinstance(reply, Generation) else Generation(),
+            judgement=judgement,
+            k=draft_length(self.spec),
+        )
+        is_plain_kind = not judgement.cause or judgement.verdict is Verdict.CRASH
+        for bug in self._candidates(kind if is_plain_kind else f"{kind}/{judgement.cause}"):
+            match = bug.match
+            if (
+                settings_of(case).issuperset(match.request_sets)
+                and (not isinstance(reply, Failure) or _is_its_exception(match, reply))
+                and (match.sign is None or SIGNS[match.sign].holds(failed))
+            ):
+                return bug.label()
+        return None
+
+    def of_check(self, name: str) -> KnownBug | None:
+        """A check of a whole spec."""
+        return next((bug.label() for bug in self._candidates(name)), None)
+
+    def _candidates(self, failure: str) -> Iterator[ListedBug]:
+        version = self.model.engine_version.partition("+")[0]
+        for bug in listed_bugs():
+            is_of_engine = bug.engine == self.backend and any(fnmatchcase(version, v) for v in bug.versions)
+            if is_of_engine and failure in bug.match.failures and self._suits(bug.match):
+                yield bug
+
+    def _suits(self, match: Match) -> bool:
+        engine = self.engine or EngineInfo(dtype="", device="")
+        return (
+            (not match.methods or self.spec.method in match.methods)
+            and all(self.spec.options.get(key) in values for key, values in match.spec_options.items())
+            and (not match.architectures or self.model.architecture in match.architectures)
+            and match.rope_type in (None, self.model.rope_type)
+            and match.device in (None, engine.device)
+            and (match.engine_setting is None or engine.settings.get(match.engine_setting) is True)
+        )
+
+
+def _is_its_exception(match: Match, failure: Failure) -> bool:
+    frames = [f"{frame.file}:{frame.function}" for frame in frames_of(failure.log)]
+    return (
+        match.error is not None
+        and match.error in failure.message
+        and any(last in match.raised_in for last in frames[-1:])
+        and match.called_from in (None, *frames)
+    )

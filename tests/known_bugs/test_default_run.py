@@ -1,0 +1,90 @@
+"""Each listed bug is found, labelled and one finding, from the options that the list gives for it."""
+
+import json
+import os
+import shlex
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import specparity
+from specparity.cli import main
+from specparity.known_bugs.listing import listed_bugs
+from support.commands import CHECKOUT, python_of
+from support.known_bugs import RECORDS, run_arguments
+
+pytestmark = pytest.mark.long
+
+CURRENT = "5.27.1"
+LISTED_AS = {
+    "dynamic-rope-boundary": "transformers-dynamic-rope",
+    "jamba-draft": "transformers-jamba-state",
+    "jamba-prompt-lookup": "transformers-jamba-state",
+    "max-tokens-overrun": "transformers-max-tokens-overrun",
+    "position-limit-crash": "transformers-position-limit",
+    "stop-string-overrun": "transformers-stop-string-overrun",
+}
+
+
+def needed(variable):
+    return os.environ.get(variable) or pytest.skip(f"needs {variable}, which `python dev.py test` sets")
+
+
+def interpreter(version):
+    if version == CURRENT:
+        return None
+    return str(python_of(Path(needed("SPECPARITY_TEST_ENGINES"), f"engine-{version.rpartition('.')[0]}")))
+
+
+def engine_options(engine, version):
+    if engine == "vllm":
+        return ("--python", needed("SPECPARITY_TEST_VLLM"))
+    if engine == "llama-cpp":
+        return ("--engine", f"llama_server={needed('SPECPARITY_TEST_LLAMA_SERVER')}")
+    return ("--python", python) if (python := interpreter(version)) else ()
+
+
+def labels(report):
+    found = [finding["known_bug"] for finding in report["findings"]]
+    assert None not in found, [(f["kind"], f["cases"][:3], f["message"]) for f in report["findings"]]
+    return Counter(bug["id"] for bug in found)
+
+
+@cache
+def found_by(options, more):
+    done = CliRunner().invoke(main, ["run", "--json", *shlex.split(options), *more])
+    assert done.exit_code == 1, done.output
+    return labels(json.loads(done.stdout))
+
+
+def examples():
+    marks = {"transformers": pytest.mark.engine, "vllm": pytest.mark.vllm, "llama-cpp": pytest.mark.llama_cpp}
+    for bug in listed_bugs():
+        for version in bug.versions:
+            # The older releases take the first example, which any of them can load.
+            for options in bug.examples if version == CURRENT else bug.examples[:1]:
+                group = pytest.mark.xdist_group(f"{options} {version}".replace(" ", "_"))
+                name = f"{bug.id} {version} {options}"
+                yield pytest.param(bug, version, options, marks=[marks[bug.engine], group], id=name)
+
+
+@pytest.mark.parametrize(("bug", "version", "options"), list(examples()))
+def test_an_example(bug, version, options, monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    found = found_by(options, engine_options(bug.engine, version))
+    assert (found[bug.id], max(found.values())) == (1, 1)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_recorded_model_and_spec(name, tmp_path):
+    """A control has no finding but known ones."""
+    record = RECORDS[name]
+    arguments = run_arguments(record, tmp_path) | {"cases": None}
+    version = record["transformers"][0] if name in LISTED_AS else CURRENT
+    found = labels(specparity.run(**arguments, python=interpreter(version)).to_dict())
+    assert max(found.values(), default=1) == 1
+    assert name.startswith("control") or found[LISTED_AS[name]]
