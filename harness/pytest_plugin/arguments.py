@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -12,14 +12,14 @@ from typing import Any
 import pytest
 
 from specparity.options import PYTEST_OPTIONS, Option, overridden, repeat_error
-from specparity.pytest_startup import AFTER_CONFTESTS, LONG_PREFIX
+from specparity.pytest_startup import AFTER_CONFTESTS, LONG_PREFIX, PLUGIN
 
 _DESTINATION = "specparity_"
 _GROUP = pytest.StashKey[Any]()
 # These say how to run, not what, so they do not ask for the suite by themselves.
 _MODIFIERS = (
     *("timeout", "max_tokens", "min_acceptance", "seed", "database", "out"),
-    *("strict", "screen", "drift", "no_float32", "no_cache"),
+    *("strict", "allow_known_bugs", "screen", "drift", "no_float32", "no_cache"),
 )
 
 
@@ -29,11 +29,24 @@ def add_options(parser: pytest.Parser, config: object) -> None:
         group.addoption(LONG_PREFIX + option.flag[2:], help=option.help, **_attributes(option))
     if isinstance(config, pytest.Config) and AFTER_CONFTESTS in config.stash:
         config.stash[AFTER_CONFTESTS].append(partial(_add_short_names, parser))
+    elif isinstance(config, pytest.Config) and PLUGIN in config.known_args_namespace.plugins:
+        config.pluginmanager.register(_AfterOtherPlugins())
     else:
         _add_short_names(parser)
     if isinstance(config, pytest.Config):
         config.stash[_GROUP] = group
         config.add_cleanup(partial(_record_rejection, config))
+
+
+class _AfterOtherPlugins:
+    """With -p we are loaded before the installed plugins, and pytest-timeout must get its --timeout first."""
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(
+        self, parser: pytest.Parser, args: list[str]
+    ) -> Generator[None, Any, None]:
+        yield
+        _add_short_names(parser, args)
 
 
 def _record_rejection(config: pytest.Config) -> None:
