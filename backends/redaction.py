@@ -100,7 +100,8 @@ def shown_command(command: str) -> str:
             return f'{name}="${name}"'
         return _hidden_setting(match)
 
-    return _SETTING.sub(from_shell, command)
+    # llama-server's short name for it does not look like a credential's.
+    return _SETTING.sub(from_shell, re.sub(r"(?<!\S)-hft(?=\s)", "--hf-token", command))
 
 
 def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:

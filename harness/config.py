@@ -112,7 +112,7 @@ def make_config(
     )
     swept = {label: k for spec in specs for label, k in swept_labels(spec_label(spec)).items()}
     labels = list(swept)
-    if not uses_servers:
+    if not uses_servers and any(map(bare_k, labels)):
         default = parse_spec(default_specs[0])
         labels = [format_spec(replace(default, k=k)) if (k := bare_k(x)) else x for x in labels]
     served = servers.server_setup(given, labels, launch) if uses_servers else None

@@ -16,7 +16,7 @@ _PLAIN = DecisionRow(spec="plain decoding", outcome=Outcome.PASS, speedup=1.0, s
 # Beyond this, nobody would collect the data, and the difference is too small to matter.
 _MOST_DATA_FACTOR = 100
 # A pasted config is longer, and would push its figures off the screen.
-_WIDEST_NAME = 44
+_WIDEST_NAME = 64
 _NOT_TIMED = (
     "A speed-up needs the plain side to run, and cached results are not timed. To tell which spec is "
     "fastest, give --no-cache, or `cache = false` in a gate."
@@ -26,9 +26,10 @@ _TOO_FEW_TIMINGS = (
     "Give the cases 4 or more different `wave` numbers."
 )
 _BENCHMARKS = {
-    "vllm": "vllm bench serve",
-    "sglang": "python -m sglang.bench_serving",
-    "tensorrt-llm": "trtllm-bench",
+    "vllm": "`vllm bench serve`",
+    "openai": "the server's own benchmark, such as `vllm bench serve`",
+    "sglang": "`python -m sglang.bench_serving`",
+    "tensorrt-llm": "`trtllm-bench`",
 }
 
 
@@ -42,7 +43,7 @@ def decide(
     rows = [_row(name, spec) for name, spec in specs.items()]
     sound = [row for row in rows if row.outcome is Outcome.PASS and row.spec not in with_findings]
     best, data_factor, message = _choice(sound)
-    benchmark = f"`{_BENCHMARKS[backend]}`" if backend in _BENCHMARKS else "the engine's own benchmark"
+    benchmark = _BENCHMARKS.get(backend, "the engine's own benchmark")
     timed = any(row.speedup for row in rows)
     return DecisionDoc(
         model=model,

@@ -72,6 +72,7 @@ def test_secrets_leave_a_command_line():
     )
     expected = 'HF_TOKEN="$HF_TOKEN" vllm serve M --enforce-eager --api-key hidden --hf-token=hidden'
     assert shown_command(line) == f"{expected} --max-num-batched-tokens 8"
+    assert shown_command("llama-server -hft e -c 8") == "llama-server --hf-token hidden -c 8"
 
 
 @pytest.mark.parametrize(

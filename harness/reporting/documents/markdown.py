@@ -8,10 +8,10 @@ from specparity.reporting.escaping import code_block, code_span, markdown_prose,
 from specparity.reporting.wording import clipped, counted
 
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "skipped": "➖"}
-# In bytes. A GitHub comment holds 65,536 characters; the tables, the findings and six lists come to less.
+# In bytes. A GitHub comment holds 65,536 characters; the tables, the findings and the lists come to less.
 _TABLE_BUDGET = 8_000
 _GRID_BUDGET = 4_000
-_FINDINGS_BUDGET = 26_000
+_FINDINGS_BUDGET = 22_000
 _LIST_BUDGET = 3_000
 # In characters, after control characters are spelt out. Each item then fits its budget.
 _LONGEST_NAME = 200

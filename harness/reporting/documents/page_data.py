@@ -53,7 +53,7 @@ class PageData:
             "verdict": result.verdict,
             "status": self._statuses.get(id(result)),
             "message": many_lines(result.message),
-            "symptoms": ", ".join(result.symptoms),
+            "symptoms": ", ".join(symptom for symptom in result.symptoms if symptom != "other"),
             "divergence": result.first_divergence,
             "regret": result.regret,
             "drafted": speculative.drafted,
