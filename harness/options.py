@@ -66,8 +66,9 @@ CASE_OPTIONS = (
     Option(
         "--suite",
         "NAME",
-        "Built-in cases: smoke (the default), counting, lists, code, quotation, json, scripts, chat, "
-        "sampling, boundaries, stops, batch, processors, long-context or all.",
+        "Built-in cases. The default is standard: smoke, stops, processors, pairs, boundaries, batch, "
+        "scheduling, long-output and samplers. Others: counting, lists, code, quotation, json, scripts, "
+        "chat, sampling, long-context, all.",
         repeatable=True,
     ),
     Option("--cases", "FILE", "Your cases: JSON Lines, JSON, YAML, CSV or text.", repeatable=True),

@@ -38,10 +38,16 @@ def group_failures(
         by_key[of_tokens if is_same and of_tokens in present else key].append(result)
     splitter = _Splitter(results, size, model, {**model.boundaries, **(engine.boundaries if engine else {})})
     return [
-        sorted(group, key=lambda r: ((r.verdict, r._cause) != key[:2], size(r), r.case and r.case.id))
+        sorted(group, key=lambda r: ((r.verdict, r._cause) != key[:2], *_simplicity(r, size)))
         for key, alike in by_key.items()
         for group in (splitter.split(alike, key.verdict) if key.is_vague else [alike])
     ]
+
+
+def _simplicity(result: Result, size: Size) -> tuple[int, tuple[int, int], str]:
+    """A setting that the fault does not need misleads more than a longer prompt does."""
+    case = result.case
+    return (len(settings_of(case)), size(result), case.id) if case else (0, size(result), "")
 
 
 class _Key(NamedTuple):

@@ -40,18 +40,20 @@ def state_sensitivity(spec: ResultSet, floor: float, in_float32: Sequence[str]) 
         check and check.figures.get(key) for check, key in zip(pooled, ("blur", "tolerance"), strict=True)
     )
     rate = min(_STRIKES / tokens, 1.0)
-    change = f"a wrong token over {regret:.2g} nats off" if regret else "any changed token"
-    seen = [f"{change}, if it strikes 1 token in {round(1 / rate):,}"]
-    if blur:
-        seen.append(f"ties blurred by {blur:.2g} nats")
+    small = f", or only tokens within {regret:.2g} nats of the best" if regret else ""
+    rare = f"fewer than 1 token in {round(1 / rate):,}"
+    lines = [f"Checked {tokens:,} greedy tokens. A fault could have been missed if it hits {rare}{small}."]
+    seen = [f"a lean of {blur:.2g} nats at ties"] if blur else []
     if drift:
-        seen.append(f"logprobs off by {drift:.2g} nats")
+        seen.append(f"logprobs that are off by {drift:.2g} nats")
+    if seen:
+        lines.append(f"The run would have shown {' or '.join(seen)}.")
     if count := len(in_float32):
-        seen.append(f"{count} {'case' if count == 1 else 'cases'} also checked in float32")
+        lines.append(f"{count} {'case was' if count == 1 else 'cases were'} checked in float32 too.")
     return Check(
         name="sensitivity",
         outcome=Outcome.SKIPPED,
-        lines=(f"sensitivity: {'; '.join(seen)}",),
+        lines=(" ".join(lines),),
         figures={
             "tokens": tokens,
             "rate": rate,

@@ -32,7 +32,7 @@ def test_rounding_passes_every_look_and_the_report_says_what_it_could_have_seen(
     seen = figures(report, "sensitivity")
     assert (seen["tokens"], seen["rate"], seen["float32_cases"]) == (768, 3 / 768, 24)
     assert 0 < seen["blur"] < seen["regret"] == report.noise["tolerance"] < seen["drift"]
-    assert "sensitivity: a wrong token over" in str(report)
+    assert "A fault could have been missed" in str(report)
 
 
 def test_equal_outputs_cost_no_further_pass():

@@ -10,6 +10,8 @@ from itertools import count, islice
 from specparity.backends import Counters, Distribution, Failure, Generation, Request
 from specparity.backends.errors import EngineError
 from specparity.backends.values import is_crash_or_hang
+from specparity.cases.suites import FITTED
+from specparity.cases.tiny.store import is_tiny
 from specparity.judging.evidence import may_share_breach, shared_breach
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.noise import measure_noise
@@ -28,6 +30,7 @@ from specparity.runner.waves import play, wave_slices
 # Tokens and samples to reach: first always, then if that leaves a doubt. The subtlest planted fault takes
 # under 1,000 tokens (docs/sampling.md), and a symptom needs 15 samples that show it.
 FIRST_ROUND, SECOND_ROUND = (2000, 1), (5000, 48)
+BRIEF_ROUND = 1000, 1
 # Each further sample costs a prefill, however few tokens it gives.
 MOST_FURTHER_SAMPLES = 256
 _WAVE = 16
@@ -65,6 +68,8 @@ class SamplingCheck:
         shared = (
             [job for job, flag in zip(given, flags, strict=True) if not flag] if goal == FIRST_ROUND else []
         )
+        if goal == FIRST_ROUND and self._must_be_brief():
+            goal = BRIEF_ROUND
         if shared or self._missing(*goal):
             self._progress.doing(f"Drawing further samples of the sampled cases, to {goal[0]:,} tokens")
         self._reseeded += len(shared)
@@ -86,6 +91,11 @@ class SamplingCheck:
         self._spec.checks["sampling"], judgements = _as_check(pool), pool.judgements()
         for case in self._cases:
             case.among_others = judgements[case.case_id]
+
+    def _must_be_brief(self) -> bool:
+        """One by one on a real model, a whole round would take longer than the rest of `standard`."""
+        is_slow = self._context.independent and not is_tiny(self._context.config.setup.model)
+        return is_slow and all(case.job.source.suite in FITTED for case in self._cases)
 
     def _draw(self, jobs: tuple[Job, ...]) -> None:
         for wave in (jobs[part] for part in wave_slices(jobs, self._wave, self._engines.info)):
