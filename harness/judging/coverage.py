@@ -167,7 +167,7 @@ def _batches(model: ModelInfo, engine: EngineInfo) -> Iterator[Trigger]:
     preempted = _sent(
         model, "preempt_after", "preemption", lambda s: s.overfull or "preempted" in s.output.events
     )
-    yield replace(preempted, reason="the cache was never seen to be full", flag="--engine, for a small cache")
+    yield replace(preempted, reason="it needs a smaller cache", flag="--engine KEY=VALUE")
 
 
 def _sent(

@@ -1,5 +1,6 @@
 """What all parity tests of a pytest session share: the config, the engines, --out and the suite's run."""
 
+import json
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -10,14 +11,15 @@ import filelock
 import pytest
 
 from specparity.backends import UsageError
+from specparity.cases.case import Case
 from specparity.cases.selection import Selected, Selection, select
 from specparity.collecting import Collector, Ending
 from specparity.config import config_from_options
-from specparity.files import cache_folder
+from specparity.files import write_atomically
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.arguments import option_values, refuse_repeats, suite_requested
 from specparity.pytest_plugin.suite_run import Plan, SuiteRun
-from specparity.pytest_plugin.workers import OWN_FOLDER, Account
+from specparity.pytest_plugin.workers import OWN_FOLDER, SHARED_FOLDER, Account
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.report import Report
 from specparity.reporting.terminal import render_summary
@@ -75,11 +77,23 @@ class PluginState:
                 return self._selection.complete([]) if self._selection else []
             if not self._worker:
                 return self.session().cases(self._selection)
-            # Every worker collects. They take turns, so one starts the engine and the rest read the cache.
-            with filelock.FileLock(cache_folder("locks") / "fitting"), closing(self.session().engines):
-                return self.session().cases(self._selection)
+            return self._fitted_once(self._selection, Path(self._worker[SHARED_FOLDER]) / "cases.json")
         except UsageError as error:
             self.stop(error)
+
+    def _fitted_once(self, selection: Selection, shared: Path) -> list[Selected]:
+        """All of xdist's workers must collect the same tests, and an engine may not say the same twice."""
+        with filelock.FileLock(shared.with_suffix(".lock")):
+            if not shared.exists():
+                with closing(self.session().engines):
+                    made = [
+                        item for item in self.session().cases(selection) if item.suite in selection.fitted
+                    ]
+                lines = [(item.suite, item.case.to_dict()) for item in made]
+                write_atomically(shared, json.dumps([lines, self.session().config.notes]), private=True)
+        lines, notes = json.loads(shared.read_text())
+        self.config = replace(self.config, notes=tuple(notes))
+        return selection.complete([Selected(Case.from_dict(line), suite=suite) for suite, line in lines])
 
     def session(self) -> Session:
         self._session = self._session or self._resources.enter_context(Session(self.config, self._collector))

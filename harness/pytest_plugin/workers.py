@@ -1,12 +1,15 @@
 """Under pytest-xdist one worker runs the whole suite, so each engine starts once, for one report."""
 
+import shutil
+import tempfile
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, TypedDict
 
 import pytest
 
 #: Keys of what the controller and a worker send each other.
-ACCOUNT, OWN_FOLDER = "specparity", "specparity_folder"
+ACCOUNT, OWN_FOLDER, SHARED_FOLDER = "specparity", "specparity_folder", "specparity_shared"
 SUITE = "parity"
 
 
@@ -23,6 +26,7 @@ class Controller:
     def __init__(self, config: pytest.Config, on_account: Callable[[Account | None], None]) -> None:
         """`on_account` gets None for a worker that has crashed."""
         self._config, self._on_account = config, on_account
+        self._shared: str | None = None
 
     @pytest.hookimpl(hookwrapper=True, optionalhook=True)
     def pytest_xdist_make_scheduler(self, log: Any) -> Generator[None, Any, None]:
@@ -41,6 +45,10 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        if self._shared is None:
+            self._shared = tempfile.mkdtemp(prefix="specparity-")
+            self._config.add_cleanup(partial(shutil.rmtree, self._shared, ignore_errors=True))
+        node.workerinput[SHARED_FOLDER] = self._shared
         # There every worker runs every test, so each has a report of its own.
         if self._config.getoption("dist") == "each":
             node.workerinput[OWN_FOLDER] = node.gateway.id

@@ -107,3 +107,11 @@ def test_a_finding_of_the_float32_rerun_fails(run, how):
     result = run("--spec=ngram:lenient=0.05,shy=1", how, dtype="bfloat16")
     (report,) = result.reports
     assert (result.ret, report["findings"][0]["rerun_dtype"]) == (1, "float32")
+
+
+def test_one_worker_makes_the_fitted_cases_for_all(run, pytester):
+    """With no cache, as on a server, each would get outputs of its own to take stops from."""
+    for name, more in (("alone", []), ("shared", ["-n", "2"])):
+        result = run("--suite=long-output", "--no-cache", f"--engine=tally={pytester.path / name}", *more)
+        assert (result.ret, result.reports[0]["results"][-1]["case"]) == (0, "long-output/output-2")
+    assert (pytester.path / "shared").read_text() == (pytester.path / "alone").read_text()
