@@ -13,6 +13,7 @@ from .pieces import split_text
 from .values import Choice, Message, ModelInfo, Vocabulary
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only")
+_INDEX = "model.safetensors.index.json"
 
 
 class Checkpoint:
@@ -21,7 +22,7 @@ class Checkpoint:
     def __init__(self, name: str, options: Mapping[str, Any], tokenizer: str | None = None) -> None:
         self.name = name
         self._tokenizer_name = tokenizer or name
-        self._hub_options = {key: options[key] for key in HUB_OPTIONS if key in options}
+        self._hub_options = hub_options(options)
         self.load_options = load_options(options)
         self.folder = self._find_folder()
 
@@ -68,6 +69,20 @@ class Checkpoint:
         with contextlib.suppress(OSError, TypeError, ValueError):
             return dict(json.loads(Path(cached_file(self.name, name, **self._hub_options)).read_bytes()))
         return {}
+
+    def weight_names(self) -> list[str]:
+        """Of a checkpoint in several files. One in a single file gives none."""
+        return list(self.read_json(_INDEX).get("weight_map", ()))
+
+    def weight_bytes(self) -> int | None:
+        """A single file is downloaded for this, as the engine is about to do."""
+        from transformers.utils import cached_file
+
+        if size := self.read_json(_INDEX).get("metadata", {}).get("total_size"):
+            return int(size)
+        with contextlib.suppress(OSError, TypeError):
+            return Path(cached_file(self.name, "model.safetensors", **self._hub_options)).stat().st_size
+        return None
 
     def text_config(self) -> dict[str, Any]:
         """As JSON, since an engine runs architectures that its transformers does not know."""
@@ -166,11 +181,24 @@ class Checkpoint:
         return int(max(self.tokenizer.get_vocab().values())) + 1
 
 
+def hub_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Under the hub client's names. vLLM says `hf_token`."""
+    token = {"token": options["hf_token"]} if options.get("hf_token") else {}
+    return token | {key: options[key] for key in HUB_OPTIONS if key in options}
+
+
+def stored_dtype(config: Mapping[str, Any]) -> str | None:
+    return config.get("dtype") or config.get("torch_dtype")
+
+
+def dtype_for_noise(dtype: str, *, quantised: bool) -> str:
+    """Quantised kernels and caches round more than float16 does, so they get bfloat16's limits."""
+    return "quantised" if quantised and dtype != "bfloat16" else dtype
+
+
 def load_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the engine's options that say where a checkpoint's files are, and whether its code may run."""
-    return {key: options[key] for key in HUB_OPTIONS if key in options} | {
-        "trust_remote_code": options.get("trust_remote_code", False)
-    }
+    return hub_options(options) | {"trust_remote_code": options.get("trust_remote_code", False)}
 
 
 def as_ids(value: int | Sequence[int] | None) -> list[int]:

@@ -2,7 +2,7 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from .values import Failure
 
@@ -48,6 +48,14 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_keys(what: str, given: Collection[str], known: Collection[str]) -> None:
+    """For an engine that ignores what it does not know, where a misspelt setting would pass untested."""
+    for key in given:
+        if key not in known:
+            hint = did_you_mean(key, known) or f" There are: {', '.join(sorted(known))}."
+            raise UsageError(f"There is no {what} {key!r}.{hint}")
 
 
 def last_lines(failure: Failure, count: int = 8) -> str:

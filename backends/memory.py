@@ -3,6 +3,14 @@
 import contextlib
 from pathlib import Path
 
+# The second engine holds the same weights, perhaps a drafter as large, and its working memory.
+_ROOM_IN_MODELS = 2.5
+_ROOM_BESIDES = 1 << 30
+
+
+def has_room_for_twin(free: int | None, model_bytes: int) -> bool:
+    return (free or 0) > _ROOM_IN_MODELS * model_bytes + _ROOM_BESIDES
+
 
 def free_bytes() -> int | None:
     """Within a container's limit, if there is one. None where the system does not say."""

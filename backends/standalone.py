@@ -1,5 +1,6 @@
 """What the stand-alone modules share. A bundle's repro.py is made of them; repro.py here says how."""
 
+import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
@@ -10,11 +11,17 @@ Logprobs = Mapping[int, float]
 #: A statement that assigns this is left out of a script, which has the value from its writer.
 FILLED_IN: Any = None
 WAVES: list[list[Json]] = FILLED_IN
+# On NVIDIA's GPUs, Triton and cuDNN round float32 to 10 bits unless told, far beyond its noise limit.
+NO_TF32 = {"TRITON_F32_DEFAULT": "ieee", "NVIDIA_TF32_OVERRIDE": "0"}
 
 
 def give_up(reason: str) -> NoReturn:
     print(f"CANNOT TELL: {reason} `specparity replay` on this folder says more.", flush=True)
     sys.exit(2)
+
+
+def forbid_tf32() -> None:
+    os.environ.update(NO_TF32 | os.environ)
 
 
 def through_first_other(own: Sequence[int], ids: Sequence[int]) -> int:

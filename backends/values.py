@@ -109,6 +109,19 @@ class Counters:
     accepted_per_position: tuple[int, ...] = ()
 
     @staticmethod
+    def of_steps(steps: Iterable[tuple[int, int]]) -> "Counters":
+        """From the drafted and accepted tokens of each step."""
+        drafts = [(drafted, accepted) for drafted, accepted in steps if drafted]
+        places = range(max((drafted for drafted, _ in drafts), default=0))
+        return Counters(
+            drafted=sum(drafted for drafted, _ in drafts),
+            accepted=sum(accepted for _, accepted in drafts),
+            drafts=len(drafts),
+            rejections=sum(accepted < drafted for drafted, accepted in drafts),
+            accepted_per_position=tuple(sum(place < accepted for _, accepted in drafts) for place in places),
+        )
+
+    @staticmethod
     def total(parts: Iterable["Counters | None"]) -> "Counters | None":
         known = [part for part in parts if part is not None]
         if not known:
@@ -265,6 +278,8 @@ class ModelInfo:
     request_keys: tuple[str, ...] = ()
     #: Set if the engine is imported from a git checkout.
     engine_commit: str | None = None
+    #: What the adapter sets in place of the engine's defaults, by option or variable. The report names them.
+    changed_defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

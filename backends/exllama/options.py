@@ -1,9 +1,9 @@
 """The options that both ways to ExLlama have, and the checks of their values."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from ..errors import UsageError, did_you_mean
+from ..errors import UsageError
 
 #: Asked for beyond each budget, on both sides, and cut off again.
 SPARE_OPTION = "spare_tokens"
@@ -18,14 +18,6 @@ def count(options: Mapping[str, Any], name: str, default: int, least: int = 1) -
 
 def spare_tokens(options: Mapping[str, Any]) -> int:
     return count(options, SPARE_OPTION, 0, least=0)
-
-
-def check_keys(what: str, given: Collection[str], known: Collection[str]) -> None:
-    """The engines ignore what they do not know, so a misspelt setting would pass untested."""
-    for key in given:
-        if key not in known:
-            hint = did_you_mean(key, known) or f" There are: {', '.join(sorted(known))}."
-            raise UsageError(f"There is no {what} {key!r}.{hint}")
 
 
 def uses_spare(length: int, finish: str | None, budget: int, spare: int) -> bool:

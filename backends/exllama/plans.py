@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, check_keys
 from ..values import DEFAULT_K, ModelInfo, Request, Setup, Spec, stop_ids
-from .options import SPARE_OPTION, check_keys, count, spare_tokens
+from .options import SPARE_OPTION, count, spare_tokens
 
 METHODS = ("ngram", "draft")
 PAGE = 256

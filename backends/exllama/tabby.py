@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..errors import EngineError, UsageError
+from ..errors import EngineError, UsageError, check_keys
 from ..http.answers import answer, concurrency_of, require_twins
 from ..http.standalone import together
 from ..protocol import Backend
 from ..values import EngineInfo, Failure, Generation, Message, ModelInfo, Request, Setup, Spec, Vocabulary
 from . import keeper, tabby_bodies
-from .options import SPARE_OPTION, check_keys, spare_tokens
+from .options import SPARE_OPTION, spare_tokens
 from .plans import PAGE
 from .tabby_server import ADMIN_KEY, TabbyServer
 

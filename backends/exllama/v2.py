@@ -6,7 +6,7 @@ from typing import Any
 from .. import boundaries
 from ..checkpoint import Checkpoint
 from ..cutting import cut
-from ..errors import RefusedError, UsageError, reject_misspelt_method, summarise
+from ..errors import RefusedError, UsageError, check_keys, reject_misspelt_method, summarise
 from ..installed import require_modules
 from ..logprobs import read_distributions, read_scores, scorable
 from ..protocol import Backend
@@ -26,7 +26,7 @@ from ..values import (
     TokenScore,
 )
 from . import plans, standalone
-from .options import check_keys, count, spare_tokens, uses_spare
+from .options import count, spare_tokens, uses_spare
 
 SURFACE = Surface("ExLlamaV2", "exllamav2", checked="0.3.2")
 _GENERATOR = "exllamav2.generator:ExLlamaV2DynamicGenerator"
@@ -128,6 +128,7 @@ class ExLlamaV2Backend(Backend):
             settings={key: target[key] for key in ("cache", "cache_size", "tensor_parallel")},
             boundaries={"block": plans.PAGE, "prefill chunk": self._generator.max_chunk_size},
             cache_tokens=self._target["cache_size"],
+            batch_size=self._generator.max_batch_size,
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..checkout import commit_of
+from ..checkpoint import dtype_for_noise
 from ..errors import EngineError, UsageError
 from ..http.launching import LaunchedServer
+from ..standalone import NO_TF32
 from ..values import Failure, Setup
 from ..vllm import cpu, failures
 from ..worker.client import find_python
@@ -19,6 +21,7 @@ from .standalone import serve_command
 SHUTDOWN_SECONDS = 10.0
 # Finding a package imports nothing.
 PROBE_SECONDS = 60.0
+_QUANTISED = re.compile(r"\bquantization=(?!None)|\bkv_cache_dtype=(?!auto|float)")
 _FIND_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin or '')"
 
 
@@ -32,9 +35,8 @@ class LaunchedVllm(LaunchedServer):
         self.commit = commit_of(package)
         arguments = serve_arguments(setup) + speculation_flags(speculation)
         command = serve_command(python, arguments, cpu.is_cpu_build(package, env))
-        super().__init__(
-            command, env | cpu.default_variables(package, env), "VLLM_API_KEY", setup.serve_folder
-        )
+        env = (NO_TF32 if setup.dtype == "float32" else {}) | env | cpu.default_variables(package, env)
+        super().__init__(command, env, "VLLM_API_KEY", setup.serve_folder)
         if not self.comes_up(setup.start_timeout):
             exited = self.has_exited()
             self._group.end()
@@ -44,8 +46,8 @@ class LaunchedVllm(LaunchedServer):
 
     def is_healthy(self) -> bool:
         # Looked for at each poll, since only the end of the log is kept.
-        if not self.dtype and (logged := re.search(r"\bdtype=torch\.(\w+)", self.log())):
-            self.dtype = logged[1]
+        if not self.dtype and (logged := re.search(r"\bdtype=torch\.(\w+).*", self.log())):
+            self.dtype = dtype_for_noise(logged[1], quantised=bool(_QUANTISED.search(logged[0])))
         return super().is_healthy()
 
     def explain(self, failure: Failure, *, at_start: bool = False) -> Failure:

@@ -72,6 +72,7 @@ class SGLangBackend(Backend):
             settings={name: resolved[name] for name in _REPORTED if name in resolved},
             boundaries={name: length for name, length in lengths.items() if length > 1},
             cache_tokens=resolved.get("max_total_num_tokens"),
+            batch_size=resolved.get("max_running_requests"),
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:

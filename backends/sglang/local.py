@@ -1,5 +1,6 @@
 """`sglang.Engine`, in this process."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..checkpoint import Checkpoint
 from ..errors import EngineError, RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
 from ..http.standalone import Reply
 from ..installed import require_modules
+from ..standalone import forbid_tf32
 from ..values import Failure, Message, ModelInfo, Request, Setup, Spec
 from . import bodies, settings
 from .api import NEEDED, SAMPLING_PARAMS, SERVER_ARGS, SURFACE, field, fields_of
@@ -46,8 +48,11 @@ class LocalEngine:
         vocabulary = checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids))
         context = options.get("context_length") or boundaries.of_config(config).get("trained length")
         usable, neutral = context and context - _MARGIN, bodies.NEUTRAL_OPTIONS
+        overlap = "disable_overlap_schedule"
+        changed = {overlap: True} if self._arguments[overlap] and overlap not in options else {}
+        engine = sglang.__version__, ["sglang"]
         return checkpoint.describe(
-            sglang.__version__, ["sglang"], config, vocabulary, usable, neutral_options=neutral
+            *engine, config, vocabulary, usable, neutral_options=neutral, changed_defaults=changed
         )
 
     def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]:
@@ -77,6 +82,12 @@ class LocalEngine:
         import sglang
 
         speculation = settings.speculation_arguments(spec) if spec else {}
+        if drafter := speculation.get("speculative_draft_model_path"):
+            config = Checkpoint(drafter, {}).read_json("config.json")
+            settings.refuse_if_not_a_head(speculation[settings.ALGORITHM], config)
+            os.environ.update(settings.FOR_DRAFTER | os.environ)
+        if self._setup.dtype == "float32":
+            forbid_tf32()
         try:
             self._engine = sglang.Engine(**self._arguments, **speculation)
         except (ValueError, AssertionError, NotImplementedError) as error:
@@ -92,9 +103,7 @@ class LocalEngine:
                     f"speculation. Give both that value: --engine {name}={value}"
                 )
         if resolved.get("dtype") == "auto":
-            # A float32 checkpoint is cast down, to a type that depends on the architecture.
-            stored = self._config.get("dtype") or self._config.get("torch_dtype")
-            resolved["dtype"] = stored if stored in ("float16", "bfloat16") else "auto"
+            resolved["dtype"] = settings.cast_dtype(self._config)
         if "quantization_config" in self._config:
             resolved["quantization"] = resolved.get("quantization") or "the checkpoint's"
         return resolved

@@ -6,6 +6,7 @@ from typing import Any
 from ..http.answers import concurrency_of, script_urls
 from ..logprobs import has_raw_logits
 from ..repro import constants, source_of
+from ..standalone import NO_TF32
 from ..values import ModelInfo, Request, Setup, Spec
 from . import bodies, settings, standalone
 
@@ -15,7 +16,9 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
         head = constants(**script_urls(setup), CONCURRENCY=concurrency_of(setup.options))
     else:
         arguments = settings.engine_arguments(setup, model.engine_version)
-        head = constants(ARGUMENTS=arguments, SPECULATION=settings.speculation_arguments(spec))
+        variables = settings.FOR_DRAFTER | (NO_TF32 if setup.dtype == "float32" else {})
+        speculation = settings.speculation_arguments(spec)
+        head = constants(ARGUMENTS=arguments, SPECULATION=speculation, VARIABLES=variables)
     head += constants(
         WAVES=[list(map(_item, wave)) for wave in waves],
         ALONE=setup.spec_url is not None and setup.plain_url is None,

@@ -56,6 +56,8 @@ def logprob_rows(result: _Chunk, part: str, token_ids: Sequence[int], skip: int 
     """The listed logprobs, by id, at each of `token_ids`. `part` is "input" or "output"."""
     meta = field(result, "meta_info")
     own, best = (field(meta, f"{part}_{name}_logprobs")[skip:] for name in ("token", "top"))
-    if [entry[1] for entry in own] != list(token_ids) or len(best) != len(own):
+    # It reports the vocabulary's last id as 0.
+    in_line = all(entry[1] in (id_, 0) for entry, id_ in zip(own, token_ids, strict=False))
+    if not (in_line and len(own) == len(best) == len(token_ids)):
         raise SURFACE.moved(f"its {part}_token_logprobs do not line up with the tokens")
-    return listed_rows(meta, part)[skip:]
+    return listed_rows(meta, part, token_ids, skip)

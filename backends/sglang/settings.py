@@ -1,8 +1,10 @@
 """Turns a setup and a spec into the arguments of `sglang.Engine`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..checkpoint import stored_dtype
 from ..errors import RefusedError, UsageError
 from ..values import DEFAULT_K, Setup, Spec
 
@@ -15,12 +17,16 @@ _SIZES = ("speculative_num_steps", "speculative_eagle_topk", "speculative_num_dr
 _THRESHOLDS = ("speculative_accept_threshold_single", "speculative_accept_threshold_acc")
 # What SGLang itself chooses when it speculates.
 _RUNNING_REQUESTS = 48
+# The first release in which speculation is known to overlap scheduling by default. On a CPU none does.
+_OVERLAPS_FROM = (0, 5, 23)
+#: The usual EAGLE heads name 2,048 positions, and without this SGLang starts only with a context that short.
+FOR_DRAFTER = {"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": "1"}
 
 
 def engine_arguments(setup: Setup, version: str) -> dict[str, Any]:
     """What both sides get."""
-    # Speculation overlaps scheduling from 1.0, but not on a CPU.
-    overlaps = not version.startswith("0.") and setup.options.get("device") != "cpu"
+    release = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    overlaps = not (0, 1) <= release < _OVERLAPS_FROM and setup.options.get("device") != "cpu"
     return {
         "model_path": setup.model,
         **({"dtype": setup.dtype} if setup.dtype else {}),
@@ -63,6 +69,23 @@ def _chain(algorithm: str, k: int) -> dict[str, int]:
     if algorithm in _ALGORITHMS.values():
         return dict(zip(_SIZES, (k, 1, k + 1), strict=True))
     return {"speculative_num_draft_tokens": k + 1}
+
+
+def cast_dtype(config: Mapping[str, Any]) -> str:
+    """What SGLang makes of dtype=auto, which it does not tell."""
+    stored = stored_dtype(config) or "float32"
+    lowered = "bfloat16" if str(config.get("model_type")).startswith("gemma") else "float16"
+    return lowered if stored == "float32" else stored
+
+
+def refuse_if_not_a_head(algorithm: str, drafter: Mapping[str, Any]) -> None:
+    """`drafter` is its config. SGLang picks a class by `architectures`, whatever the algorithm."""
+    is_eagle = algorithm.upper() in ("EAGLE", "EAGLE3")
+    if is_eagle and drafter.get("architectures") == ["LlamaForCausalLM"]:
+        raise RefusedError(
+            "SGLang would load this head as a whole model, since its config.json says LlamaForCausalLM. "
+            f"Give a head that was made for SGLang, as LlamaForCausalLM{algorithm.title()}."
+        )
 
 
 def refuse_if_lossy(resolved: Mapping[str, Any]) -> None:

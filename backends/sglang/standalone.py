@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from ..http.standalone import Reply, answered, connect, together
 from ..standalone import FILLED_IN, Json, Logprobs, length_at_stop, regrets_of, through_first_other
 
-ARGUMENTS = SPECULATION = PLAIN_URL = SPEC_URL = CONCURRENCY = ALONE = LONGEST_PROMPT = FILLED_IN
+ARGUMENTS = SPECULATION = PLAIN_URL = SPEC_URL = CONCURRENCY = ALONE = LONGEST_PROMPT = VARIABLES = FILLED_IN
 # The names from 1.0, and before.
 DRAFTED = ("spec_num_proposed_drafts", "spec_draft_token_num")
 ACCEPTED = ("spec_num_correct_drafts", "spec_accept_token_num")
@@ -48,16 +49,16 @@ def joined(chunks: Sequence[Mapping[str, Any]], resolved: Mapping[str, Any]) -> 
     return ids, text
 
 
-def listed_rows(meta: Mapping[str, Any], part: str) -> list[Logprobs]:
+def listed_rows(meta: Mapping[str, Any], part: str, ids: Sequence[int], skip: int = 0) -> list[Logprobs]:
     """`part` is "input" or "output". JSON has no infinity, so a banned token comes as null."""
-    return [
-        {id_: -math.inf if logprob is None else logprob for logprob, id_, *_ in (*(best or ()), own)}
-        for own, best in zip(meta[f"{part}_token_logprobs"], meta[f"{part}_top_logprobs"], strict=False)
-    ]
+    owns, bests = (meta[f"{part}_{name}_logprobs"][skip:] for name in ("token", "top"))
+    rows = ((*(best or ()), (own[0], token)) for own, best, token in zip(owns, bests, ids, strict=False))
+    return [{id_: -math.inf if logprob is None else logprob for logprob, id_, *_ in row} for row in rows]
 
 
 class InProcess:
     def __init__(self, speculative: bool) -> None:
+        os.environ.update(VARIABLES | os.environ)
         import sglang
 
         self.engine = sglang.Engine(**ARGUMENTS, **(SPECULATION if speculative else {}))
@@ -132,10 +133,10 @@ def regrets(engine: Any, request: Json, ids: list[int]) -> list[float]:
     # With no plain server, the decoding loop is what is in doubt.
     if not ALONE:
         own = listing(request["body"], 64)
-        decoded = listed_rows(own["meta_info"], "output")[: through_first_other(own["output_ids"], ids)]
+        decoded = listed_rows(own["meta_info"], "output", own["output_ids"])
+        decoded = decoded[: through_first_other(own["output_ids"], ids)]
     if request["raw_logits"]:
         whole = {"input_ids": (prompt + ids)[:LONGEST_PROMPT], "sampling_params": {"max_new_tokens": 1}}
-        forced = listed_rows(
-            listing(whole | {"logprob_start_len": len(prompt) - 1}, 1)["meta_info"], "input"
-        )[1:]
+        meta = listing(whole | {"logprob_start_len": len(prompt) - 1}, 1)["meta_info"]
+        forced = listed_rows(meta, "input", ids, skip=1)
     return regrets_of(ids, decoded, forced)

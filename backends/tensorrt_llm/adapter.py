@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..checkpoint import Checkpoint
+from ..checkpoint import Checkpoint, dtype_for_noise
 from ..errors import EngineError, RefusedError, UsageError, summarise
 from ..logprobs import has_raw_logits, scorable
 from ..protocol import Backend
+from ..shortages import shortage_at_start
 from ..standalone import through_first_other
 from ..surface import argument_names
 from ..transformers import scoring
@@ -51,7 +52,7 @@ class TensorRTLLMBackend(Backend):
         options = self.setup.options
         settings.check_options(options)
         self._checkpoint = checkpoint = Checkpoint(self.setup.model, options, options.get("tokenizer"))
-        self._config = config = checkpoint.text_config()
+        config = checkpoint.text_config()
         self._context = settings.context_length(options, config)
         self._arguments = settings.engine_arguments(self.setup, self._context)
         settings.with_cache_config(self._arguments)
@@ -59,7 +60,12 @@ class TensorRTLLMBackend(Backend):
         self._dtype = settings.dtype_in_use(self.setup.dtype, config)
         engine = tensorrt_llm.__version__, ["tensorrt_llm"]
         return checkpoint.describe(
-            *engine, config, self._vocabulary, self._context, neutral_options=NEUTRAL_OPTIONS
+            *engine,
+            config,
+            self._vocabulary,
+            self._context,
+            neutral_options=NEUTRAL_OPTIONS,
+            changed_defaults=settings.changed_defaults(self._arguments, self.setup, config),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
@@ -79,14 +85,23 @@ class TensorRTLLMBackend(Backend):
             )
 
     def pins(self, specs: Sequence[Spec]) -> Mapping[str, Any]:
-        for spec in () if self._arguments["disable_overlap_scheduler"] else specs:
+        import tensorrt_llm
+
+        pins: dict[str, Any] = {}
+        cache = self.setup.options.get("kv_cache_config", {})
+        if "enable_block_reuse" not in cache and "cache_salt" not in argument_names(
+            tensorrt_llm.LLM.generate_async
+        ):
+            # A reused prefix gives no logits, and this release cannot be told to leave one alone.
+            pins["kv_cache_config"] = {**cache, "enable_block_reuse": False}
+        for spec in () if self._arguments.get("disable_overlap_scheduler") else specs:
             try:
                 mode = speculation.make_config(speculation.translate(spec)).spec_dec_mode
             except RefusedError:
                 continue
             if not mode.support_overlap_scheduler():
-                return {"disable_overlap_scheduler": True}
-        return {}
+                pins["disable_overlap_scheduler"] = True
+        return pins
 
     def start(self, spec: Spec | None) -> EngineInfo:
         import tensorrt_llm
@@ -95,18 +110,20 @@ class TensorRTLLMBackend(Backend):
         self._decoding = None
         if spec is not None:
             translated = speculation.translate(spec)
-            limits.refuse_spec(spec, translated, self._config)
+            limits.refuse_spec(spec, translated, self._checkpoint)
             self._decoding = speculation.make_config(translated)
             arguments["speculative_config"] = speculation.make_config(speculation.downloaded(translated))
         try:
             self._llm = tensorrt_llm.LLM(**arguments)
         except (ValueError, RuntimeError, AssertionError) as error:
             raise _start_error(error, speculative=spec is not None) from error
+        quantised = settings.is_quantised(self._arguments, self._checkpoint)
         return EngineInfo(
-            dtype=self._dtype,
+            dtype=dtype_for_noise(self._dtype, quantised=quantised),
             device="cuda",
             settings={key: value for key, value in self._arguments.items() if key not in ("model", "dtype")},
             boundaries=settings.boundaries(self._llm),
+            batch_size=self._arguments["max_batch_size"],
         )
 
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
@@ -172,7 +189,7 @@ class TensorRTLLMBackend(Backend):
 
     def _run_alone(self, request: Request, **more: Any) -> Any:
         """For the plain side only: asked for logits, some speculative engines die."""
-        reuses = self._arguments["kv_cache_config"]["enable_block_reuse"]
+        reuses = self._arguments["kv_cache_config"].get("enable_block_reuse", True)
         salts = reuses and "cache_salt" in argument_names(self._llm.generate_async)
         return run_alone(
             self._llm, request.prompt_ids, self._params(request, detokenize=False, **more), salts
@@ -182,6 +199,8 @@ class TensorRTLLMBackend(Backend):
         """From the logits, since `prompt_logprobs` came late, and at first listed only the best tokens."""
         fed = scorable(request.prompt_ids, token_ids[:-1], self._context - 1, self._vocabulary.size)
         sequence = (*request.prompt_ids, *fed)
+        if len(sequence) * (self._vocabulary.size or 0) > settings.MOST_LOGITS:
+            raise RefusedError("the logits of so long a prompt might not fit in memory")
         whole = Request(prompt_ids=sequence, max_tokens=1)
         rows = self._run_alone(whole, return_context_logits=True).context_logits
         if rows is None or len(rows) != len(sequence):
@@ -218,6 +237,8 @@ def _start_error(error: BaseException, *, speculative: bool) -> Exception:
     log = "".join(traceback.format_exception(error))
     while isinstance(error, RuntimeError) and isinstance(error.__cause__, Exception):
         error = error.__cause__
-    if speculative and isinstance(error, Exception) and limits.declines(summarise(error)):
+    failure = Failure(kind="crash", message=summarise(error), log=log)
+    declined = limits.declines(failure.message) and not shortage_at_start(failure)
+    if speculative and declined and isinstance(error, Exception):
         return RefusedError(f"TensorRT-LLM declines the spec: {reason(error)}")
-    return EngineError(Failure(kind="crash", message=summarise(error), log=log))
+    return EngineError(failure)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..checkpoint import Checkpoint
 from ..errors import RefusedError
 from ..values import Request, Spec
 from .speculation import DecodingPlan
@@ -35,13 +36,14 @@ def declines(message: str) -> bool:
     return bool(_DECLINES.search(message))
 
 
-def refuse_spec(spec: Spec, speculation: DecodingPlan, config: Mapping[str, Any]) -> None:
-    """`config` is the target's."""
+def refuse_spec(spec: Spec, speculation: DecodingPlan, target: Checkpoint) -> None:
     if spec.method == "eagle":
         raise RefusedError("TensorRT-LLM runs EAGLE-3 heads only. For one of those, use eagle3.")
-    has_mtp = any(value and ("nextn" in key or "mtp" in key) for key, value in config.items())
-    if speculation.kinds == ("mtp",) and not has_mtp and speculation.drafter is None:
-        raise RefusedError("The model's config names no MTP layers.")
+    if speculation.kinds == ("mtp",) and speculation.drafter is None:
+        # For some architectures only the weights show them, and the engine fills in the config's key.
+        names = [*(key for key, value in target.text_config().items() if value), *target.weight_names()]
+        if not any("nextn" in name or "mtp" in name for name in names):
+            raise RefusedError("The model has no MTP layers, by its config and the names of its weights.")
     for name, on in ((_RELAXED, speculation.fields.get(_RELAXED)), (_FORCED, os.environ.get(_FORCED))):
         if on and on != "0":
             raise RefusedError(f"{name} changes the output by design, so there is no parity to check.")

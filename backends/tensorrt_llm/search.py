@@ -23,10 +23,10 @@ SEARCH = SearchSpace(
         "draft": ({"max_concurrency": 2},),
     },
     switches=(
-        {"disable_overlap_scheduler": False},
+        {"disable_overlap_scheduler": True},
         {"cuda_graph_config": None},
         {"cuda_graph_config": {"enable_padding": True}},
-        {"kv_cache_config": {"enable_block_reuse": True}},
+        {"kv_cache_config": {"enable_block_reuse": False}},
         {"enable_chunked_prefill": True, "max_num_tokens": 128, "max_batch_size": 8},
         {"max_batch_size": 2},
     ),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..boundaries import context_of
+from ..checkpoint import Checkpoint, stored_dtype
 from ..errors import UsageError, did_you_mean
 from ..surface import argument_names
 from ..values import Setup
@@ -13,18 +14,12 @@ from ..vllm.settings import reason
 VARIABLES = {"TRTLLM_NO_USAGE_STATS": "1"}
 # The engine's default max_num_tokens, above which it takes no prompt without chunked prefill.
 LONGEST_CONTEXT = 8192
-_DEFAULTS = {
-    # Some methods turn it off by themselves, and so on one side only.
-    "disable_overlap_scheduler": True,
-    # The engine's own 2,048 has it capture CUDA graphs for batches that no wave fills.
-    "max_batch_size": 32,
-}
-_CACHE_DEFAULTS = {
-    # A reused prefix gives no logits to score with.
-    "enable_block_reuse": False,
-    # Scoring holds a row of logits for each token of a prompt, for which the engine's 0.9 leaves no room.
-    "free_gpu_memory_fraction": 0.6,
-}
+# Past 128, the largest batch that has a CUDA graph. Its own 2,048 sets memory aside that no wave fills.
+_DEFAULTS = {"max_batch_size": 160}
+# Scoring holds a row of logits for each token of a prompt, for which the engine's 0.9 leaves no room.
+_CACHE_DEFAULTS = {"free_gpu_memory_fraction": 0.6}
+#: Of one prompt. They take about 10 bytes each, so 2 GiB: what 24 GB has left beside an 8B model.
+MOST_LOGITS = 2**31 // 10
 _SET_ELSEWHERE = {"model": "--model", "dtype": "--dtype", "speculative_config": "--spec"}
 _COARSEST_FIRST = ("bfloat16", "float16", "float32", "float64")
 
@@ -53,6 +48,21 @@ def engine_arguments(setup: Setup, context: int) -> dict[str, Any]:
         "max_seq_len": context,
         "kv_cache_config": _CACHE_DEFAULTS | dict(cache),
     }
+
+
+def changed_defaults(arguments: Mapping[str, Any], setup: Setup, config: Mapping[str, Any]) -> dict[str, Any]:
+    shortened = arguments["max_seq_len"] < (context_of(config) or 0)
+    ours = _DEFAULTS | ({"max_seq_len": arguments["max_seq_len"]} if shortened else {})
+    given = {**setup.options, **setup.options.get("kv_cache_config", {})}
+    return {name: value for name, value in (ours | _CACHE_DEFAULTS).items() if name not in given}
+
+
+def is_quantised(arguments: Mapping[str, Any], checkpoint: Checkpoint) -> bool:
+    """NVIDIA's own checkpoints say so in a file beside the config."""
+    weights = "quantization_config" in checkpoint.text_config() or checkpoint.read_json(
+        "hf_quant_config.json"
+    )
+    return bool(weights) or arguments["kv_cache_config"].get("dtype", "auto") != "auto"
 
 
 def known_arguments() -> set[str]:
@@ -87,7 +97,7 @@ def with_cache_config(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def dtype_in_use(asked: str | None, config: Mapping[str, Any]) -> str:
     """The engine may keep the checkpoint's dtype without a word, so the noise is that of the coarser."""
-    own = config.get("dtype") or config.get("torch_dtype")
+    own = stored_dtype(config)
     candidates = (asked, own if own in _COARSEST_FIRST else _COARSEST_FIRST[0])
     return next(dtype for dtype in _COARSEST_FIRST if dtype in candidates)
 

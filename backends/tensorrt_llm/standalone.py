@@ -119,9 +119,8 @@ def regrets(engine: Json, request: Json, ids: list[int]) -> list[float]:
         return []
     prompt = (request["prompt"] + ids[:-1])[: ARGUMENTS["max_seq_len"] - 1]
     params = sampling_params({"max_tokens": 1, "temperature": 0, "return_context_logits": True}, None)
-    rows = run_alone(
-        engine["llm"], prompt, params, ARGUMENTS["kv_cache_config"]["enable_block_reuse"]
-    ).context_logits
+    reuses = ARGUMENTS["kv_cache_config"].get("enable_block_reuse", True)
+    rows = run_alone(engine["llm"], prompt, params, reuses).context_logits
     if len(rows) != len(prompt):
         give_up("The engine does not give the logits of the whole prompt.")
     rows = rows[len(request["prompt"]) - 1 :].float()

@@ -178,13 +178,5 @@ class TransformersBackend(Backend):
 
 
 def _counters(counter: DraftCounter) -> Counters | None:
-    drafts = [(drafted, accepted) for drafted, accepted in counter.steps if drafted]
-    places = range(max((drafted for drafted, _ in drafts), default=0))
-    counters = Counters(
-        drafted=sum(drafted for drafted, _ in drafts),
-        accepted=sum(accepted for _, accepted in drafts),
-        drafts=len(drafts),
-        rejections=counter.rejections,
-        accepted_per_position=tuple(sum(place < accepted for _, accepted in drafts) for place in places),
-    )
+    counters = replace(Counters.of_steps(counter.steps), rejections=counter.rejections)
     return counters if counter.watching else None

@@ -4,14 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import boundaries, memory
-from ..checkpoint import Checkpoint, as_ids
+from ..checkpoint import Checkpoint, as_ids, dtype_for_noise
 from ..errors import UsageError, summarise
 from ..values import EngineInfo
 from .standalone import load
-
-# The second engine holds the same weights, perhaps a drafter as large, and its working memory.
-_ROOM_IN_MODELS = 2.5
-_ROOM_BESIDES = 1 << 30
 
 
 def load_config(checkpoint: Checkpoint, options: Mapping[str, Any]) -> Any:
@@ -66,12 +62,13 @@ def describe_loaded(model: Any, missing_weights: Sequence[str]) -> EngineInfo:
     settings = {"attention": model.config._attn_implementation, "torch": str(torch.__version__)}
     if missing_weights:
         settings["missing_weights"] = len(missing_weights)
-    room = free > _ROOM_IN_MODELS * model.get_memory_footprint() + _ROOM_BESIDES
+    room = memory.has_room_for_twin(free, model.get_memory_footprint())
+    quantised = getattr(model.config, "quantization_config", None) is not None
     return EngineInfo(
-        dtype=str(model.dtype).removeprefix("torch."),
+        dtype=dtype_for_noise(str(model.dtype).removeprefix("torch."), quantised=quantised),
         device=str(model.device),
         room_for_another=room,
-        fits_in_float32=room and getattr(model.config, "quantization_config", None) is None,
+        fits_in_float32=room and not quantised,
         settings=settings,
     )
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..standalone import FILLED_IN, Json
+from ..standalone import FILLED_IN, Json, forbid_tf32
 from .counting import DraftCounter
 from .state import ModelState
 
@@ -46,6 +46,8 @@ def load(name: str, dtype: str | None, device: str | None, options: Json) -> tup
     # Missing weights are drawn at random, and both sides must draw the same ones.
     torch.manual_seed(0)
     model, report = loader.from_pretrained(name, output_loading_info=True, **options)
+    if model.dtype == torch.float32:
+        forbid_tf32()
     if "device_map" not in options and model.device.type == "cpu" and device != "cpu":
         model = model.to(device)
     if model.can_generate():

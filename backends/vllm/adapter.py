@@ -1,17 +1,20 @@
 """The vllm backend, on the `LLM` API."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast, get_args
 
 from .. import memory, preloading
-from ..checkpoint import Checkpoint, as_ids
-from ..errors import RefusedError, UsageError, did_you_mean, reject_misspelt_method, summarise
+from ..checkpoint import Checkpoint, as_ids, dtype_for_noise, stored_dtype
+from ..errors import RefusedError, UsageError, as_failure, did_you_mean, reject_misspelt_method
 from ..logprobs import has_raw_logits, read_distributions, read_scores, scorable
 from ..protocol import Backend
-from ..standalone import Logprobs
+from ..shortages import shortage_at_start
+from ..standalone import Logprobs, forbid_tf32
 from ..values import (
     OPTIONAL_KEYS,
     OWN_CHOICES,
@@ -28,15 +31,17 @@ from ..values import (
     Spec,
     TokenScore,
 )
-from . import ascend, cpu, failures, repro, settings, speculation
+from . import ascend, cpu, failures, repro, settings, sizing, speculation
 from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, per_request_steps, total_counters
 from .sampling import NEUTRAL_OPTIONS, check_params, sampling_fields, stepping_fields
 from .search import SEARCH
-from .standalone import by_id, decoded_rows, forced_rows, most_logprobs
+from .standalone import IN_PROCESS, by_id, decoded_rows, forced_rows, most_logprobs
 from .stepping import Reply, run_wave
 
 _NAMES_NO_FOLDER = ("ngram", "[ngram]", "ngram_gpu", "suffix")
+# Nobody deploys a model as small as this, so it need not be cast down as vLLM would.
+_TINY_BYTES = 2**26
 
 
 @SURFACE.guard
@@ -52,6 +57,7 @@ class VllmBackend(Backend):
 
     def describe(self) -> ModelInfo:
         self._on_cpu = cpu.prepare_variables()
+        os.environ.update(IN_PROCESS | os.environ)
         options = self.setup.options
         self._checkpoint = Checkpoint(self.setup.model, options, options.get("tokenizer"))
         if "speculators_config" in self._checkpoint.read_json("config.json"):
@@ -63,7 +69,15 @@ class VllmBackend(Backend):
         import vllm
 
         self._arguments = settings.engine_arguments(self.setup, on_cpu=self._on_cpu)
+        if "dtype" not in self._arguments and self._is_tiny_float32():
+            self._arguments["dtype"] = "float32"
+        if self._arguments.get("dtype") == "float32":
+            forbid_tf32()
         config = settings.model_config(self._arguments)
+        given, _ = settings.given_arguments(self.setup)
+        changed = {name: value for name, value in self._arguments.items() if name not in given}
+        if not self._on_cpu:
+            changed |= {name: value for name, value in IN_PROCESS.items() if os.environ[name] == value}
         eos_ids = as_ids(self._checkpoint.tokenizer.eos_token_id)
         eos_ids += as_ids(config.try_get_generation_config().get("eos_token_id"))
         self._info = self._checkpoint.describe(
@@ -75,6 +89,7 @@ class VllmBackend(Backend):
             neutral_options=NEUTRAL_OPTIONS,
             before_top_p=("temperature", "top_k"),
             request_keys=OPTIONAL_KEYS,
+            changed_defaults=changed,
         )
         return self._info
 
@@ -98,7 +113,8 @@ class VllmBackend(Backend):
         check_params(request)
         if len(request.prompt_ids) == self._info.context_length:
             raise UsageError(
-                "The prompt is too long: it fills the context, and vLLM needs room for one token."
+                "The prompt fills the context, and vLLM needs room for one token. "
+                "--engine max_model_len=N sets the context."
             )
 
     def pins(self, specs: Sequence[Spec]) -> Mapping[str, Any]:
@@ -110,6 +126,10 @@ class VllmBackend(Backend):
             for name, value in resolved.items():
                 if value != plain.get(name, value):
                     pins[name] = min(value, pins.get(name, value))
+        if not self._on_cpu:
+            # The start will say what is wrong with a config that does not resolve.
+            with contextlib.suppress(Exception):
+                pins |= self._sizes(pins)
         return pins
 
     def start(self, spec: Spec | None) -> EngineInfo:
@@ -128,19 +148,26 @@ class VllmBackend(Backend):
         try:
             self._llm = vllm.LLM(**arguments)
         except (ValueError, RuntimeError, AssertionError) as error:
-            if spec is not None and failures.declines(summarise(error)):
+            failure = as_failure(error)
+            if spec is not None and failures.declines(failure.message) and not shortage_at_start(failure):
                 raise RefusedError(f"vLLM declines the spec: {settings.reason(error)}") from error
             raise
         config = self._llm.llm_engine.vllm_config
         self._device = str(current_platform.device_type)
         self._may_skip_drafts = spec is not None and (spec.method or "").startswith(("ngram", "suffix"))
-        room = self._on_cpu and _twin_fits(config)
-        quantised = config.model_config.quantization or config.cache_config.cache_dtype != "auto"
+        dtype, cache = str(config.model_config.dtype).removeprefix("torch."), config.cache_config
+        quantised = bool(config.model_config.quantization) or cache.cache_dtype not in ("auto", dtype)
+        room = in_float32 = self._on_cpu and _twin_fits(config)
+        if not self._on_cpu:
+            room = (cache.gpu_memory_utilization or 1) <= sizing.HALF
+            # Not every platform tells its memory.
+            with contextlib.suppress(NotImplementedError):
+                in_float32 = sizing.needs_of(config, self._checkpoint.weight_bytes()).fits_in_float32
         return EngineInfo(
-            dtype=str(config.model_config.dtype).removeprefix("torch."),
+            dtype=dtype_for_noise(dtype, quantised=quantised),
             device=self._device,
             room_for_another=room,
-            fits_in_float32=room and not quantised,
+            fits_in_float32=in_float32 and not quantised,
             settings=settings.watched(config)
             | (cpu.flaws() if self._on_cpu else {})
             | {
@@ -183,6 +210,24 @@ class VllmBackend(Backend):
     def counters(self) -> Counters | None:
         return total_counters(_samples(self._llm.get_metrics()))
 
+    def _is_tiny_float32(self) -> bool:
+        is_float32 = stored_dtype(self._checkpoint.text_config()) == "float32"
+        return is_float32 and (self._checkpoint.weight_bytes() or _TINY_BYTES) < _TINY_BYTES
+
+    def _sizes(self, pins: Mapping[str, Any]) -> dict[str, Any]:
+        """For an accelerator: what makes the engine fit, and the prefill chunk of `vllm serve`."""
+        arguments, given = {**self._arguments, **pins}, self.setup.options
+        config = settings.as_served(arguments)
+        needs = sizing.needs_of(config, self._checkpoint.weight_bytes())
+        sizes = needs.arguments(config.scheduler_config.max_num_seqs)
+        if given.keys() & {"gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb"}:
+            sizes.pop("gpu_memory_utilization", None)
+        sizes = {name: value for name, value in sizes.items() if name not in given}
+        scheduler = settings.as_served(arguments | sizes).scheduler_config
+        if scheduler.enable_chunked_prefill and "max_num_batched_tokens" not in given:
+            sizes["max_num_batched_tokens"] = scheduler.max_num_batched_tokens
+        return sizes
+
     def _reply(self, request: Request, reply: Reply) -> Generation | Failure:
         if reply.refusal:
             return Failure(
@@ -215,7 +260,10 @@ class VllmBackend(Backend):
 
     def _teacher_forced(self, request: Request, token_ids: Sequence[int], count: int) -> list[Logprobs]:
         valid = scorable(request.prompt_ids, token_ids, None, self._info.vocabulary.size)
-        return forced_rows(self._llm, request.prompt_ids, valid, count)
+        rows = forced_rows(self._llm, request.prompt_ids, valid, count)
+        if not rows and valid and len(request.prompt_ids) + 1 < (self._info.context_length or 0):
+            raise RefusedError("the prompt logprobs of so long a prompt might not fit in memory")
+        return rows
 
 
 def _plugins(package: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 from ..surface import Surface
 
-SURFACE = Surface("vLLM", "vllm", checked="0.19 to 0.35")
+SURFACE = Surface("vLLM", "vllm", checked="0.19 to 0.36")
 REQUIRED = (
     "vllm:LLM.reset_prefix_cache(reset_running_requests)",
     "vllm:LLMEngine.add_request",

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from ..shortages import is_out_of_memory
 from ..values import Failure
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -11,11 +12,6 @@ _PREFIX = re.compile(
 )
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: |$)|vllm( serve)?: error: ")
 _POINTS_ELSEWHERE = re.compile(r"EngineDeadError|see (root cause|stack trace)|check the stack trace", re.I)
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemory|MemoryError|less than (desired|requested)|No available memory"
-    r"|larger than the available KV cache|allocate memory",
-    re.IGNORECASE,
-)
 _DECLINES = re.compile(
     r"NotImplementedError|not (yet |currently )?(supported|compatible)|(does not|only) (yet )?support"
     r"|unsupported|is required for|validation errors? for SpeculativeConfig"
@@ -40,12 +36,10 @@ def explain(failure: Failure, log: str, *, at_start: bool = False) -> Failure:
             # pydantic gives its reason on the next two lines.
             shown = lines[: cause + (3 if "validation error" in lines[cause] else 1)]
             message = " ".join(line.strip() for line in shown[cause:]).partition(" [type=")[0]
-    kind = failure.kind
-    if _OUT_OF_MEMORY.search(message):
-        message = f"out of memory ({message})"
-    elif at_start and declines(message):
-        kind = "refused"
-    return replace(failure, kind=kind, message=message, log="\n".join(shown[-_LOG_LINES:]))
+    failure = replace(failure, message=message, log="\n".join(shown[-_LOG_LINES:]))
+    if is_out_of_memory(failure):
+        return replace(failure, message=f"out of memory ({message})")
+    return replace(failure, kind="refused") if at_start and declines(message) else failure
 
 
 def declines(message: str) -> bool:

@@ -38,7 +38,8 @@ SEARCH = SearchSpace(
         {"enable_chunked_prefill": True, "max_num_batched_tokens": 48, "max_num_seqs": 8},
         {"enable_prefix_caching": False},
         {"async_scheduling": False},
-        {"max_model_len": 256, "num_gpu_blocks_override": 12},
+        # The default block has 16, 64 or 128 tokens, by release and device.
+        {"max_model_len": 256, "num_gpu_blocks_override": 12, "block_size": 32},
         {"block_size": 32},
     ),
     request_options=request_options,

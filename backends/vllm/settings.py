@@ -61,6 +61,9 @@ def engine_arguments(setup: Setup, *, on_cpu: bool) -> dict[str, Any]:
             )
     given, variables = given_arguments(setup)
     os.environ.update(variables)
+    if isinstance(token := given.get("hf_token"), str):
+        # vLLM gives the argument to some of its downloads only, and not to the drafter's.
+        os.environ["HF_TOKEN"] = token
     arguments = (ON_CPU if on_cpu else {}) | given
     if on_cpu and "max_model_len" not in arguments:
         longest = model_config(arguments).max_model_len
@@ -87,6 +90,13 @@ def model_config(arguments: Mapping[str, Any]) -> Any:
 def resolve(arguments: Mapping[str, Any], speculation: Mapping[str, Any] | None) -> Any:
     """The config that `LLM` would make, without loading anything."""
     return _engine_args({**arguments, "speculative_config": speculation}).create_engine_config()
+
+
+def as_served(arguments: Mapping[str, Any]) -> Any:
+    """The config that `vllm serve` would make, whose batches are not those of `LLM`."""
+    from vllm.usage.usage_lib import UsageContext
+
+    return _engine_args(arguments).create_engine_config(UsageContext.OPENAI_API_SERVER)
 
 
 def refuse_if_invalid(arguments: Mapping[str, Any], speculation: Mapping[str, Any]) -> None:

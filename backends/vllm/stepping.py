@@ -1,10 +1,11 @@
 """Drives vLLM's engine step by step, so that requests can stream, join, be aborted and be preempted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..standalone import Json
-from .standalone import sampling_params
+from .standalone import own_scheduler, sampling_params
 
 
 class Reply:
@@ -33,34 +34,51 @@ class Reply:
 
 
 def run_wave(llm: Any, wave: list[Json], is_refusal: Callable[[Exception], bool]) -> list[Reply]:
-    from vllm.sampling_params import RequestOutputKind
-
-    engine, replies = llm.llm_engine, [Reply(request) for request in wave]
+    replies = [Reply(request) for request in wave]
     is_timed = any(request.keys() & {"join_after", "abort_after", "preempt_after"} for request in wave)
-    whole = RequestOutputKind.CUMULATIVE if is_timed else RequestOutputKind.FINAL_ONLY
     waiting, running = list(replies), dict[str, Reply]()
     while waiting or running:
         furthest = max((reply.length for reply in running.values()), default=0)
         due = [reply for reply in waiting if reply.request.get("join_after", 0) <= furthest]
-        for reply in due if running else due or list(waiting):
-            waiting.remove(reply)
-            name, params = str(next(llm.request_counter)), sampling_params(reply.request["params"])
-            params.output_kind = RequestOutputKind.DELTA if reply.request.get("stream") else whole
-            try:
-                engine.add_request(name, {"prompt_token_ids": list(reply.request["prompt"])}, params)
-            except Exception as error:
-                if not is_refusal(error):
-                    raise
-                reply.refusal = error
-                continue
-            running[name] = reply
-            if furthest:
-                reply.events.append("joined")
-        if running and _step(engine, running):
+        due = due if running else due or list(waiting)
+        with _paused(llm, len(due) > 1):
+            for reply in due:
+                waiting.remove(reply)
+                try:
+                    running[_add(llm, reply.request, is_timed)] = reply
+                except Exception as error:
+                    if not is_refusal(error):
+                        raise
+                    reply.refusal = error
+                if furthest:
+                    reply.events.append("joined")
+        if running and _step(llm.llm_engine, running):
             llm.reset_prefix_cache(reset_running_requests=True)
             for reply in running.values():
                 reply.events.append("preempted")
     return replies
+
+
+@contextmanager
+def _paused(llm: Any, wanted: bool) -> Iterator[None]:
+    """An engine core in another process would begin on the first request while the rest are being added."""
+    needed = wanted and own_scheduler(llm) is None
+    if needed:
+        llm.sleep(level=0, mode="keep")
+    yield
+    if needed:
+        llm.wake_up(tags=["scheduling"])
+
+
+def _add(llm: Any, request: Json, is_timed: bool) -> str:
+    from vllm.sampling_params import RequestOutputKind
+
+    name, params = str(next(llm.request_counter)), sampling_params(request["params"])
+    whole = RequestOutputKind.CUMULATIVE if is_timed else RequestOutputKind.FINAL_ONLY
+    params.output_kind = RequestOutputKind.DELTA if request.get("stream") else whole
+    # Without its type it would be a raw prompt, which the engine is ceasing to take.
+    llm.llm_engine.add_request(name, {"type": "token", "prompt_token_ids": list(request["prompt"])}, params)
+    return name
 
 
 def _step(engine: Any, running: dict[str, Reply]) -> bool:

@@ -82,7 +82,9 @@ class ModelStore:
     def _loading_options(self) -> dict[str, object]:
         """Only those that choose the weights, so that the engine's other options share one build."""
         options = self._setup.options
-        return {name: options[name] for name in (*HUB_OPTIONS, "trust_remote_code") if name in options}
+        return {
+            name: options[name] for name in (*HUB_OPTIONS, "hf_token", "trust_remote_code") if name in options
+        }
 
     def _build(self, method: str, *arguments: object, identity: str = "", identify: str = "") -> str:
         """`identify` is the builder's method that finds `identity` from a model and options."""

@@ -1,5 +1,6 @@
 """A checkpoint on the Hugging Face hub. Small files go through its cache; weights are read by range."""
 
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,9 @@ from specparity.doctor.files import Files, UnreadableError, is_inside
 _TIMEOUT_SECONDS = 30.0
 # From a server that ignores ranges we take a file's start, but do not download our way to its middle.
 _MOST_SKIPPED_BYTES = 2**20
+# Before each further try of a range. A checkpoint has hundreds of shards, so one failure is likely.
+RETRY_PAUSES = (1.0, 3.0, 10.0)
+_LONGEST_PAUSE = 60
 
 
 class Repository(Files):
@@ -69,7 +73,9 @@ class Repository(Files):
         except Exception as error:
             if isinstance(error, utils.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
                 return None
-            raise self._error(summarise(error.__cause__ or error)) from error
+            cause = error.__cause__ or error
+            status = getattr(getattr(cause, "response", None), "status_code", 0)
+            raise (self._busy if _is_busy(status) else self._error)(summarise(cause)) from error
 
     def read_range(self, file: str, start: int, length: int) -> tuple[bytes, int]:
         if self._lacks(file) or self.on_disk(file):
@@ -78,17 +84,24 @@ class Repository(Files):
             raise UnreadableError(f"the hub is offline or out of reach, and {file} is not in its cache")
         url = hub.hf_hub_url(self.name, self._prefix + file, revision=self._revision)
         headers = {"Range": f"bytes={start}-{start + length - 1}", "Accept-Encoding": "identity"}
-        try:
-            with self._client.stream("GET", url, headers=headers) as response:
-                if response.status_code == httpx.codes.NOT_FOUND:
-                    raise FileNotFoundError(file)
-                if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
-                    return b"", 0
-                if not response.is_success:
-                    raise self._error(f"HTTP {response.status_code} for {file}")
-                return _part(response, start, length)
-        except httpx.HTTPError as error:
-            raise self._error(f"{summarise(error)}, for {file}") from error
+        for pause in (*RETRY_PAUSES, None):
+            asked = ""
+            try:
+                with self._client.stream("GET", url, headers=headers) as response:
+                    if response.status_code == httpx.codes.NOT_FOUND:
+                        raise FileNotFoundError(file)
+                    if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+                        return b"", 0
+                    if response.is_success:
+                        return _part(response, start, length)
+                    reason, asked = f"HTTP {response.status_code}", response.headers.get("retry-after", "")
+                    if not _is_busy(response.status_code):
+                        raise self._error(f"{reason} for {file}")
+            except httpx.HTTPError as error:
+                reason = summarise(error)
+            if pause is not None:
+                time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
+        raise self._busy(f"{reason} for {file}")
 
     @cached_property
     def _client(self) -> httpx.Client:
@@ -99,12 +112,22 @@ class Repository(Files):
     def _lacks(self, file: str) -> bool:
         return not is_inside(file) or (self._paths is not None and self._prefix + file not in self._paths)
 
+    def _busy(self, reason: str) -> UsageError:
+        return UsageError(
+            f"The Hugging Face hub is busy or out of reach ({reason}). "
+            f"Try again in a few minutes, or download {self.name} and give its folder."
+        )
+
     def _error(self, reason: str) -> UsageError:
         return UsageError(
             f"The model {self.name!r} is not a folder, and the Hugging Face hub did not give it ({reason}). "
             "Check the name, the revision and the network. A private or gated model needs HF_TOKEN, "
             "and a gated one needs its terms accepted."
         )
+
+
+def _is_busy(status: int) -> bool:
+    return status == httpx.codes.TOO_MANY_REQUESTS or httpx.codes.is_server_error(status)
 
 
 def _part(response: httpx.Response, start: int, length: int) -> tuple[bytes, int]:

@@ -4,15 +4,24 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from specparity.backends import EngineInfo, Setup, Spec, UsageError
 from specparity.backends.engine import Engine as Engine
 from specparity.backends.errors import EngineError, last_lines
 from specparity.backends.fingerprint import Signature
+from specparity.backends.redaction import leaves
+from specparity.backends.shortages import Shortage, shortage_at_start
 from specparity.runner.progress import Progress
 
 #: Gives a side's engine, started anew if it has failed.
 GetEngine = Callable[[], Engine]
+# What happened to a start, and the way out.
+_SHORTAGES: dict[Shortage, tuple[str, str]] = {
+    "memory": ("does not fit in memory", "Free some, or shorten the context or the batch with --engine."),
+    "download": ("cannot download its files", "Check the name, the network and HF_TOKEN, then run again."),
+    "machine": ("cannot start on this machine", "Mend that, then run again."),
+}
 
 
 @dataclass
@@ -48,6 +57,7 @@ class EnginePool:
         self._speculative: Engine | None = None
         self._spec: Spec | None = None
         self._label = ""
+        self._pinned: dict[str, Any] = {}
         # Describing the model costs an import of the engine, so that worker goes on to be a side.
         self._unstarted: Engine | None = Engine(setup)
         self.model = self._unstarted.model
@@ -67,7 +77,16 @@ class EnginePool:
     def pin(self, specs: Sequence[Spec]) -> None:
         """Before any start: make the setup one that differs between the sides in speculation alone."""
         engine = self.any()
+        given = self.setup.options
         self.setup, self.model = engine.pin(specs) or self.setup, engine.model
+        self._pinned = {name: value for name, value in self.setup.options.items() if given.get(name) != value}
+
+    def notes(self) -> list[str]:
+        """What a reader who deploys the engine's defaults must know."""
+        changed = [
+            f"{name}={value}" for name, value in leaves("", {**self.model.changed_defaults, **self._pinned})
+        ]
+        return [f"Not the engine's defaults, on both sides: {', '.join(changed)}."] if changed else []
 
     def any(self) -> Engine:
         """For tokenising and checking, which need no weights."""
@@ -81,11 +100,12 @@ class EnginePool:
         if self._plain is None or self._plain.closed:
             self._close_unless_room(self._speculative)
             try:
-                self._plain = self._start(None, "the plain engine")
+                self._plain = self._start_beside(self._speculative, None, "the plain engine")
             except EngineError as error:
+                shortage = shortage_at_start(error.failure)
+                advice = _SHORTAGES[shortage][1] if shortage else "Check --model, --dtype and --engine."
                 raise UsageError(
-                    f"The plain engine does not start: {error}\n"
-                    f"Check --model, --dtype and --engine.{last_lines(error.failure)}"
+                    f"The plain engine does not start: {error}\n{advice}{last_lines(error.failure)}"
                 ) from error
         return self._plain
 
@@ -130,19 +150,31 @@ class EnginePool:
 
     def _start_speculative(self, spec: Spec, label: str) -> Engine:
         try:
-            return self._start(spec, f"the engine with {label}")
+            return self._start_beside(self._plain, spec, f"the engine with {label}")
         except EngineError as error:
-            if not _is_out_of_memory(error):
-                self.failed_starts[label] = error
-                raise
-            if self._plain is None or self._plain.closed:
+            if shortage := shortage_at_start(error.failure):
+                what, advice = _SHORTAGES[shortage]
                 raise UsageError(
-                    f"The engine with {label} does not fit in memory: {error}\n"
-                    f"Free some, or try a smaller drafter or dtype.{last_lines(error.failure)}"
+                    f"The engine with {label} {what}: {error}\n{advice}{last_lines(error.failure)}"
                 ) from error
+            self.failed_starts[label] = error
+            raise
+
+    def _start_beside(self, other: Engine | None, spec: Spec | None, name: str) -> Engine:
+        """If it fails where the other side may be in its way, it is tried again alone."""
+        try:
+            return self._start(spec, name)
+        except EngineError as error:
+            if other is None or other.closed or other.info is None:
+                raise
+            # Two engines on one accelerator can clash in more ways than their errors tell.
+            may_clash = other.info.device not in ("", "cpu") and error.failure.kind == "crash"
+            if not (may_clash or shortage_at_start(error.failure) == "memory"):
+                raise
+        other.close()
+        engine = self._start(spec, name)
         self._one_at_a_time = True
-        self._plain.close()
-        return self._start_speculative(spec, label)
+        return engine
 
     def _start(self, spec: Spec | None, name: str) -> Engine:
         self._progress.doing(f"Starting {name}")
@@ -168,8 +200,3 @@ class EnginePool:
     def _close_unless_room(self, engine: Engine | None) -> None:
         if engine and not self._leaves_room(engine):
             engine.close()
-
-
-def _is_out_of_memory(error: EngineError) -> bool:
-    text = error.failure.message.lower()
-    return any(words in text for words in ("out of memory", "outofmemory", "memoryerror", "allocate memory"))

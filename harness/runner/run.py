@@ -175,7 +175,7 @@ class Run:
 
     def facts(self, cut_short: str | None = None) -> RunFacts:
         config, engines, plain = self.context.config, self.context.engines, self.context.plain
-        notes = [*config.notes, *self._notes, *dict.fromkeys(plain.notes if plain else ())]
+        notes = [*config.notes, *engines.notes(), *self._notes, *dict.fromkeys(plain.notes if plain else ())]
         if retries := engines.usage.retries:
             notes.append(f"A gateway failed {retries} of the requests at first; they were sent again.")
         return RunFacts(

@@ -32,6 +32,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode())
         elif "gated" in name and self.headers["Authorization"] != "Bearer key":
             self.reply(403, X_Error_Code="GatedRepo")
+        elif self.headers["Range"] and hub.errors:
+            self.reply(hub.errors.pop(), Retry_After=0)
         elif (folder / file[0]).is_file():
             self.send_file(folder / file[0])
         else:
@@ -65,6 +67,7 @@ class Handler(BaseHTTPRequestHandler):
 def hub(make, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(root=make.root, requests=[], weight_bytes=[], has_api=True, has_ranges=True)
+        server.errors = []
         endpoint = f"http://127.0.0.1:{server.server_port}"
         # The client reads its environment variables once, into these.
         settings = {
@@ -98,6 +101,16 @@ def test_a_server_without_ranges_still_gives_headers(make, doctor, hub):
     hub.has_ranges = False
     make.model("org/target")
     assert doctor("org/target").summary == ("pass",)
+
+
+def test_a_busy_hub_is_asked_again_and_no_token_is_blamed(make, doctor, hub):
+    make.model("org/target")
+    hub.errors = [429, 503]
+    assert doctor("org/target").summary == ("pass",)
+    hub.errors = [429] * 9
+    with pytest.raises(UsageError, match=r"busy or out of reach \(HTTP 429") as raised:
+        doctor("org/target")
+    assert "HF_TOKEN" not in str(raised.value)
 
 
 def test_a_missing_shard(make, doctor, hub):

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from specparity.backends import Failure, RefusedError, Request, Spec, UsageError
+from specparity.backends import Failure, RefusedError, Request, Setup, Spec, UsageError
 from specparity.backends.errors import EngineError
 from specparity.backends.sglang import failures
 from specparity.backends.sglang.results import read_output
-from specparity.backends.sglang.settings import speculation_arguments
+from specparity.backends.sglang.settings import cast_dtype, engine_arguments, speculation_arguments
 
 pytestmark = pytest.mark.engine
 
@@ -34,7 +34,7 @@ def test_k_counts_no_bonus_slot_and_native_specs_get_no_defaults(spec, expected)
     assert speculation_arguments(spec) == {f"speculative_{key}": value for key, value in expected.items()}
 
 
-@pytest.mark.parametrize("release", ["0.5.9", "1.0.1"])
+@pytest.mark.parametrize("release", ["0.5.9", "0.5.23", "1.0.1"])
 def test_the_sides_differ_in_speculation_alone_and_drafts_are_counted(started, monkeypatch, release):
     monkeypatch.setenv("STAND_IN_RELEASE", release)
     plain, speculative = started(None), started(Spec(method="mtp", k=3))
@@ -75,6 +75,30 @@ def test_samples_without_a_seed_differ_in_deterministic_mode(started):
         [replace(REQUEST, temperature=9)] * 2
     )
     assert outputs[0].token_ids != outputs[1].token_ids
+
+
+@pytest.mark.parametrize(("release", "overlaps"), [("0.5.9", False), ("0.5.23", True), ("1.0.1.post1", True)])
+def test_scheduling_overlaps_where_speculation_does(release, overlaps):
+    assert (
+        engine_arguments(Setup(backend="sglang", model="m"), release)["disable_overlap_schedule"] != overlaps
+    )
+
+
+def test_the_vocabularys_last_id_is_scored_as_itself(started):
+    plain = started(None)
+    last = plain.describe().vocabulary.size - 1
+    (own,), (zero,) = plain.score(REQUEST, [last]), plain.score(REQUEST, [0])
+    assert (own.exact, own.top, own.logprob != zero.logprob) == (True, zero.top, True)
+
+
+def test_a_float32_checkpoint_is_reported_as_what_it_is_cast_to():
+    configs = [{"dtype": "float32"}, {"model_type": "gemma2"}, {"torch_dtype": "bfloat16"}]
+    assert list(map(cast_dtype, configs)) == ["float16", "bfloat16", "bfloat16"]
+
+
+def test_a_head_that_would_load_as_a_whole_model_is_refused(started, tiny_llama):
+    with pytest.raises(RefusedError, match="LlamaForCausalLMEagle3"):
+        started(Spec(method="eagle3", model=tiny_llama))
 
 
 def test_following_applies_the_processors(started):

@@ -39,6 +39,8 @@ class ScriptedBackend(api.Backend):
     def start(self, spec):
         if self._dtype in self.setup.options.get("lacks", ()):
             raise RuntimeError("no kernel for this dtype")
+        if spec and "start_error" in spec.options:
+            raise RuntimeError(spec.options["start_error"])
         if spec and spec.method not in self.methods:
             raise api.RefusedError(f"no method {spec.method}")
         self._speculates, self._served = spec is not None, 0

@@ -6,6 +6,7 @@ import pytest
 
 from specparity.backends import RefusedError, Request, Spec, UsageError
 from specparity.backends.errors import EngineError
+from specparity.backends.tensorrt_llm import limits
 from specparity.backends.tensorrt_llm.speculation import make_config, translate
 from support.trtllm import RELEASES, REPEATS
 
@@ -213,10 +214,42 @@ def test_raw_logits_do_not_judge_a_penalty(release, adapter):
 
 def test_the_overlap_scheduler_is_off_on_both_sides_or_on_neither(release, adapter, tiny_llama):
     release("1.2")
-    assert adapter(None)._llm.args.disable_overlap_scheduler
-    backend, eagle = adapter(disable_overlap_scheduler=False), Spec(method="eagle3", model=tiny_llama)
+    assert not adapter(None)._llm.args.disable_overlap_scheduler
+    backend, eagle = adapter(), Spec(method="eagle3", model=tiny_llama)
     assert backend.pins([eagle]) == {}
     assert backend.pins([eagle, NGRAM]) == {"disable_overlap_scheduler": True}
+
+
+@each_release
+def test_blocks_are_reused_wherever_scoring_allows(release, adapter, name):
+    release(name)
+    off = {"kv_cache_config": {"enable_block_reuse": False}}
+    assert adapter().pins([]) == (off if name == "1.0" else {})
+    assert adapter(None)._llm.args.kv_cache_config.enable_block_reuse
+
+
+def test_mtp_layers_that_only_the_weights_show(release, adapter, edited):
+    release("dev")
+    model = edited("model.safetensors.index.json", weight_map={"mtp.fc.weight": "model.safetensors"})
+    limits.refuse_spec(spec := Spec(method="mtp"), translate(spec), adapter(model=model)._checkpoint)
+    with pytest.raises(RefusedError, match="no MTP layers"):
+        limits.refuse_spec(spec, translate(spec), adapter()._checkpoint)
+
+
+def test_a_prompt_whose_logits_might_not_fit_is_scored_by_decoding(release, adapter, monkeypatch):
+    release("dev")
+    backend = adapter(None)
+    said = answer(backend).token_ids
+    monkeypatch.setattr("specparity.backends.tensorrt_llm.settings.MOST_LOGITS", 100)
+    with pytest.raises(RefusedError, match="might not fit"):
+        backend.score(ask(backend), said)
+    assert [score.regret for score in backend.follow(ask(backend), said)] == [0] * len(said)
+
+
+def test_a_quantised_checkpoint_gets_the_wider_limits(release, adapter, edited):
+    release("dev")
+    model = edited("hf_quant_config.json", quantization={"quant_algo": "FP8"})
+    assert adapter(model=model).start(None).dtype == "quantised"
 
 
 def test_a_finer_dtype_than_the_checkpoints_is_not_believed(release, adapter, edited):

@@ -62,6 +62,7 @@ class ExLlamaV2DynamicGenerator:
         assert cache.max_seq_len % _PAGE == 0
         self.model, self.cache, self.tokenizer = model, cache, tokenizer
         self.padded_vocab_size = model.config.vocab_size + 32
+        self.max_batch_size = max_batch_size or 256
         self.max_chunk_size = max_chunk_size or model.config.max_input_len
         drafter = NgramDrafter(num_draft_tokens, max_ngram - 1) if use_ngram_draft else None
         if draft_model:

@@ -26,7 +26,7 @@ _PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
 class Engine:
     def __init__(self, **kwargs):
         self._release = os.environ.get("STAND_IN_RELEASE", "1.0.1")
-        self._old = self._release.startswith("0.")
+        self._old = self._release == "0.5.9"
         self._args = args = ServerArgs(**kwargs)
         args.resolve(old=self._old)
         self._model = model = _load(args.model_path, "float32", "cpu")
@@ -84,7 +84,9 @@ class Engine:
                 logits = self._model.module(torch.tensor([input_ids])).logits[0]
             start = logprob_start_len
             listed = _listing("input", logits[start:-1], input_ids[start + 1 :], top_logprobs_num)
-            meta["input_token_logprobs"] = [(None, input_ids[start], None), *listed["input_token_logprobs"]]
+            own = [(None, input_ids[start], None), *listed["input_token_logprobs"]]
+            last = self._model.vocabulary.size - 1
+            meta["input_token_logprobs"] = [(value, id_ if id_ < last else 0, None) for value, id_, _ in own]
             meta["input_top_logprobs"] = [None, *listed["input_top_logprobs"]]
         if stream:
             return self._chunks(row, meta)
