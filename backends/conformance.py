@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from .engine import Engine
 from .errors import EngineError, UsageError
-from .values import Counters, Failure, Generation, Request, Setup, Spec, TokenScore
+from .values import Counters, EngineInfo, Event, Failure, Generation, Request, Setup, Spec, TokenScore
 
 __all__ = ["check_conformance"]
 
@@ -19,18 +20,88 @@ SCORE_SLACK = 0.5
 _TOP_K = 3
 # As hot as OpenAI's API allows, so that two samples differ.
 _HOT: dict[str, Any] = {"temperature": 2.0, "top_k": _TOP_K, "top_p": 0.999}
+_NOISE_PROMPTS = (PROMPT, OTHER_PROMPT, "def fibonacci(n):", "Once upon a time, in a village by the sea,")
+_NOISE_LENGTH = 64
+
+Side = Literal["plain", "speculative"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConformanceStep:
+    name: str
+    side: Side
+    outcome: Literal["pass", "fail", "not run"]
+    problems: tuple[str, ...] = ()
+    #: For a step that failed: the traceback, and what the engine printed last.
+    log: str = ""
+
+
+@dataclass(kw_only=True)
+class ConformanceRun:
+    steps: list[ConformanceStep] = field(default_factory=list)
+    engines: dict[Side, EngineInfo] = field(default_factory=dict)
+    #: Of the plain side, if it was asked for: see `_measure_noise`.
+    noise: dict[str, Any] | None = None
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"{step.name}: {problem}" for step in self.steps for problem in step.problems]
 
 
 def check_conformance(setup: Setup, spec: Spec) -> list[str]:
     """Run the adapter of `setup` plainly and with `spec`. Returns what it got wrong, one line each."""
+    run_conformance(setup, spec, run := ConformanceRun())
+    return run.problems
+
+
+def run_conformance(setup: Setup, spec: Spec, run: ConformanceRun, *, with_noise: bool = False) -> None:
+    """Fills `run` as it goes, so that it holds what was done if a start raises EngineError."""
+    is_server = setup.spec_url is not None
     with Engine(setup) as engine:
         engine.check_spec(spec)
         setup = engine.pin([spec]) or setup
-        engine.start(None)
-        problems = _run(engine, _PLAIN_CHECKS, is_server=setup.spec_url is not None)
+        _start(engine, None, run)
+        run.steps += _run(engine, "plain", _PLAIN_CHECKS, is_server=is_server)
+        if with_noise and not engine.closed:
+            with suppress(EngineError, UsageError):
+                run.noise = _measure_noise(engine)
     with Engine(setup, engine.model) as engine:
-        engine.start(spec)
-        return problems + _run(engine, [counts_drafts], is_server=setup.spec_url is not None)
+        _start(engine, spec, run)
+        run.steps += _run(engine, "speculative", [counts_drafts], is_server=is_server)
+
+
+def _start(engine: Engine, spec: Spec | None, run: ConformanceRun) -> None:
+    side: Side = "plain" if spec is None else "speculative"
+    try:
+        run.engines[side] = engine.start(spec)
+    except EngineError as error:
+        run.steps.append(_step(engine, "start", side, [str(error)], error.failure.log))
+        raise
+    run.steps.append(_step(engine, "start", side, []))
+
+
+def _step(engine: Engine, name: str, side: Side, problems: Sequence[str], trace: str = "") -> ConformanceStep:
+    if not problems:
+        return ConformanceStep(name=name, side=side, outcome="pass")
+    log = f"{engine.log()}\n{trace}".strip()
+    return ConformanceStep(name=name, side=side, outcome="fail", problems=tuple(problems), log=log)
+
+
+def _measure_noise(engine: Engine) -> dict[str, Any]:
+    """How far correct decoding strays from itself: in a batch against alone, and against prompt logprobs."""
+    requests = [_request(engine, prompt, _NOISE_LENGTH) for prompt in _NOISE_PROMPTS]
+    together = _generate(engine, requests)
+    alone = [_generate(engine, [request])[0] for request in requests]
+    scored = (engine.score(r, output.token_ids or ()) for r, output in zip(requests, together, strict=True))
+    regrets = [score.regret for scores in scored for score in scores or ()]
+    return {
+        "outputs": len(requests),
+        "changed_by_batching": sum(
+            one.text != other.text for one, other in zip(together, alone, strict=True)
+        ),
+        "tokens_scored": len(regrets),
+        "largest_regret": max(regrets, default=None),
+    }
 
 
 @dataclass
@@ -57,24 +128,28 @@ def _generate(engine: Engine, requests: Sequence[Request]) -> list[Generation]:
     return [output for output in outputs if isinstance(output, Generation)]
 
 
-def _run(engine: Engine, checks: Sequence[_Check], *, is_server: bool) -> list[str]:
-    request = Request(prompt_ids=engine.encode(PROMPT), max_tokens=LENGTH, ignore_eos=True)
-    request = request if request.prompt_ids else replace(request, prompt=PROMPT)
-    problems, name = [], "generate"
+def _request(engine: Engine, prompt: str, length: int) -> Request:
+    request = Request(prompt_ids=engine.encode(prompt), max_tokens=length, ignore_eos=True)
+    return request if request.prompt_ids else replace(request, prompt=prompt)
+
+
+def _run(engine: Engine, side: Side, checks: Sequence[_Check], *, is_server: bool) -> list[ConformanceStep]:
+    request, steps, name = _request(engine, PROMPT, LENGTH), list[ConformanceStep](), "generate"
     try:
         (output,) = _generate(engine, [request])
         if output.token_ids is None and is_server and output.text:
             checks = [text_check for check in checks for text_check in _IN_TEXT.get(check, ())]
         elif not output.token_ids:
-            return ["generate: the output has no token ids"]
+            raise UsageError("the output has no token ids")
+        steps.append(_step(engine, name, side, []))
         for check in checks:
-            name = check.__name__
-            problems += [
-                f"{name}: {text}" for text in check(_Probe(engine, request, output, output.token_ids or ()))
-            ]
+            name, probe = check.__name__, _Probe(engine, request, output, output.token_ids or ())
+            steps.append(_step(engine, name, side, list(check(probe))))
     except (EngineError, UsageError) as error:
-        problems.append(f"{name}: {error}; the later checks did not run")
-    return problems
+        trace = error.failure.log if isinstance(error, EngineError) else ""
+        steps.append(_step(engine, name, side, [f"{error}; the later checks did not run"], trace))
+    left = checks[len(steps) - 1 :]
+    return steps + [ConformanceStep(name=check.__name__, side=side, outcome="not run") for check in left]
 
 
 def keeps_the_budget(probe: _Probe) -> Iterator[str]:
@@ -192,6 +267,21 @@ def samples_as_asked(probe: _Probe) -> Iterator[str]:
         yield f"a sampled token is outside top_k={_TOP_K}"
 
 
+def schedules_as_asked(probe: _Probe) -> Iterator[str]:
+    """A server runs on by itself, so there these may come too late."""
+    asked: dict[str, tuple[Event, Request]] = {
+        "join_after": ("joined", replace(probe.request, join_after=2)),
+        "abort_after": ("aborted", replace(probe.request, max_tokens=3, aborted_of=LENGTH)),
+        "preempt_after": ("preempted", replace(probe.request, preempt_after=3)),
+    }
+    for key, (event, request) in asked.items():
+        if key in probe.engine.model.request_keys and probe.engine.info and probe.engine.info.device:
+            neighbour, output = _generate(probe.engine, [probe.request, request])
+            lengths = [len(each.token_ids or ()) for each in (neighbour, output)]
+            if event not in output.events or lengths != [LENGTH, request.max_tokens]:
+                yield f"a request with {key} must be {event}, and no budget may change"
+
+
 def _is_well_formed(score: TokenScore) -> bool:
     logprobs = [choice.logprob for choice in score.top]
     return bool(logprobs) and logprobs == sorted(logprobs, reverse=True) and logprobs[0] <= 1e-4
@@ -242,6 +332,7 @@ _PLAIN_CHECKS: list[_Check] = [
     lists_the_logprobs_of_its_output,
     lists_raw_distributions,
     samples_as_asked,
+    schedules_as_asked,
     counts_nothing_when_plain,
 ]
 # For a server that gives text alone: what stands in for each check that can still be made.

@@ -147,8 +147,6 @@ def _walk(path: str, entered: set[tuple[int, int]]) -> Iterator[Signature]:
 
 def of_hardware() -> str:
     """Kernels, and so rounding, depend on the processor, the thread count and the accelerator."""
-    import torch
-
     processor = [platform.machine(), platform.processor()]
     with contextlib.suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
@@ -156,6 +154,10 @@ def of_hardware() -> str:
     # Asking torch for a device's name would initialise CUDA, which engines that fork cannot have.
     driver = Path("/proc/driver/nvidia")
     cards = [_first_line(path) for path in (driver / "version", *sorted(driver.glob("gpus/*/information")))]
+    if importlib.util.find_spec("torch") is None:
+        return digest(processor, cards, platform.node(), platform.release())
+    import torch
+
     # A build from source changes these, and neither the version nor what is installed.
     kernels = of_files(Path(torch.__file__).with_name("lib")) if getattr(torch, "__file__", None) else ""
     build = torch.__version__, kernels

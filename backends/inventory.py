@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import importlib.util
+import platform
+import subprocess
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from .worker.client import CREATE_SECONDS, Worker
 
 # Their adapters require nothing, since they can also be clients.
 _IN_PROCESS = {"sglang": ("sglang",), "exllama": ("exllamav2",)}
+_LIBRARIES = ("torch", "transformers", "triton", "flashinfer-python", "flash-attn", "mlx")
+_LIST_GPUS = ("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,20 @@ def list_backends(setup: Setup) -> list[BackendStatus]:
     with closing(Worker(setup.python, setup.env)) as worker:
         worker.create(f"{__name__}:{_Modules.__name__}", Path(__file__).parent, ())
         return [_entry(name, setup, worker) for name in dict.fromkeys([*BUILT_IN, *added])]
+
+
+def describe_machine(setup: Setup) -> dict[str, object]:
+    """What an engine's author asks for first. Nothing in it names the machine or its user."""
+    gpus: list[str] = []
+    with suppress(OSError, subprocess.SubprocessError):
+        gpus = subprocess.check_output(_LIST_GPUS, text=True, timeout=CREATE_SECONDS).splitlines()
+    with closing(Worker(setup.python, setup.env)) as worker:
+        worker.create(f"{__name__}:{_Modules.__name__}", Path(__file__).parent, ())
+        return {
+            "platform": platform.platform(),
+            "gpus": gpus,
+            **worker.call("versions", timeout=CREATE_SECONDS),
+        }
 
 
 def _entry(name: str, setup: Setup, worker: Worker) -> BackendStatus:
@@ -64,6 +82,13 @@ def _entry(name: str, setup: Setup, worker: Worker) -> BackendStatus:
 
 class _Modules:
     """Lives in the worker."""
+
+    def versions(self) -> dict[str, str]:
+        found = {"python": platform.python_version()}
+        for name in _LIBRARIES:
+            with suppress(importlib.metadata.PackageNotFoundError):
+                found[name] = importlib.metadata.version(name)
+        return found
 
     def look_up(self, names: Sequence[str]) -> tuple[bool, str | None]:
         """Whether all are there, and the version of the first."""

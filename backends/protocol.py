@@ -39,6 +39,8 @@ class Backend(ABC):
     default_model: ClassVar[str | None] = None
     #: `module:Class` that builds tiny models and noisy copies, for an engine with a format of its own.
     model_builder: ClassVar[str | None] = None
+    #: False for an engine whose environment need not have torch. Ours then builds the tiny models.
+    has_torch: ClassVar[bool] = True
     #: Modules that the worker's interpreter must have.
     requires: ClassVar[tuple[str, ...]] = ()
     #: Prefixes of the environment variables that can change the engine's output.

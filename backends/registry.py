@@ -17,6 +17,7 @@ BUILT_IN = {
     "sglang": f"{__package__}.sglang.adapter:SGLangBackend",
     "exllama": f"{__package__}.exllama.adapter:ExLlamaBackend",
     "llama-cpp": f"{__package__}.llama_cpp.adapter:LlamaCppBackend",
+    "mlx": f"{__package__}.mlx.adapter:MlxBackend",
     "reference": f"{__package__}.reference.adapter:ReferenceBackend",
 }
 

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ..http.standalone import Connection, answered, connect, launch, together
-from ..standalone import FILLED_IN, WAVES, Json, Logprobs, give_up, regrets_of
+from ..standalone import FILLED_IN, WAVES, Json, Logprobs, forbid_tf32, give_up, regrets_of
 from ..vllm.cpu import prepare_variables
 
 PLAIN_URL = SPEC_URL = LAUNCH = NAME = CONCURRENCY = EXTENSIONS = LONGEST_PROMPT = PROMPT_IDS = FILLED_IN
@@ -38,6 +38,8 @@ def reach_by_launch(speculative: bool) -> Connection:
     folder = LAUNCH["folder"] if os.access(LAUNCH["folder"], os.F_OK) else None
     # The server may run in another folder than this one, which has the bundle's models.
     arguments = [word.replace("<bundle>", os.path.realpath(".")) for word in arguments]
+    if "float32" in arguments:
+        forbid_tf32()
     return launch(
         serve_command(sys.executable, arguments, prepare_variables()), os.environ, "VLLM_API_KEY", folder
     )

@@ -89,7 +89,8 @@ class ModelStore:
     def _build(self, method: str, *arguments: object, identity: str = "", identify: str = "") -> str:
         """`identify` is the builder's method that finds `identity` from a model and options."""
         own = self._own_builder if method in _OWN_METHODS else None
-        worker = Worker(self._setup.python, self._setup.env, None if own else preloading.TRANSFORMERS)
+        python = self._setup.python if own or self._backend.has_torch else None
+        worker = Worker(python, self._setup.env, None if own else preloading.TRANSFORMERS)
         try:
             builder = self._start_own(worker, own) if own else self._start(worker)
             if identify:

@@ -57,6 +57,7 @@ def test_it_lists_what_another_environment_has(tmp_path, monkeypatch):
     [
         (["--python", "nowhere"], "no such interpreter"),
         (["--model", "m"], "--check"),
+        (["--out", "o"], "--check"),
         (["--backend", "vlm"], "Did you mean 'vllm'"),
         (["--check", "--spec-url", "http://127.0.0.1:9"], "--plain-url"),
     ],
@@ -92,9 +93,14 @@ def test_the_example_conforms_and_passes():
 
 
 @pytest.mark.usefixtures("toy")
-def test_a_check_that_cannot_start_says_nothing_of_the_adapter():
-    status, output = invoke("backends", "--check", "--backend", "toy", "--spec", "mtp")
+def test_a_check_that_cannot_start_says_nothing_of_the_adapter(tmp_path):
+    status, output = invoke("backends", "--check", "--backend", "toy", "--spec", "mtp", "--out", tmp_path)
     assert (status, "no method 'mtp'" in output) == (2, True)
+    record = json.loads((tmp_path / "backend-check.json").read_text())
+    last = record["runs"]["mtp"]["steps"][-1]
+    assert (record["outcome"], last["name"], last["side"], last["outcome"]) == (
+        "error", "start", "speculative", "fail",
+    )  # fmt: skip
 
 
 def test_a_check_names_what_an_adapter_gets_wrong(tmp_path):
@@ -102,9 +108,19 @@ def test_a_check_names_what_an_adapter_gets_wrong(tmp_path):
         "from specparity_toy import ToyBackend\n\n"
         "class Reversed(ToyBackend):\n"
         "    def generate(self, requests):\n"
+        "        print('logging in as', __import__('os').environ['HF_TOKEN'], flush=True)\n"
         "        return super().generate(requests)[::-1]\n"
     )
     install(tmp_path, "reversed_toy", "reversed = reversed_toy:Reversed")
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, EXAMPLE)))}
-    done = specparity("backends", "--check", "--backend", "reversed", env=env)
+    more = ("--out", tmp_path, "--env", "HF_TOKEN=open-sesame")
+    done = specparity("backends", "--check", "--backend", "reversed", *more, env=env)
     assert (done.returncode, "answers_in_order" in done.stdout) == (1, True)
+
+    written = (tmp_path / "backend-check.json").read_text()
+    record = json.loads(written)
+    (run,) = record["runs"].values()
+    (failed,) = [step for step in run["steps"] if step["outcome"] != "pass"]
+    assert (failed["name"], "logging in as" in failed["log"]) == ("answers_in_order", True)
+    assert ("sesame" in written, run["noise"]["outputs"]) == (False, 4)
+    assert record["machine"]["python"] == sys.version.split()[0]

@@ -15,16 +15,23 @@ _FOR_LISTING = ("backend", "python", "engine", "env")
 
 @click.command()
 @click.option("--check", is_flag=True, help="Run the conformance suite on the engine that the options name.")
+@click.option(
+    "--out", metavar="DIR", help="With --check: write backend-check.json there, to attach to an issue."
+)
 @with_options(ENGINE_OPTIONS)
 @answering
-def backends(output: "CommandOutput", check: bool, **values: Any) -> int:
+def backends(output: "CommandOutput", check: bool, out: str | None, **values: Any) -> int:
     """List the engines, or check an adapter on its real engine.
 
     The list tells what is installed, here or under --python. --check exits 1 if the adapter and the engine
     do not fit, in which case their verdicts cannot be trusted.
     """
+    from specparity.backends import UsageError
+    from specparity.cli.backend_check import check_backend
 
-    return (_check if check else _list)(values, output)
+    if out and not check:
+        raise UsageError("--out has no bearing on the list. Did you mean to add --check?")
+    return check_backend(values, out, output) if check else _list(values, output)
 
 
 def _list(values: dict[str, Any], output: "CommandOutput") -> int:
@@ -69,45 +76,3 @@ def _row(entry: "BackendStatus") -> tuple[str, str, str, str]:
     else:
         state = f"{entry.engine} {entry.version or '(version unknown)'}" if entry.installed else "no"
     return entry.name, state, "yes" if entry.proven else "no", ", ".join(entry.methods)
-
-
-def _check(values: dict[str, Any], output: "CommandOutput") -> int:
-    from rich.text import Text
-
-    from specparity.backends import UsageError
-    from specparity.backends.conformance import check_conformance
-    from specparity.backends.errors import EngineError, last_lines
-    from specparity.backends.worker.forks import shared_imports
-    from specparity.cli.progress import TerminalProgress
-    from specparity.config import config_from_options
-    from specparity.reporting.escaping import one_line
-    from specparity.reporting.report import SCHEMA
-    from specparity.runner.session import Session
-
-    config = config_from_options(values)
-    if config.setup.spec_url and not config.setup.plain_url:
-        raise UsageError("Most of the checks need the plain side. Add --plain-url.")
-    found: dict[str, list[str]] = {}
-    with TerminalProgress(output.stderr) as progress, shared_imports():
-        with Session(config, progress) as session:
-            setup, specs, version = session.engines.setup, session.specs, session.engines.model.engine_version
-        for label, spec in specs.items():
-            progress.doing(f"Checking the adapter, plainly and with {label}")
-            try:
-                found[label] = check_conformance(setup, spec)
-            except EngineError as error:
-                raise UsageError(
-                    f"The engine does not start, plainly or with {label}: {error}\n"
-                    f"Nothing is known of the adapter.{last_lines(error.failure)}"
-                ) from error
-    problems = [{"spec": label, "message": line} for label, lines in found.items() for line in lines]
-    name = one_line(f"{setup.backend} {version}".strip())
-    text = Text("".join(f"{one_line(each['spec'])}: {one_line(each['message'])}\n" for each in problems))
-    if problems:
-        text.append(f"FAIL: the adapter does not conform on {name}. Please report this.", "bold red")
-    else:
-        text.append(f"PASS: the adapter conforms on {name}, with {one_line(', '.join(specs))}.", "bold green")
-    outcome = "fail" if problems else "pass"
-    document = {"schema": SCHEMA, "outcome": outcome, "backend": setup.backend, "version": version}
-    output.present(text, document | {"specs": list(specs), "problems": problems})
-    return int(bool(problems))

@@ -1,0 +1,1 @@
+"""mlx-lm, which speculates on Macs."""
