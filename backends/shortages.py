@@ -26,7 +26,7 @@ _MEMORY_WORDS = re.compile(
     r"out of memory|OutOfMemory|MemoryError|bad_alloc|ALLOC_FAILED|allocate memory"
     r"|(not enough|insufficient|no( available)?) (free )?(GPU |device )?(memory|VRAM)"
     r"|less than (desired|requested)|larger than the available KV cache|exceeds available \w+ cache"
-    r"|memory profiling"
+    r"|memory profiling|insufficient space in device"
     # A GPU in exclusive mode, which the other side holds.
     r"|busy or unavailable",
     re.IGNORECASE,

@@ -1,6 +1,6 @@
 """The values that pass between the harness and an adapter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal, TypeGuard
@@ -134,6 +134,11 @@ class Counters:
             rejections=_sum_if_all_known([part.rejections for part in known]),
             accepted_per_position=tuple(map(sum, positions)),
         )
+
+
+def per_position(histogram: Sequence[int]) -> tuple[int, ...]:
+    """From a list whose entry j counts the steps that accepted exactly j tokens."""
+    return tuple(sum(histogram[place:]) for place in range(1, len(histogram)))
 
 
 def _sum_if_all_known(counts: list[int | None]) -> int | None:

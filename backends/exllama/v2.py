@@ -118,10 +118,6 @@ class ExLlamaV2Backend(Backend):
             if spec is None or "draft" not in str(error).lower():
                 raise
             raise RefusedError(f"ExLlamaV2 declines the spec: {error}") from error
-        except RuntimeError as error:
-            if "Insufficient" not in str(error):
-                raise
-            raise MemoryError(f"out of memory ({error})") from error
         return EngineInfo(
             dtype="quantised" if self._quantised or target["cache"] != "ExLlamaV2Cache" else "float16",
             device="cuda",

@@ -83,6 +83,7 @@ class LlamaCppBackend(Backend):
             ),
             neutral_options=bodies.NEUTRAL_OPTIONS,
             before_top_p=("top_k",),
+            changed_defaults=settings.changed_defaults(self.setup),
             boundaries=model.boundaries,
         )
 
@@ -118,6 +119,7 @@ class LlamaCppBackend(Backend):
             dtype=settings.dtype_in_use(options, self._model, accelerated=not on_cpu),
             device="cpu" if on_cpu else self._program.accelerators[0],
             room_for_another=on_cpu and (memory.free_bytes() or 0) > 2 * self._model.bytes + _CACHE_BYTES,
+            batch_size=options["parallel"],
             settings={**options, "slot_context": self._server.context},
             boundaries={"block": _CACHE_PADDING}
             | {name: options.get(*size) for name, size in _BATCHES.items()},

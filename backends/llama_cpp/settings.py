@@ -64,6 +64,10 @@ def engine_options(setup: Setup) -> dict[str, Any]:
     return {key: value for key, value in {**_DEFAULTS, **setup.options}.items() if key != PATH_OPTION}
 
 
+def changed_defaults(setup: Setup) -> Options:
+    return {key: value for key, value in _DEFAULTS.items() if key not in (*setup.options, "parallel")}
+
+
 def check_engine_options(setup: Setup, program: Program) -> None:
     for key, value in engine_options(setup).items():
         if key in (*_DEFAULTS, *_CACHE_OPTIONS, "flash_attn"):

@@ -12,7 +12,7 @@ from ..errors import EngineError, UsageError, summarise
 from ..http.transport import Transport
 from ..pieces import ready, split_text
 from ..tensorrt_llm.counters import from_steps
-from ..values import Counters, Failure, Generation, Request, Vocabulary
+from ..values import Counters, Failure, Generation, Request, Vocabulary, per_position
 from .bodies import TRTLLM_SERVE, trtllm_body
 from .server import OpenAIServer
 
@@ -112,6 +112,7 @@ class TrtllmServer(OpenAIServer):
                 drafted=stats["total_draft_tokens"],
                 accepted=stats["total_accepted_draft_tokens"],
                 drafts=stats.get("num_spec_steps"),
+                accepted_per_position=per_position(stats.get("acceptance_histogram") or ()),
             )
             return replace(output, counters=counters)
         if self._speculative and self._k and tokens and mean:

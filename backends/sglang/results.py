@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import EngineError
 from ..standalone import Logprobs
-from ..values import Counters, Failure, Generation, Request
+from ..values import Counters, Failure, Generation, Request, per_position
 from .api import SURFACE, field
 from .standalone import ACCEPTED, DRAFTED, joined, listed_rows
 
@@ -41,14 +41,13 @@ def _counters(meta: _Chunk) -> Counters | None:
     if "spec_verify_ct" not in meta:
         return None
     accepted = field(meta, *ACCEPTED)
-    # Entry j counts the steps that accepted exactly j tokens.
     histogram = meta.get("spec_correct_drafts_histogram") or meta.get("spec_accept_histogram") or []
-    per_position = tuple(sum(histogram[place:]) for place in range(1, len(histogram)))
+    by_place = per_position(histogram)
     return Counters(
         drafted=field(meta, *DRAFTED),
         accepted=accepted,
         drafts=meta["spec_verify_ct"],
-        accepted_per_position=per_position if sum(per_position) == accepted else (),
+        accepted_per_position=by_place if sum(by_place) == accepted else (),
     )
 
 

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..values import Counters
+from ..values import Counters, per_position
 
 
 def per_request_counters(summary: Mapping[str, Any]) -> Counters:
-    # Entry j counts the steps that accepted exactly j tokens.
     histogram = summary.get("acceptance_histogram") or []
     steps = _steps(summary)
     return Counters(
@@ -16,7 +15,7 @@ def per_request_counters(summary: Mapping[str, Any]) -> Counters:
         accepted=summary["num_accepted_draft_tokens"],
         drafts=summary.get("num_spec_steps"),
         rejections=sum(kept < drafted for drafted, kept in steps) if steps or not sum(histogram) else None,
-        accepted_per_position=tuple(sum(histogram[place:]) for place in range(1, len(histogram))),
+        accepted_per_position=per_position(histogram),
     )
 
 
@@ -43,10 +42,10 @@ def total_counters(samples: Iterable[tuple[str, int, float]]) -> Counters | None
             totals[name.partition("spec_decode_num_")[2].removesuffix("_total")][position] += int(value)
     if "draft_tokens" not in totals:
         return None
-    per_position = totals["accepted_tokens_per_pos"]
+    by_place = totals["accepted_tokens_per_pos"]
     return Counters(
         drafted=totals["draft_tokens"][0],
         accepted=totals["accepted_tokens"][0],
         drafts=totals["drafts"][0] if "drafts" in totals else None,
-        accepted_per_position=tuple(per_position[place] for place in sorted(per_position)),
+        accepted_per_position=tuple(by_place[place] for place in sorted(by_place)),
     )

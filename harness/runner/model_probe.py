@@ -93,7 +93,12 @@ class ModelProbe:
     def _echoes(self, samples: Sequence[Sample]) -> list[Sample]:
         """A model that copies nothing accepts no n-gram draft, unless its prompt holds what it will say."""
         k, echoes = self._k(), list[Sample]()
-        starts = [sample.advanced(at) for sample in samples if sample.token_ids for at in _ECHO_STARTS]
+        starts = [
+            sample.advanced(at)
+            for sample in samples
+            for at in _ECHO_STARTS
+            if at < len(sample.token_ids or ())
+        ]
         prompts = [sample.prompt_ids[-min(_ECHO_PROMPT, self._longest() // 4) :] for sample in starts]
         for _ in range(_ECHO_ROUNDS):
             ground = Ground(k=k, samples=(*samples, *echoes))

@@ -75,7 +75,7 @@ def test_the_table_in_the_docs_agrees():
             tuple(re.findall("`(.+?)`", methods)),
             proven.split()[0].strip(":,."),
         )
-        for name, methods, _, proven in rows
+        for name, methods, _, proven, _ in rows
     }
     adapters = {name: find_backend(name) for name in BUILT_IN}
     assert documented == {

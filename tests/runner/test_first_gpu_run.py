@@ -26,6 +26,7 @@ def failure(error, path="engine/model.py", function="load", kind="crash"):
         (failure("ValueError: Loaded weights leave no GPU memory for the KV cache under 0.8"), "memory"),
         (failure("RuntimeError: Not enough GPU memory for hybrid state cache."), "memory"),
         (failure("ValueError: max_num_seqs (1024) exceeds available Mamba cache blocks (345)."), "memory"),
+        (failure("RuntimeError: Insufficient VRAM for model and cache"), "memory"),
         (failure("AssertionError: Error in memory profiling."), "memory"),
         (failure("ValueError: reworded", function="_auto_fit_max_model_len"), "memory"),
         (failure("torch.OutOfMemoryError: reworded"), "memory"),

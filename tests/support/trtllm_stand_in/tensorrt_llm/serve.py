@@ -3,6 +3,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 from .release import DEV, FIRST, VERSION
 from .sampling_params import SamplingParams
@@ -30,6 +31,10 @@ class Server(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    @property
+    def k(self):
+        return self.server.llm.args.speculative_config.max_draft_len
+
     def log_message(self, *_):
         pass
 
@@ -96,7 +101,11 @@ class Handler(BaseHTTPRequestHandler):
             choice["avg_decoded_tokens_per_iter"] = result.avg_decoded_tokens_per_iter
         if DEV and self.server.per_request_stats and result.spec_dec_totals and output.finish_reason:
             accepted, drafted = result.spec_dec_totals
+            at_least = [result.per_pos_drafted[0], *result.per_pos_accepted[: self.k], 0]
             choice["speculative_decoding"] = {
+                "acceptance_rate": accepted / drafted,
+                "acceptance_histogram": [count - more for count, more in pairwise(at_least)],
+                "num_spec_tokens": self.k,
                 "total_accepted_draft_tokens": accepted,
                 "total_draft_tokens": drafted,
                 "num_spec_steps": result.per_pos_drafted[0],
