@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from specparity.api import diff, fuzz, run, shrink
+    from specparity.api import diff, fuzz, parsers, run, shrink
     from specparity.backends import UsageError
     from specparity.cases.case import Case
     from specparity.judging.verdicts import Outcome, Symptom, Verdict
@@ -25,12 +25,13 @@ __all__ = [
     "Verdict",
     "diff",
     "fuzz",
+    "parsers",
     "run",
     "shrink",
 ]
 
 _HOMES = {
-    "api": ("diff", "fuzz", "run", "shrink"),
+    "api": ("diff", "fuzz", "parsers", "run", "shrink"),
     "backends": ("UsageError",),
     "cases.case": ("Case",),
     "judging.verdicts": ("Outcome", "Symptom", "Verdict"),

@@ -11,7 +11,7 @@ from specparity.collecting import Collector
 from specparity.config import RunConfig, make_config, positive
 from specparity.diffing.compare import diff_files, diff_outputs
 from specparity.diffing.saved_output import read_saved
-from specparity.options import DEFAULT_SHRINK_BUDGET
+from specparity.options import DEFAULT_PARSER_EXAMPLES, DEFAULT_SHRINK_BUDGET
 from specparity.reporting.report import Report
 from specparity.runner.sweep import running
 from specparity.saving import OutFolder
@@ -103,6 +103,31 @@ def shrink(
         seconds = positive("--budget", budget, float) or DEFAULT_SHRINK_BUDGET
         config = _config(options, max_tokens=max_tokens)
         return collector.run(ShrinkRun(config, _selection((), cases), seconds, collector)).answer()
+
+
+def parsers(
+    *,
+    backend: str = "vllm",
+    python: _Path | None = None,
+    tool_parsers: Sequence[str] = (),
+    reasoning_parsers: Sequence[str] = (),
+    examples: int = DEFAULT_PARSER_EXAMPLES,
+    seed: int = 0,
+    allow_known_bugs: bool = False,
+    out: _Path | None = None,
+) -> Report:
+    """Test an engine's tool and reasoning parsers, as `specparity parsers` does. With no names, all."""
+    from specparity.parsing.task import ParserChoice, ParsersTask
+
+    with _collecting(out) as collector:
+        config = make_config(backend=backend, python=python, allow_known_bugs=allow_known_bugs)
+        choice = ParserChoice(
+            tool_parsers=_listed(tool_parsers),
+            reasoning_parsers=_listed(reasoning_parsers),
+            examples=positive("examples", examples, int) or DEFAULT_PARSER_EXAMPLES,
+            seed=seed,
+        )
+        return collector.run(ParsersTask(config, choice, collector)).answer()
 
 
 def diff(

@@ -22,7 +22,7 @@ longcat:
   call: "<longcat_tool_call>\n{\"name\": \"$name\", \"arguments\": $json}\n</longcat_tool_call>"
   between_calls: "\n"
 
-ernie45:
+ernie45: &ernie45
   <<: *hermes
   parsers: {vllm: {tool: [ernie45], reasoning: [ernie45]}}
   markers: [<tool_call>, </tool_call>, <think>, </think>, <response>, </response>, "\n"]
@@ -32,6 +32,12 @@ ernie45:
   preamble: null
   calls: "\n\n$calls\n"
   between_calls: "\n\n"
+
+ernie45_vl:
+  <<: *ernie45
+  parsers: {vllm: {reasoning: [ernie45]}}
+  reasoning: "$text\n</think>\n\n"
+  content: $text
 
 deepseek_v3: &deepseek_v3
   parsers:
@@ -101,6 +107,7 @@ mistral_v3:
 
 granite3:
   parsers: {vllm: {tool: [granite], reasoning: [granite]}}
+  markers: ["\n"]
   special: [<|tool_call|>]
   stop: <|end_of_text|>
   thinking: {thinking: true}
@@ -155,11 +162,16 @@ hunyuan_a13b_thinking:
   reasoning: "<think>\n$text\n</think>\n"
   content: "<answer>\n$text\n</answer>"
 
-internlm:
-  parsers: {vllm: {tool: [internlm]}, sglang: {tool: [interns1]}}
+internlm: &internlm
+  parsers: {vllm: {tool: [internlm]}}
   special: [<|action_start|>, <|action_end|>, <|plugin|>]
   call: "<|action_start|><|plugin|>\n{\"name\": \"$name\", \"parameters\": $json}<|action_end|>"
   between_calls: null
+
+intern_s1:
+  <<: *internlm
+  parsers: {sglang: {tool: [interns1]}}
+  call: "<|action_start|> <|plugin|>\n{\"name\": \"$name\", \"parameters\": $json}<|action_end|>"
 
 gigachat3:
   parsers: {vllm: {tool: [gigachat3]}, sglang: {tool: [gigachat3]}}
@@ -224,7 +236,7 @@ inkling:
   reasoning: <|content_thinking|>$text<|end_message|><|message_model|>
   content: <|content_text|>$text<|end_message|>
   preamble: <|content_text|>$text<|end_message|><|message_model|>
-  call: '$name<|content_invoke_tool_json|>{"name":"$name","args":$json}<|end_message|>'
+  call: '<|content_invoke_tool_json|>{"name":"$name","args":$json}<|end_message|>'
   between_calls: <|message_model|>
 
 # vLLM reads this format from the ids of the real vocabulary, so its parsers are not named here.
@@ -348,7 +360,7 @@ glm45: &glm45
   between_calls: "\n"
   argument: "<arg_key>$key</arg_key>\n<arg_value>$value</arg_value>\n"
 
-glm47:
+glm47: &glm47
   <<: *glm45
   parsers:
     vllm: {tool: [glm47, ling3], reasoning: [glm47, ling3]}
@@ -359,6 +371,20 @@ glm47:
   call: <tool_call>$name$arguments</tool_call>
   between_calls: ""
   argument: <arg_key>$key</arg_key><arg_value>$value</arg_value>
+
+iquest_q1:
+  <<: *glm47
+  parsers: {sglang: {tool: [iquest_q1], reasoning: [iquest_q1]}}
+  markers: [<think>, </think>, <iquest_tool_call>, </iquest_tool_call>, <arg_key>, </arg_key>, <arg_value>,
+            </arg_value>]
+  call: <iquest_tool_call>$name$arguments</iquest_tool_call>
+
+xing4:
+  <<: *glm47
+  parsers: {sglang: {tool: [xing4_0], reasoning: [xing4_0]}}
+  markers: [<think>, </think>, <tool_call>, </tool_call>, <param_key>, </param_key>, <param_value>,
+            </param_value>]
+  argument: <param_key>$key</param_key><param_value>$value</param_value>
 
 poolside_v1:
   <<: *glm45
@@ -444,6 +470,18 @@ deepseek_v41:
   calls: "\n\n<｜DSML｜ calls>\n$calls\n</｜DSML｜ calls>"
   call: "<｜DSML｜ invoke name=\"$name\">\n$arguments\n</｜DSML｜ invoke>"
   argument: <｜DSML｜ parameter name="$key" string="$is_string">$value</｜DSML｜ parameter>
+
+gigachat35:
+  <<: *deepseek_v32
+  parsers: {sglang: {tool: [gigachat35], reasoning: [gigachat35]}}
+  markers: [｜GCML｜, <think>, </think>]
+  stop: <|message_sep|>
+  prompt: "assistant\n"
+  thinking_prompt: "assistant\n<think>"
+  thinking: {}
+  calls: "<｜GCML｜tool_calls>\n$calls\n</｜GCML｜tool_calls>"
+  call: "<｜GCML｜invoke name=\"$name\">\n$arguments\n</｜GCML｜invoke>"
+  argument: <｜GCML｜parameter name="$key" string="$is_string">$value</｜GCML｜parameter>
 
 minimax_m2: &minimax_m2
   parsers:
@@ -576,7 +614,7 @@ functiongemma:
 # Reasoning alone
 
 think:
-  parsers: {sglang: {reasoning: [gigachat35, gigachat4, iquest_q1, xing4_0]}}
+  parsers: {sglang: {reasoning: [gigachat4]}}
   markers: [<think>, </think>]
   thinking_prompt: "assistant\n<think>"
   reasoning: $text</think>

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from specparity.backends import Setup, Spec, UsageError
+from specparity.cases.transcripts.transcript import CutTranscript
 from specparity.reporting.reproduction import Recurrence
 
 SCHEMA = 1
@@ -61,6 +62,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     found_with: RecordedEngine = msgspec.field(default_factory=RecordedEngine)
     #: By case, where its prompt is text.
     prompt_ids: dict[str, list[int]]
+    #: Only for a parser's fault, where they stand in for the model and the cases.
+    transcript: CutTranscript | msgspec.UnsetType = msgspec.UNSET
+    wrong_part: str | msgspec.UnsetType = msgspec.UNSET
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = msgspec.to_builtins(self, enc_hook=str)

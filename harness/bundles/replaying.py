@@ -14,6 +14,7 @@ from specparity.bundles.conclusion import conclude, narrow, shows_fault
 from specparity.bundles.loading import Bundle
 from specparity.bundles.manifest import tries_needed
 from specparity.bundles.models import copy_model, data_files, is_bundled
+from specparity.bundles.parser_bundle import replay_parser_bundle
 from specparity.bundles.unpacking import unpacked
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
@@ -42,6 +43,9 @@ def replay_bundle(
     Without `trust`, a bundle that has `needs_trust` settings is a UsageError.
     """
     require_trust(bundle, trust)
+    if transcript := bundle._manifest.transcript:
+        setup = replace(bundle._setup, python=None if python is None else os.fspath(python))
+        return replay_parser_bundle(setup, transcript, bundle._manifest.wrong_part or "", bundle.path)
     with unpacked(bundle.path) as folder, tempfile.TemporaryDirectory(prefix="specparity-") as stage:
         model, drafter = (
             _staged(name, folder, Path(stage)) for name in (bundle._setup.model, bundle._spec.model)

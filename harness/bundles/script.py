@@ -47,7 +47,7 @@ def make_script(
     defined = {name for statement in statements(engine or "") for name in statement.defines}
     functions = engine and _functions(manifest.finding.kind, result, defined)
     if not functions:
-        return _script(standalone_replay, manifest, ""), False
+        return assemble(standalone_replay, manifest, ""), False
 
     interval = check and check.figures.get("interval")
     error = _ERROR.search(manifest.finding.message)
@@ -71,7 +71,7 @@ def make_script(
     )
     chosen = "observe, check = {}, {}\n".format(*functions)
     parts = "\n".join([_HOME, values, engine or "", source_of(standalone_checks), chosen])
-    return _script(standalone, manifest, parts).replace(_MARK_AS_TEXT, HOME_MARK), True
+    return assemble(standalone, manifest, parts).replace(_MARK_AS_TEXT, HOME_MARK), True
 
 
 def _functions(kind: str, result: Result | None, defined: set[str]) -> tuple[str, str] | None:
@@ -116,7 +116,7 @@ def _as_text(request: Request) -> Request:
     return replace(request, **map_strings(values, lambda text: text.replace(HOME_MARK, _MARK_AS_TEXT)))
 
 
-def _script(runner: ModuleType, manifest: Manifest, parts: str) -> str:
+def assemble(runner: ModuleType, manifest: Manifest, parts: str) -> str:
     """The imports, `parts` and `runner`, less all that its last statement does not come to."""
     everything = list({each.text: each for each in statements(parts + source_of(runner))}.values())
     *body, main = _reached(everything)

@@ -14,8 +14,10 @@ from specparity.backends.errors import summarise
 from specparity.bundles.issue import make_issue
 from specparity.bundles.manifest import CASES, MANIFEST, SCHEMA
 from specparity.bundles.packing import Packer
+from specparity.bundles.parser_bundle import write_parser_bundle
 from specparity.bundles.script import make_script
 from specparity.reporting.escaping import many_lines
+from specparity.reporting.parser_evidence import ParserFault
 from specparity.reporting.report import Finding, Report, Result
 from specparity.reporting.reproduction import Reproduction
 from specparity.runner.rerun import program, quote
@@ -33,7 +35,7 @@ def write_bundles(report: Report, folder: Path) -> Report:
 
 
 def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
-    if (source := finding._reproduction) is None:
+    if (source := finding._reproduction or finding._parser_fault) is None:
         return finding
     try:
         folder = folder.expanduser().absolute()
@@ -41,8 +43,11 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
             written = Path(staging, "bundle")
             written.mkdir()
-            packer = _write(written, *_on_its_own_model(report, finding), source)
-            bundle = folder / _name(finding, source, packer)
+            if isinstance(source, ParserFault):
+                bundle, notes = folder / write_parser_bundle(written, report, finding, source), list[str]()
+            else:
+                packer = _write(written, *_on_its_own_model(report, finding), source)
+                bundle, notes = folder / _name(finding, source, packer), packer.manifest.notes
             if bundle.exists():
                 shutil.move(bundle, Path(staging, "earlier"))
             written.rename(bundle)
@@ -52,7 +57,7 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
         return replace(finding, notes=(*finding.notes, note))
     python = ["--python", source.setup.python] if source.setup.python else []
     command = " ".join(map(quote, [*program(), "replay", str(bundle), *python]))
-    return replace(finding, bundle=bundle, command=command, notes=(*finding.notes, *packer.manifest.notes))
+    return replace(finding, bundle=bundle, command=command, notes=(*finding.notes, *notes))
 
 
 def _on_its_own_model(report: Report, finding: Finding) -> tuple[Report, Finding]:

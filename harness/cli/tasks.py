@@ -1,4 +1,4 @@
-"""`specparity run`, `fuzz` and `shrink`."""
+"""`specparity run`, `fuzz`, `shrink` and `parsers`."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from specparity.cases.selection import Selection, select
 from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
 from specparity.collecting import Collector
-from specparity.config import RunConfig, config_from_options, positive
+from specparity.config import RunConfig, config_from_options, make_config, positive
 from specparity.files import cache_folder
 from specparity.options import DEFAULT_SHRINK_BUDGET
 from specparity.runner.progress import Progress
@@ -52,9 +52,27 @@ def run_task(values: _Values, progress: Progress) -> Task:
     return running(config, _selection(values, progress), progress)
 
 
-def fuzz_task(values: _Values, progress: Progress) -> Task:
-    # Or Hypothesis would leave a folder wherever the user stands.
+def _set_hypothesis_folder() -> None:
+    """Or it would leave a folder wherever the user stands."""
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder("hypothesis")))
+
+
+def parsers_task(values: _Values, progress: Progress) -> Task:
+    _set_hypothesis_folder()
+    from specparity.parsing.task import ParserChoice, ParsersTask
+
+    config = make_config(**{key: values[key] for key in ("backend", "python", "allow_known_bugs")})
+    choice = ParserChoice(
+        tool_parsers=values["tool_call_parser"],
+        reasoning_parsers=values["reasoning_parser"],
+        examples=values["examples"],
+        seed=values["seed"],
+    )
+    return ParsersTask(config, choice, progress)
+
+
+def fuzz_task(values: _Values, progress: Progress) -> Task:
+    _set_hypothesis_folder()
     from specparity.search.fuzzing import fuzzing_from_options
 
     return fuzzing_from_options(_config(values, progress), values, progress)

@@ -52,7 +52,7 @@ class Cell:
     @property
     def engine_starts(self) -> int:
         """If both sides fit at once, nothing is cached and nothing crashes."""
-        sources = [step.source for step in self.steps] if self.config else []
+        sources = [step.source for step in self.steps if step.source != "parsers"] if self.config else []
         return ("cases" in sources) + sum(1 if source == "cases" else 2 for source in sources)
 
     def place(self, step: GateStep) -> Place:

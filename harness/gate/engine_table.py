@@ -62,6 +62,13 @@ class EngineKeys(MatrixKeys, frozen=True):
     plain_url: Text | None = None
     spec_url: Text | None = None
     launch: Text | None = None
+    parsers: Switch = False
+    tool_parsers: Texts = ()
+    reasoning_parsers: Texts = ()
+
+    @property
+    def tests_parsers(self) -> bool:
+        return bool(self.parsers or self.tool_parsers or self.reasoning_parsers)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ def why_unchecked(finding: EarlierFinding, cell: Cell, step: GateStep, record: R
     """None if what showed the finding ran again and passed."""
     if record is None or record.report is None or not record.is_final:
         return "Its cases did not run."
-    if not any(spec.accepted for spec in record.report.specs):
+    if not record.has_speculated:
         return "No draft was accepted, so speculation was not tested."
     if step.source == "bundle":
         # It runs with settings of its own, and its cases can pass without showing that the fault is gone.

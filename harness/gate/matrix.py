@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from specparity.backends import fingerprint
+from specparity.backends.parsing.client import require_parsers
 from specparity.cases.selection import Selection, select
 from specparity.cases.suites import FITTED, STANDARD, parts_of
 from specparity.config import RunConfig, make_config
@@ -18,6 +19,7 @@ from specparity.gate.cells import Cell, GateStep
 from specparity.gate.engine_table import EngineTable
 from specparity.gate.selector import Place, Selector
 from specparity.reporting.gate_schema import Coordinates
+from specparity.reporting.parser_evidence import PARSERS
 
 #: What an exclusion calls the search, in place of a suite.
 FUZZ = "fuzz"
@@ -51,7 +53,9 @@ class Matrix:
         self.places: list[Place] = []
 
     def cells(self, engine: EngineTable) -> Iterator[Cell]:
-        if not (engine.suites or engine.files or engine.keys.fuzz_budget):
+        if engine.keys.tests_parsers:
+            yield from self._parsers_cell(engine)
+        if not (engine.suites or engine.files or engine.keys.fuzz_budget or engine.keys.tests_parsers):
             raise engine.table.error(
                 "", "It has no suites, no cases and no fuzz_budget. Give it one of them."
             )
@@ -65,6 +69,17 @@ class Matrix:
             )
             if steps := list(self._steps(engine, where, config)):
                 yield self._cell(engine, where, arguments, steps)
+
+    def _parsers_cell(self, engine: EngineTable) -> Iterator[Cell]:
+        with engine.table.blaming(""):
+            require_parsers(engine.arguments["backend"])
+            config = make_config(**engine.arguments)
+        where = Coordinates(engine=engine.name, backend=config.setup.backend, model="no model")
+        if self._keeps({**where.place(), "spec": (PARSERS,)}, PARSERS):
+            key = step_key(where, engine.arguments, engine.keys.tool_parsers, engine.keys.reasoning_parsers)
+            step = GateStep(key=key, source="parsers", name=PARSERS, spec=PARSERS, method=PARSERS)
+            keys = msgspec.structs.replace(engine.keys, gpus=0)
+            yield Cell(coordinates=where, steps=(step,), folder=self._folder, config=config, keys=keys)
 
     def _steps(self, engine: EngineTable, where: Coordinates, config: RunConfig) -> Iterator[GateStep]:
         """Their keys come later, since they depend on each other."""

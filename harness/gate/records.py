@@ -9,6 +9,7 @@ from specparity.judging.outcomes import why_unproven
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import volume_of
 from specparity.reporting.gate_schema import Gap, GapKind
+from specparity.reporting.parser_evidence import PARSERS
 from specparity.reporting.report import Report, Result, shown_case
 from specparity.reporting.schema import Doc, FindingDoc, ReportDoc, ResultDoc
 from specparity.reporting.wording import listed
@@ -58,6 +59,11 @@ class Record(Doc, frozen=True, kw_only=True):
         return not any(gap.what in ("error", "unfinished") for gap in self.gaps)
 
     @property
+    def has_speculated(self) -> bool:
+        """Whether any step had several tokens. Parsers get such steps with no drafter."""
+        return self.report is not None and any(s.accepted or s.spec == PARSERS for s in self.report.specs)
+
+    @property
     def engine_version(self) -> str | None:
         return self.report.setup.release if self.report and self.report.setup else None
 
@@ -100,7 +106,7 @@ def _gaps(step: GateStep, report: Report) -> Iterator[Gap]:
         yield Gap("refused", results[0].message)
         return
     # A failure hides doubt in a run's outcome. Here the failure may be known, and then the doubt decides.
-    gaps = list(_doubts(report)) if step.source == "cases" else []
+    gaps = list(_doubts(report)) if step.source in ("cases", "parsers") else []
     yield from gaps
     if not gaps and report.outcome is Outcome.INCONCLUSIVE:
         notes = [*report.notes, *(note for spec in report.specs for note in spec.notes)]
@@ -111,7 +117,7 @@ def _doubts(report: Report) -> Iterator[Gap]:
     if unsure := [result for result in report.results if result.outcome is Outcome.INCONCLUSIVE]:
         names = listed([result.case.id for result in unsure if result.case], 1)
         yield Gap("inconclusive", f"{unsure[0].verdict} in {names}: {unsure[0].message}")
-    for spec in report.specs:
+    for spec in (spec for spec in report.specs if spec.spec != PARSERS):
         for check in spec.checks:
             if check.outcome is Outcome.INCONCLUSIVE:
                 yield Gap("acceptance" if check.name == "acceptance" else "inconclusive", check.message)

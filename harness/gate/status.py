@@ -309,7 +309,7 @@ def _has_tested(gated: GatedSpec) -> bool:
         if (report := record.report) is None:
             continue
         passed = Outcome.PASS in (report.outcome, *(result.outcome for result in report.results))
-        if not record.gaps if step.source == "bundle" else passed and any(s.accepted for s in report.specs):
+        if not record.gaps if step.source == "bundle" else passed and record.has_speculated:
             return True
     return False
 

@@ -115,6 +115,10 @@ class _CellWork(Progress):
         if bundle := self._cell.bundle:
             report = replay_bundle(bundle, python=python, trust=True, progress=self)
             return StepEvent(step, recast(Record, make_record(step, report), python=python))
+        if step.source == "parsers":
+            event = _with_bundles(step, self._test_parsers(step))
+            assert event.record
+            return event._replace(record=recast(Record, event.record, python=python))
         if (build := self._build) and self._job.recorded.get(step.key) == build:
             return StepEvent(step, None)
         code = self._code
@@ -218,6 +222,14 @@ class _CellWork(Progress):
         own = next((other for other in found if other.key == finding.key), None)
         others = (result for result in finding.results if result is not steady)
         return replace(own, results=(*own.results, *others), symptoms=finding.symptoms) if own else finding
+
+    def _test_parsers(self, step: GateStep) -> Report:
+        from specparity.parsing.task import ParserChoice, ParsersTask
+
+        keys = self._cell.keys
+        choice = ParserChoice(tool_parsers=keys.tool_parsers, reasoning_parsers=keys.reasoning_parsers)
+        self._current = step, (task := ParsersTask(self._config, choice, self))
+        return task.finish()
 
     def _fuzz(self, step: GateStep) -> Report:
         from specparity.search.fuzzing import fuzzing

@@ -20,6 +20,8 @@ def describe_step(step: GateStep) -> str:
     if step.source == "cases":
         floor = f"; floor {step.min_acceptance:.0%}" if step.min_acceptance is not None else ""
         return f"{step.name}: {', '.join(step.suites)}{floor}"
+    if step.source == "parsers":
+        return "the tool and reasoning parsers"
     return f"{step.name}: " + (f"fuzz for {step.budget:g} s" if step.source == "fuzz" else "replay")
 
 

@@ -34,6 +34,8 @@ class Match(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     #: Each is a kind, or a kind and a cause as "kind/cause". A crash's cause is told by `error`.
     failures: _Words
+    #: For `specparity parsers`, as its table names them. The cause is then the wrong part of the reply.
+    parsers: _Words = ()
     methods: _Words = ()
     spec_options: Mapping[str, _Words] = {}
     architectures: _Words = ()
@@ -54,6 +56,7 @@ class Match(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     def describe(self) -> Iterator[str]:
         yield _either(failure.replace("/", ": ") for failure in self.failures)
         named = {
+            "the parser is": self.parsers,
             "the method is": self.methods,
             **{f"the spec's {key} is": values for key, values in self.spec_options.items()},
             "the architecture is": self.architectures,
@@ -79,7 +82,7 @@ class ListedBug(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     summary: str
     workaround: str
     link: str | None = None
-    #: Options of `specparity run` that show it.
+    #: Options that show it: of `specparity parsers` if the match has `parsers`, and else of `specparity run`.
     examples: _Words
     match: Match
 

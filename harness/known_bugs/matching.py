@@ -15,6 +15,19 @@ from specparity.known_bugs.signs import SIGNS, FailedRequest
 from specparity.specs import draft_length
 
 
+def parser_bug(backend: str, version: str, parser: str, part: str) -> KnownBug | None:
+    listed = _listed_for(backend, version, f"{Verdict.BAD_RESPONSE}/{part}")
+    return next((bug.label() for bug in listed if parser in bug.match.parsers), None)
+
+
+def _listed_for(backend: str, version: str, failure: str) -> Iterator[ListedBug]:
+    release = version.partition("+")[0]
+    for bug in listed_bugs():
+        is_of_engine = bug.engine == backend and any(fnmatchcase(release, v) for v in bug.versions)
+        if is_of_engine and failure in bug.match.failures:
+            yield bug
+
+
 @dataclass(frozen=True, kw_only=True)
 class BugMatcher:
     """For one spec on one setup. The first entry that matches wins."""
@@ -49,11 +62,8 @@ class BugMatcher:
         return next((bug.label() for bug in self._candidates(name)), None)
 
     def _candidates(self, failure: str) -> Iterator[ListedBug]:
-        version = self.model.engine_version.partition("+")[0]
-        for bug in listed_bugs():
-            is_of_engine = bug.engine == self.backend and any(fnmatchcase(version, v) for v in bug.versions)
-            if is_of_engine and failure in bug.match.failures and self._suits(bug.match):
-                yield bug
+        listed = _listed_for(self.backend, self.model.engine_version, failure)
+        return (bug for bug in listed if not bug.match.parsers and self._suits(bug.match))
 
     def _suits(self, match: Match) -> bool:
         engine = self.engine or EngineInfo(dtype="", device="")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from specparity.known_bugs.listing import ListedBug, listed_bugs
 
-_ENGINES = {"transformers": "transformers", "vllm": "vLLM", "llama-cpp": "llama.cpp"}
+_ENGINES = {"transformers": "transformers", "vllm": "vLLM", "llama-cpp": "llama.cpp", "sglang": "SGLang"}
 _INTRODUCTION = """\
 # Known bugs
 
@@ -14,6 +14,7 @@ A finding that matches one is labelled with its name, and still fails the run un
 `specparity replay BUNDLE --python PATH` tells.
 
 To see one, give its options to `specparity run`, with `--python` for an environment that has that version.
+Those of tool and reasoning parsers need no model, and are shown by [`specparity parsers`](parsers.md).
 
 This page is made from `harness/known_bugs/bugs.toml` by
 `python -m specparity.known_bugs.page > docs/bugs.md`."""
@@ -30,12 +31,13 @@ def page() -> str:
 def _section(bug: ListedBug) -> Iterator[str]:
     yield f"### {bug.id}"
     yield bug.summary
+    command = "specparity parsers " if bug.match.parsers else ""
     rows = {
         "Confirmed in": ", ".join(f"`{version}`" for version in bug.versions),
         "Recognised by": bug.label().recognised_by,
         "Workaround": bug.workaround,
         "Upstream": bug.link and f"<{bug.link}>",
-        "Shown by": " or ".join(f"`{options}`" for options in bug.examples),
+        "Shown by": " or ".join(f"`{command}{options}`" for options in bug.examples),
     }
     yield "\n".join(f"- **{name}:** {text}" for name, text in rows.items() if text)
 

@@ -12,7 +12,7 @@ from specparity.pytest_plugin.arguments import add_options, suite_requested
 from specparity.pytest_plugin.workers import ACCOUNT, SUITE, Controller
 
 if TYPE_CHECKING:
-    from specparity.pytest_plugin.fixture import Parity
+    from specparity.pytest_plugin.fixture import Parity, ParserCheck
     from specparity.pytest_plugin.state import PluginState
 
 __all__ = ["suite_requested"]
@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(
         suite = ParitySuite.from_parent(session, name=SUITE, nodeid=SUITE, state=_state(config))
         items += session.genitems(suite)
     for item in items:
-        if _SPEC_FIXTURE in getattr(item, "fixturenames", ()):
+        if {_SPEC_FIXTURE, "check_parsers"}.intersection(getattr(item, "fixturenames", ())):
             item.add_marker("specparity")
         if item.get_closest_marker("specparity") and config.pluginmanager.hasplugin("timeout"):
             # One test can hold an engine's start and a whole wave. We have time limits of our own.
@@ -74,6 +74,14 @@ def parity(request: pytest.FixtureRequest, specparity_spec: str) -> "Parity":
     from specparity.pytest_plugin.fixture import Parity
 
     return Parity(_state(request.config), specparity_spec)
+
+
+@pytest.fixture
+def check_parsers(request: pytest.FixtureRequest) -> "ParserCheck":
+    """`check_parsers(tool_parsers=[...])` fails the test unless `specparity parsers` passes on them."""
+    from specparity.pytest_plugin.fixture import ParserCheck
+
+    return ParserCheck(_state(request.config))
 
 
 def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:

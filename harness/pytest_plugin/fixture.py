@@ -1,11 +1,13 @@
-"""What the `parity` fixture gives a test."""
+"""What the `parity` and `check_parsers` fixtures give a test."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from specparity.backends import UsageError
+from specparity.backends.parsing.client import PARSER_MODULES
 from specparity.cases.case import Case
 from specparity.cases.selection import CaseSource, select_cases
 from specparity.collecting import Collector
@@ -53,6 +55,28 @@ class Parity:
             return self._state.bundled(ending.answer())
 
         return _passed(search)
+
+
+class ParserCheck:
+    def __init__(self, state: PluginState) -> None:
+        self._state = state
+
+    def __call__(self, *, backend: str | None = None, python: str | None = None, **choice: Any) -> Report:
+        """`choice` has `tool_parsers`, `reasoning_parsers`, `examples` and `seed`."""
+        __tracebackhide__ = True
+        from specparity.parsing.task import ParserChoice, ParsersTask
+
+        def test() -> Report:
+            config, collector = self._state.config, Collector(None, bundles=False)
+            typed = config.setup.backend if config.setup.backend in PARSER_MODULES else "vllm"
+            config = replace(
+                config,
+                setup=replace(config.setup, backend=backend or typed, python=config.setup.python or python),
+            )
+            ending = collector.run(ParsersTask(config, ParserChoice(**choice), collector))
+            return self._state.bundled(ending.answer())
+
+        return _passed(test)
 
 
 def _passed(work: Callable[[], Report]) -> Report:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from specparity.cases.case import Case
 from specparity.reporting.escaping import one_line
+from specparity.reporting.parser_evidence import PARSERS
 from specparity.reporting.report import Result
 from specparity.reporting.schema import OutputDoc, ResultDoc
 from specparity.reporting.wording import clipped, counted
@@ -25,7 +26,7 @@ def render_result(result: Result, command: str | None = None) -> Text:
 
 def render_outputs(result: ResultDoc, case: Case | None, command: str | None = None) -> Text:
     rows = [Text(f"  {one_line(result.message)}")]
-    if case is not None:
+    if case is not None and result.spec != PARSERS:
         rows.append(labelled("prompt", prompt_ending(case)))
     if result.first_divergence is not None:
         rows += _divergence(result, result.first_divergence)

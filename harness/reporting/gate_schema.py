@@ -23,7 +23,7 @@ from specparity.reporting.schema import (
     release_name,
 )
 
-StepKind = Literal["cases", "fuzz", "bundle"]
+StepKind = Literal["cases", "fuzz", "bundle", "parsers"]
 GapKind = Literal["refused", "skipped", "inconclusive", "acceptance", "error", "unfinished"]
 FindingStatus = Literal["new", "known", "waived"]
 

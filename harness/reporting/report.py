@@ -17,6 +17,7 @@ from specparity.reporting.checks import Check
 from specparity.reporting.coverage import merge_coverage
 from specparity.reporting.decision import decide
 from specparity.reporting.encoding import as_dict
+from specparity.reporting.parser_evidence import ParserFault
 from specparity.reporting.reproduction import Recurrence, Reproduction
 from specparity.reporting.schema import (
     AcceptanceDoc,
@@ -174,6 +175,7 @@ class Finding:
     notes: tuple[str, ...] = ()
     bundle: Path | None = None
     _reproduction: Reproduction | None = field(default=None, repr=False, compare=False)
+    _parser_fault: ParserFault | None = field(default=None, repr=False, compare=False)
 
     @property
     def key(self) -> FindingKey:

@@ -12,6 +12,8 @@ from specparity.reporting.comparison import labelled, render_result
 from specparity.reporting.coverage import describe_gaps
 from specparity.reporting.decision import render_decisions
 from specparity.reporting.escaping import one_line
+from specparity.reporting.parser_evidence import PARSERS
+from specparity.reporting.parser_table import parser_table
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.reporting.schema import CoverageDoc, release_name
 from specparity.reporting.searches import describe_search
@@ -40,6 +42,8 @@ def _is_brief(report: Report) -> bool:
 
 
 def _spec_lines(report: Report, summary: SpecSummary) -> list[Text]:
+    if summary.spec == PARSERS:
+        return list(parser_table(report, STYLES))
     if report.search:
         return [_spec_heading(summary), *_notes(summary)]
     results = [r for r in report.results if (r.spec, r.model) == (summary.spec, summary.model)]
@@ -121,7 +125,7 @@ def _reasons(results: Sequence[Result]) -> Iterator[Text]:
 
 def render_finding(finding: Finding) -> Text:
     where = f" in {_name(finding.results[0])}" if finding.results and finding.case else ""
-    spec = f" with {one_line(finding.spec)}" if finding.spec else ""
+    spec = f" with {one_line(finding.spec)}" if finding.spec and finding.spec != PARSERS else ""
     model = f" on {one_line(finding.model)}" if finding.model else ""
     known = " (a known bug, allowed)" if finding.allowed else " (a known bug)" if finding.known_bug else ""
     lines = [

@@ -62,7 +62,7 @@ def found_by(options, more):
 
 def examples():
     marks = {"transformers": pytest.mark.engine, "vllm": pytest.mark.vllm, "llama-cpp": pytest.mark.llama_cpp}
-    for bug in listed_bugs():
+    for bug in (bug for bug in listed_bugs() if not bug.match.parsers):
         for version in bug.versions:
             # The older releases take the first example, which any of them can load.
             for options in bug.examples if version == CURRENT else bug.examples[:1]:

@@ -130,7 +130,7 @@ def test_every_entry_is_narrower_than_a_kind_of_failure():
             assert match.error
             assert match.raised_in
         else:
-            assert match.sign or match.request_sets or match.engine_setting
+            assert match.sign or match.request_sets or match.engine_setting or match.parsers
 
 
 def test_the_page_is_current():

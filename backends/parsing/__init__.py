@@ -1,0 +1,1 @@
+"""Streams a transcript through an engine's tool and reasoning parsers, with no model and no server."""
