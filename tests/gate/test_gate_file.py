@@ -49,7 +49,7 @@ def test_the_example_is_a_gate_and_a_dry_run_counts_its_starts(tmp_path):
 
     text = (tmp_path / "g.toml").read_text()
     (tmp_path / "g.toml").write_text(re.sub(r"(?m)^# (?=\[|(?!baseline|bundles|cases)\w+ = )", "", text))
-    assert len(load_gate(str(tmp_path / "g.toml")).cells) == 6
+    assert len(load_gate(str(tmp_path / "g.toml")).cells) == 7
 
 
 def test_axes_multiply_and_an_engine_overrides_them(load):
