@@ -8,8 +8,10 @@ import argparse
 import hashlib
 import json
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from mutation.trials import LOWER_ACCEPTANCE, NOTHING, OTHER_DRAFTS, VISIBLE, Tr
 
 from specparity.backends.worker.forks import shared_imports
 from specparity.config import make_config
+from specparity.files import write_atomically
 
 RULES = {
     "exact_match": "exact match",
@@ -42,32 +45,53 @@ def read_rows(path: Path) -> dict[str, Row]:
     return {row["mutant"]: row for row in map(json.loads, lines)}
 
 
+class SavedRows:
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock, self.rows = path, threading.Lock(), read_rows(path)
+
+    def put(self, row: Row) -> None:
+        with self._lock:
+            if row != self.rows.get(row["mutant"]):
+                self.rows[row["mutant"]] = row
+                write_atomically(
+                    self._path, "".join(json.dumps(r) + "\n" for _, r in sorted(self.rows.items()))
+                )
+                say(json.dumps(row))
+
+
 def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
-    path = given.folder / f"mutants-{engine}.jsonl"
-    rows = read_rows(path)
-    with ExitStack() as stack:
-        stack.enter_context(shared_imports())
-        python, setups = given.vllm_python if engine == "vllm" else None, {}
-        for model, spec in SETUPS[engine]:
-            config = make_config(backend=engine, model=model, specs=[spec], python=python, cache=False)
-            trials = setups[f"{model} {spec}"] = stack.enter_context(Trials(config))
-            say(f"{engine} {trials.version}, {model} {spec}: {len(trials.mutants)} mutants")
-        mutants = {mutant for trials in setups.values() for mutant in trials.mutants}
-        mutants = sorted(mutants, key=lambda mutant: draw(f"order {given.seed}", mutant))
-        say(f"{len(mutants)} in all")
-        mutants = [mutant for mutant in mutants[:count] if given.unseen or not is_unseen(mutant)]
+    """Its setups run side by side."""
+    saved = SavedRows(given.folder / f"mutants-{engine}.jsonl")
+
+    def load(setup: str) -> Trials:
+        model, spec = setup.split()
+        python = given.vllm_python if engine == "vllm" else None
+        trials = Trials(make_config(backend=engine, model=model, specs=[spec], python=python, cache=False))
+        found = [finding.key for finding in trials.healthy.findings]
+        say(
+            f"{engine} {trials.version}, {setup}: unmutated, {len(trials.healthy.results)} cases find {found}"
+        )
+        return stack.enter_context(trials)
+
+    def setup_of(mutant: str) -> str:
+        reaching = [name for name, trials in setups.items() if mutant in trials.mutants]
+        return reaching[draw("setup", mutant) % len(reaching)]
+
+    def run_setup(setup: str) -> None:
         # The costly runs, which go to their end, come last.
         for effects in (VISIBLE, (LOWER_ACCEPTANCE,), (OTHER_DRAFTS, NOTHING))[: given.passes]:
-            for mutant in mutants:
-                reaching = [name for name, trials in setups.items() if mutant in trials.mutants]
-                setup = reaching[draw("setup", mutant) % len(reaching)]
-                row = rows.get(mutant) or {"mutant": mutant, "setup": setup}
-                if (row := try_mutant(setups[row["setup"]], row, effects)) != rows.get(mutant):
-                    rows[mutant] = row
-                    say(json.dumps(row))
-                    part = path.with_suffix(".part")
-                    part.write_text("".join(json.dumps(r) + "\n" for r in rows.values()), encoding="utf-8")
-                    part.replace(path)
+            for mutant in (mutant for mutant in mutants if setup_of(mutant) == setup):
+                row = saved.rows.get(mutant, {"mutant": mutant, "setup": setup})
+                saved.put(try_mutant(setups[setup], row, effects))
+        setups[setup].close()
+
+    with ExitStack() as stack, shared_imports(), ThreadPoolExecutor() as threads:
+        setups = dict(zip(SETUPS[engine], threads.map(load, SETUPS[engine]), strict=True))
+        every = {mutant for trials in setups.values() for mutant in trials.mutants}
+        say(f"{len(every)} mutants are on lines that the workload runs")
+        drawn = sorted(every, key=lambda mutant: draw(f"order {given.seed}", mutant))[:count]
+        mutants = [mutant for mutant in drawn if given.unseen or not is_unseen(mutant)]
+        list(threads.map(run_setup, setups))
 
 
 def try_mutant(trials: Trials, row: Row, effects: tuple[str, ...]) -> Row:

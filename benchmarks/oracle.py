@@ -1,4 +1,4 @@
-"""The oracle against the engines' own checks: `specparity selftest` in two dtypes, as one table.
+"""The default run against the planted faults: `specparity selftest` in each dtype, as tables.
 
 What is done is kept in FOLDER and not run again, so it can be stopped, and its parts can run side by side.
 """
@@ -14,17 +14,12 @@ from typing import Any
 
 from specparity.backends.reference.faults.catalogue import FAULTS
 from specparity.cli.commands.selftest import selftest
-from specparity.options import DEFAULT_MODEL
 from specparity.runner.progress import Progress
 from specparity.selftest.rivals import RIVALS
 from specparity.selftest.selftest import NO_FAULT, SelfTest
 
 DTYPES = ("float32", "bfloat16")
-PARTS = ("tuning", "rest", "transformers", "vllm")
-WITHOUT = {
-    "specparity with no float32 rerun": ("float32",),
-    "`run` alone, on those suites: no `--drift`, no `compare`": ("drift", "compare"),
-}
+PARTS = ("reference", "transformers", "vllm")
 NAMES = {
     "screen": "`run --screen` alone",
     "exact_match": "exact match",
@@ -62,20 +57,8 @@ class Part(Progress):
         self._path.write_text(json.dumps(found) + "\n", encoding="utf-8")
 
 
-def faults_of(part: str) -> list[str]:
-    tuning = [fault.name for fault in FAULTS.values() if fault.family and not fault.held_out]
-    # The rest are the held-out faults, the controls and the reference decoder's clean runs.
-    names = {"tuning": tuning, "rest": [NO_FAULT, *(name for name in FAULTS if name not in tuning)]}
-    return names.get(part, [NO_FAULT])
-
-
 def arguments_of(part: str, vllm: str) -> list[str]:
-    engines = {
-        # It decodes one request at a time.
-        "transformers": ["--backend=transformers", "--max-tokens=24"],
-        "vllm": ["--backend=vllm", f"--python={vllm}", "--spec=ngram", "--spec=ngram:k=2"],
-    }
-    return engines.get(part, [])
+    return [f"--backend={part}", *([f"--python={vllm}"] if part == "vllm" else [])]
 
 
 def share(rows: Rows, counts: Callable[[dict[str, Any]], object]) -> str:
@@ -87,10 +70,10 @@ def ratio(rows: Rows, part: str, whole: str) -> str:
     return f"{some} of {every} ({some / max(every, 1):.0%})"
 
 
-def caught(faults: Rows) -> Iterator[tuple[str, str]]:
-    yield "specparity", share(faults, lambda row: row["caught_as"])
-    for name, unused in WITHOUT.items():
-        yield name, share(faults, lambda row, unused=unused: row["caught_as"] and row["needed"] not in unused)
+def caught(rows: Rows) -> Iterator[tuple[str, str]]:
+    faults = [row for row in rows if row["family"] != "drafter"]
+    yield "the default run", share(faults, lambda row: row["caught_as"])
+    yield "with no float32 rerun", share(faults, lambda row: row["caught_as"] and not row["needed"])
     for key, name in NAMES.items():
         yield name, share(faults, lambda row, key=key: key in row["also_caught_by"])
     costs = [row["tokens"] for row in faults if row["caught_as"]]
@@ -99,6 +82,9 @@ def caught(faults: Rows) -> Iterator[tuple[str, str]]:
     yield "the same, of all cases with a changed token", ratio(faults, "located", "changed")
     named = [row for row in faults if row["right_family"] is not None]
     yield "family right, of those named", share(named, lambda row: row["right_family"])
+    drafters = [row for row in rows if row["family"] == "drafter"]
+    yield "poor drafters, by the default run", share(drafters, lambda r: r["caught_as"] and not r["needed"])
+    yield "poor drafters, by it or by `compare`", share(drafters, lambda row: row["caught_as"])
 
 
 def alarmed(clean: Rows) -> Iterator[tuple[str, str]]:
@@ -113,14 +99,9 @@ def alarmed(clean: Rows) -> Iterator[tuple[str, str]]:
 def table(title: str, folder: Path, key: str, figures: Callable[[Rows], Iterator[tuple[str, str]]]) -> str:
     columns = {}
     for dtype in DTYPES:
-        rows = [
-            row
-            for path in sorted(folder.glob(f"{dtype}-*.json"))
-            for row in json.loads(path.read_bytes())[key]
-        ]
-        for held_out in (False, True):
-            own = [row for row in rows if row["held_out"] == held_out]
-            columns[f"{dtype}, held out" if held_out else dtype] = dict(figures(own))
+        paths = sorted(folder.glob(f"{dtype}-*.json"))
+        if rows := [row for path in paths for row in json.loads(path.read_bytes())[key]]:
+            columns[dtype] = dict(figures(rows))
     names = dict.fromkeys(name for column in columns.values() for name in column)
     lines = [[title, *columns], ["---"] * (len(columns) + 1)]
     lines += [[name, *(column.get(name, "") for column in columns.values())] for name in names]
@@ -130,7 +111,7 @@ def table(title: str, folder: Path, key: str, figures: Callable[[Rows], Iterator
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default="tiny:llama")
     parser.add_argument(
         "--vllm", metavar="PYTHON", default=sys.executable, help="the interpreter that has vLLM"
     )
@@ -141,7 +122,8 @@ def main() -> None:
     for dtype in given.dtype:
         for part in given.parts:
             arguments = [f"--model={given.model}", f"--dtype={dtype}", *arguments_of(part, given.vllm)]
-            Part(given.folder / f"{dtype}-{part}.json").finish(faults_of(part), arguments)
+            names = [NO_FAULT, *(FAULTS if part == "reference" else ())]
+            Part(given.folder / f"{dtype}-{part}.json").finish(names, arguments)
     print(table("Faults caught", given.folder, "faults", caught), end="\n\n")
     print(table("Clean runs", given.folder, "clean", alarmed))
 

@@ -18,11 +18,11 @@ _in_force: list[_Patience] = []
 
 
 @contextlib.contextmanager
-def impatient(*methods: str, seconds: float) -> Iterator[None]:
+def impatient(*methods: str, seconds: float) -> Iterator[_Patience]:
     """Within this, a call of `methods` gets `seconds`, or several times the slowest answer of any worker."""
     _in_force.append(_Patience(methods, seconds))
     try:
-        yield
+        yield _in_force[-1]
     finally:
         _in_force.pop()
 

@@ -43,6 +43,8 @@ def swap_in(function: FunctionType, name: str, *, branches_only: bool) -> None:
         def visit(self, node: ast.AST) -> ast.AST:
             return ast.copy_location(change.new, node) if node is change.old else self.generic_visit(node)
 
+    # A mutant may drop the last `super()`, and yet the code must take the function's closure.
+    _function(tree).body[:0] = [ast.Expr(ast.Name(name, ast.Load())) for name in code.co_freevars]
     flags = code.co_flags & __future__.annotations.compiler_flag
     found = compile(ast.fix_missing_locations(Swap().visit(tree)), code.co_filename, "exec", flags, True)
     for part in function.__qualname__.split("."):
@@ -58,18 +60,12 @@ def _parse(function: FunctionType) -> ast.Module:
 
 
 def _changes(tree: ast.Module, *, branches_only: bool) -> dict[str, Change]:
-    function = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    bound = {argument.arg: 0 for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
-    for node in ast.walk(function):
-        is_new = isinstance(node, ast.Name) or (
-            isinstance(node, ast.Attribute) and function.name == "__init__"
-        )
-        if is_new and isinstance(node.ctx, ast.Store):
-            bound[name] = min(node.lineno, bound.get(name := ast.unparse(node), node.lineno))
+    function = _function(tree)
+    arguments = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     found, counts = {}, Counter()
-    for statement in _statements(function.body, wanted=not branches_only):
+    for statement, bound in _statements(function.body, arguments, wanted=not branches_only):
         made = [made for node in _expressions(statement) for made in _variants(node)]
-        if _can_drop(statement, bound):
+        if _can_drop(statement, bound, function.name):
             made.append(("dropped-statement", statement, ast.Pass()))
         for operator, old, new in made:
             counts[place := f"{old.lineno}:{operator}"] += 1
@@ -77,16 +73,24 @@ def _changes(tree: ast.Module, *, branches_only: bool) -> dict[str, Change]:
     return found
 
 
-def _statements(body: list[ast.stmt], *, wanted: bool) -> Iterator[ast.stmt]:
+def _function(tree: ast.Module) -> ast.FunctionDef:
+    return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+
+
+def _statements(
+    body: list[ast.stmt], bound: set[str], *, wanted: bool
+) -> Iterator[tuple[ast.stmt, set[str]]]:
+    """Each with what has been assigned before it."""
     for statement in body:
-        own = ast.unparse(statement) if not hasattr(statement, "body") else _header(statement)
+        own = _header(statement) if hasattr(statement, "body") else ast.unparse(statement)
         if isinstance(statement, ast.Assert | ast.Raise) or own.startswith(("logger.", "warnings.")):
             continue
-        inside = wanted or bool(_SPECULATIVE.search(own))
-        if inside:
-            yield statement
-        yield from _statements(getattr(statement, "body", []), wanted=inside)
-        yield from _statements(getattr(statement, "orelse", []), wanted=wanted)
+        if inside := wanted or bool(_SPECULATIVE.search(own)):
+            yield statement, bound
+        yield from _statements(getattr(statement, "body", []), bound, wanted=inside)
+        yield from _statements(getattr(statement, "orelse", []), bound, wanted=wanted)
+        stores = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+        bound = bound | set(map(ast.unparse, stores))
 
 
 def _header(statement: ast.stmt) -> str:
@@ -150,12 +154,13 @@ def _with(node: ast.AST, **fields: object) -> ast.AST:
     return type(node)(**dict(ast.iter_fields(node)) | fields)
 
 
-def _can_drop(statement: ast.stmt, bound: dict[str, int]) -> bool:
+def _can_drop(statement: ast.stmt, bound: set[str], function: str) -> bool:
     """Not the first assignment to a name, without which any use of it fails."""
     match statement:
         case ast.Assign(targets=targets):
-            names = (ast.unparse(node) for target in targets for node in getattr(target, "elts", [target]))
-            return all(bound.get(name, 0) < statement.lineno for name in names)
+            new = (ast.Name, ast.Attribute) if function == "__init__" else ast.Name
+            nodes = (node for target in targets for node in getattr(target, "elts", [target]))
+            return all(ast.unparse(node) in bound for node in nodes if isinstance(node, new))
         case ast.Expr(value=ast.Call()) | ast.AugAssign() | ast.Delete() | ast.Break() | ast.Continue():
             return True
     return False

@@ -1,11 +1,13 @@
 """The two sides of one setup, put in place of the harness's workers so that a run costs seconds."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from specparity.backends import Setup, Spec, UsageError, wire
+from specparity.backends import Setup, Spec, UsageError, engine, wire
 from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import Worker
@@ -14,6 +16,7 @@ _LOAD_SECONDS = 3600.0
 _HEALTHY_SECONDS = 120.0
 # A mutant hangs if it takes this much CPU time, and this many times what the unmutated engine took.
 _LEAST_SECONDS, _TIMES_HEALTHY = 2.0, 4
+_sides: ContextVar["tuple[Side, Side] | None"] = ContextVar("sides", default=None)
 
 
 class Reply(NamedTuple):
@@ -89,12 +92,23 @@ class Side:
             raise RuntimeError(f"The host of the engine failed: {error}\n{self._host.log_tail()}") from error
 
 
-class SideAsWorker:
+@contextmanager
+def in_place_of_workers(plain: Side, speculative: Side) -> Iterator[None]:
+    """For the engines that this thread opens."""
+    engine.Worker = lambda *launch: _SideAsWorker(*sides) if (sides := _sides.get()) else Worker(*launch)
+    token = _sides.set((plain, speculative))
+    try:
+        yield
+    finally:
+        _sides.reset(token)
+
+
+class _SideAsWorker:
     """What `Engine` needs of a `Worker`."""
 
     busy = False
 
-    def __init__(self, plain: Side, speculative: Side, *launch: object) -> None:
+    def __init__(self, plain: Side, speculative: Side) -> None:
         self._side, self._speculative = plain, speculative
 
     def call(self, method: str, *arguments: object, timeout: float) -> Any:

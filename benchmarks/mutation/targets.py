@@ -8,8 +8,8 @@ from types import FunctionType
 
 #: Models and specs. Mistral has a sliding window, whose cache is cropped by other code.
 SETUPS = {
-    "transformers": (("tiny:llama", "draft"), ("tiny:llama", "ngram"), ("tiny:mistral", "draft")),
-    "vllm": (("tiny:llama", "draft"), ("tiny:llama", "ngram")),
+    "transformers": ("tiny:llama draft", "tiny:llama ngram", "tiny:mistral draft"),
+    "vllm": ("tiny:llama draft", "tiny:llama ngram"),
 }
 #: By module: functions that are mutated whole.
 _WHOLE = {

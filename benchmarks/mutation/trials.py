@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import Any
-from unittest import mock
 
 from specparity.backends import Failure, UsageError
 from specparity.backends.errors import EngineError
 from specparity.cases.selection import select, select_cases
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.report import Report, Result
-from specparity.runner.progress import Progress
+from specparity.reporting.report import Result
+from specparity.runner.run import Run
 from specparity.runner.session import Session
-from specparity.runner.task import RunTask
+from specparity.selftest.early_end import until_failure
 from specparity.selftest.rivals import TEXT_RULES, text_rules_alarmed
 
-from .sides import Side, SideAsWorker
+from .sides import Side, in_place_of_workers
 
 #: What the workload saw, where it is something that a client can see.
 VISIBLE = ("crash", "hang", "output", "logprobs", "samples")
@@ -29,35 +28,9 @@ _MORE_STEPS = 1.05
 _WORKLOAD_SEED = 1
 
 
-class CaughtError(BaseException):
-    """Ends a run at its first new failure."""
-
-
-class NewFailures(Progress):
-    """A sample may meet one of the engine's real bugs by chance, so there the cause has to be new too."""
-
-    def __init__(self, healthy: Report) -> None:
-        failed = [result for result in healthy.results if result.outcome is Outcome.FAIL]
-        self._cases = {(result.case.id, result.verdict) for result in failed}
-        self._causes = {(result.verdict, result._cause) for result in failed}
-        self._checks = {finding.key for finding in healthy.findings}
-
-    def judged(self, result: Result) -> None:
-        if result.outcome is not Outcome.FAIL or (result.case.id, result.verdict) in self._cases:
-            return
-        if not result.case.temperature or (result.verdict, result._cause) not in self._causes:
-            raise CaughtError(result.verdict.value, result.case.id)
-
-    def finished(self, report: Report) -> None:
-        for finding in report.findings:
-            if not finding.results and finding.key not in self._checks:
-                raise CaughtError(finding.kind, None)
-
-
 class Trials(ExitStack):
     def __init__(self, config: RunConfig) -> None:
         super().__init__()
-        self._config = config
         with Session(config) as session:
             setup, (spec,) = session.engines.setup, session.specs.values()
             self.version = session.engines.model.engine_version
@@ -71,15 +44,14 @@ class Trials(ExitStack):
         self.mutants = {
             n: lines for n, lines in self._side.mutants().items() if self._side.lines & set(lines)
         }
-        self._healthy: Report | None = None
-
-    @property
-    def healthy(self) -> Report:
-        """The default run on the unmutated engine."""
-        if self._healthy is None:
-            assert not self.rivals(None), "The engines' own rules fail the unmutated engine."
-            self._healthy = self._run(None, Progress())
-        return self._healthy
+        assert not self.rivals(None), "The engines' own rules fail the unmutated engine."
+        self._begin(None)
+        with self._as_workers():
+            self._session = self.enter_context(Session(config))
+            self._plan = dict.fromkeys(config.specs, self._session.cases(select((), ())))
+            run, _ = until_failure(partial(self._prepare, None), lambda _: False)
+        #: The default run on the unmutated engine, which has its real bugs.
+        self.healthy = run.report()
 
     def effect(self, mutant: str) -> str:
         """Other drafts give other samples from one seed, so samples count only if the drafts are equal."""
@@ -116,23 +88,42 @@ class Trials(ExitStack):
         return TEXT_RULES if any(isinstance(own, Failure) for _, own in pairs) else text_rules_alarmed(pairs)
 
     def default_run(self, mutant: str) -> dict[str, Any]:
-        failures = NewFailures(self.healthy)
         try:
-            failures.finished(report := self._run(mutant, failures))
-        except CaughtError as caught:
-            return dict(zip(("caught_as", "case"), caught.args, strict=True))
+            with self._as_workers():
+                run, failure = until_failure(partial(self._prepare, mutant), self._is_new)
         except UsageError as error:
             return {"caught_as": None, "outcome": f"error: {error}"}
-        return {"caught_as": None, "outcome": report.outcome.value}
+        if failure:
+            return {"caught_as": failure.verdict.value, "case": failure.case.id}
+        report, known = run.report(), {finding.key for finding in self.healthy.findings}
+        checks = (
+            found.kind
+            for found in report.findings
+            if not (found.results or found.known_bug) and found.key not in known
+        )
+        return {"caught_as": next(checks, None), "outcome": report.outcome.value}
+
+    def _is_new(self, result: Result) -> bool:
+        """Other drafts may meet a real bug in other cases. One that is not listed is told by its cause."""
+        old = [r for r in self.healthy.results if r.outcome is Outcome.FAIL and r.verdict is result.verdict]
+        is_by_chance = result.case.temperature and any(
+            r._cause == result._cause for r in old if not r.known_bug
+        )
+        if result.known_bug or is_by_chance:
+            return False
+        return all(r.case.id != result.case.id for r in old)
 
     def _begin(self, mutant: str | None) -> None:
         self._plain.begin()
         self._side.begin(mutant, self.mutants.get(mutant, ()))
 
-    def _run(self, mutant: str | None, progress: Progress) -> Report:
+    def _prepare(self, mutant: str | None) -> Run:
         self._begin(mutant)
-        with mock.patch("specparity.backends.engine.Worker", partial(SideAsWorker, self._plain, self._side)):
-            return RunTask(self._config, select((), ()), progress).finish()
+        self._session.engines.forget_speculative()
+        return self._session.prepare(self._plan)
+
+    def _as_workers(self) -> AbstractContextManager[None]:
+        return in_place_of_workers(self._plain, self._side)
 
 
 def _difference(own: dict[str, Any], other: dict[str, Any]) -> str | None:

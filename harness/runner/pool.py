@@ -66,8 +66,6 @@ class EnginePool:
         self._latest: dict[str, Engine] = {}
         #: By spec. A start that failed once is not tried again.
         self.failed_starts: dict[str, EngineError] = {}
-        #: In place of the setup's, for the speculative engines that start from now on.
-        self.speculative_timeout: float | None = None
 
     @property
     def holds_both(self) -> bool:
@@ -118,7 +116,6 @@ class EnginePool:
                 self._speculative.close()
             self._close_unless_room(self._plain)
             self._speculative, self._spec = self._start_speculative(spec, label), spec
-            self._speculative.timeout = self.speculative_timeout or self._speculative.timeout
             self._label, self._latest[label] = label, self._speculative
         return self._speculative
 

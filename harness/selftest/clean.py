@@ -1,19 +1,20 @@
-"""Runs in which nothing is planted, so that any alarm is false."""
+"""Default runs in which nothing is planted, so that an alarm is false or the engine's own bug."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from specparity.backends.reference.faults.fault import Fault
+from specparity.cases.selection import select
+from specparity.cases.suites import STANDARD
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
-from specparity.reporting.report import Report, Result
+from specparity.reporting.report import Report
 from specparity.runner.progress import Progress, Uncounted
 from specparity.runner.task import RunTask
-from specparity.selftest.planting import kinds_found, lower_acceptance
+from specparity.selftest.default_runs import DefaultRuns
+from specparity.selftest.planting import lower_acceptance
 from specparity.selftest.rivals import rivals_alarmed
-from specparity.selftest.workload_runner import ALL_EXTRAS, Extras, WorkloadRunner
-from specparity.selftest.workloads import EVERY_WORKLOAD, HELD_OUT, NATURAL_PROMPTS, workloads_for
 
 
 @dataclass(kw_only=True)
@@ -26,59 +27,35 @@ class Clean:
     verdicts: dict[str, int]
     #: Cases that neither pass nor fail; all of them if no draft was accepted.
     undecided: int
-    #: The messages of the findings.
+    #: The messages of the findings, less the engine's known bugs.
     false_alarms: list[str]
     also_alarmed: list[str]
 
 
-def on_reference(runner: WorkloadRunner, labels: Sequence[str], progress: Progress) -> Iterator[Clean]:
-    for workload in EVERY_WORKLOAD:
-        progress.doing(f"Running {workload.name} with no fault")
-        report = runner.healthy(workload, labels[0], ALL_EXTRAS).report
-        messages = [f"{finding.kind}: {finding.message}" for finding in report.findings]
-        yield _clean(report, report.results, labels[0], workload.name, messages)
-
-
-def with_control(runner: WorkloadRunner, control: Fault, labels: Sequence[str]) -> Iterator[Clean]:
-    for workload in workloads_for(control):
-        for label in labels:
-            played = runner.faulty(workload, label, control.name, ALL_EXTRAS)
-            kinds = kinds_found(played) or lower_acceptance(played, runner.healthy(workload, label, Extras()))
-            yield _clean(
-                played.report, played.report.results, f"{label}, {control.name}", workload.name, kinds
-            )
-
-
 def on_engine(config: RunConfig, progress: Progress) -> Iterator[Clean]:
-    """One run, since a start may take minutes."""
-    report = RunTask(config, NATURAL_PROMPTS.selection(), Uncounted(progress)).finish()
-    for label in config.specs:
-        for name in (NATURAL_PROMPTS.name, HELD_OUT):
-            results = [r for r in report.results if r.spec == label and _is_held_out(r) == (name == HELD_OUT)]
-            messages = [
-                f"{finding.kind}: {finding.message}"
-                for finding in report.findings
-                if finding.spec == label
-                and (any(r in results for r in finding.results) if finding.results else name != HELD_OUT)
-            ]
-            yield _clean(report, results, label, name, messages)
+    report = RunTask(config, select((), ()), Uncounted(progress)).finish()
+    return (of_report(report, label) for label in config.specs)
 
 
-def _is_held_out(result: Result) -> bool:
-    return result.case is not None and result.case.id.startswith(HELD_OUT)
+def with_control(runs: DefaultRuns, control: Fault, label: str) -> Clean:
+    run = runs.faulty(label, control)
+    clean = of_report(run.report, run.report.specs[0].spec)
+    alarms = clean.false_alarms or lower_acceptance(run)
+    return replace(clean, spec=f"{label}, {control.name}", held_out=control.held_out, false_alarms=alarms)
 
 
-def _clean(report: Report, results: Sequence[Result], spec: str, workload: str, messages: list[str]) -> Clean:
-    labels = {result.spec for result in results}
-    unproven = any(summary.spec in labels and not summary.accepted for summary in report.specs)
+def of_report(report: Report, label: str) -> Clean:
+    results = [result for result in report.results if result.spec == label]
+    findings = [finding for finding in report.findings if finding.spec == label and not finding.known_bug]
+    unproven = any(summary.spec == label and not summary.accepted for summary in report.specs)
     return Clean(
         backend=report.setup["backend"],
-        spec=spec,
-        workload=workload,
-        held_out=all(map(_is_held_out, results)),
+        spec=label,
+        workload=STANDARD,
+        held_out=False,
         cases=len(results),
         verdicts=dict(Counter(result.verdict.value for result in results)),
         undecided=sum(unproven or result.outcome not in (Outcome.PASS, Outcome.FAIL) for result in results),
-        false_alarms=messages,
+        false_alarms=[f"{finding.kind}: {finding.message}" for finding in findings],
         also_alarmed=sorted(rivals_alarmed(results)),
     )

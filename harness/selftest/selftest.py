@@ -5,22 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from specparity.backends.reference.faults.catalogue import FAULTS, find_fault
-from specparity.backends.reference.faults.fault import Fault
 from specparity.cases.tiny.store import is_tiny
 from specparity.config import RunConfig, config_from_options
-from specparity.judging.noise import is_precise
 from specparity.runner.progress import Progress
 from specparity.selftest import clean
+from specparity.selftest.default_runs import DefaultRuns
 from specparity.selftest.planting import plant
 from specparity.selftest.summary import Summary
-from specparity.selftest.workload_runner import WorkloadRunner
 from specparity.specs import parse_spec
 
 REFERENCE = "reference"
 #: In place of a fault's name: the clean runs.
 NO_FAULT = "none"
 _MODEL = "tiny:llama"
-_MAX_TOKENS = 32
 # n-gram drafts cost nothing, but a tiny model's random text seldom repeats.
 _SPECS = ("ngram", "draft:error_rate=0.3")
 
@@ -30,9 +27,7 @@ class SelfTest:
         """`values` holds the text of ENGINE_OPTIONS, `max_tokens` and `fault`."""
         serves = any(values[name] for name in ("plain_url", "spec_url", "launch"))
         defaults = {} if serves else {"backend": REFERENCE, "model": _MODEL}
-        chosen = {
-            name: values.get(name) or value for name, value in {**defaults, "max_tokens": _MAX_TOKENS}.items()
-        }
+        chosen = {name: values.get(name) or value for name, value in defaults.items()}
         self._config = config_from_options({**values, **chosen})
         self._progress = progress
         self._on_reference = self._config.setup.backend == REFERENCE
@@ -46,24 +41,23 @@ class SelfTest:
             self.summary.clean += clean.on_engine(self._config, self._progress)
         if self._faults or self._on_reference:
             config = self._reference_config()
-            with WorkloadRunner(config, self._progress) as runner:
-                self._use(runner, list(config.specs), self._faults)
+            with DefaultRuns(config, self._progress) as runs:
+                self._use(runs, list(config.specs))
         self.summary.finished = True
         return self.summary
 
-    def _use(self, runner: WorkloadRunner, labels: Sequence[str], faults: Sequence[Fault]) -> None:
-        self.summary.dtype = runner.dtype
-        if self._runs_clean and self._on_reference:
-            self.summary.clean += clean.on_reference(runner, labels, self._progress)
-        for number, fault in enumerate(faults, start=1):
+    def _use(self, runs: DefaultRuns, labels: Sequence[str]) -> None:
+        self.summary.dtype = runs.dtype(labels[0])
+        for label in labels if self._runs_clean and self._on_reference else ():
+            self._progress.doing(f"Running {label} with no fault")
+            self.summary.clean.append(clean.of_report(runs.healthy(label), label))
+        for number, fault in enumerate(self._faults, start=1):
             missed = sum(not planted.caught_as for planted in self.summary.planted)
-            self._progress.doing(f"[{number}/{len(faults)}, {missed} missed] Planting {fault.name}")
+            self._progress.doing(f"[{number}/{len(self._faults)}, {missed} missed] Planting {fault.name}")
             if fault.family is None:
-                self.summary.clean += clean.with_control(runner, fault, labels[:1])
+                self.summary.clean.append(clean.with_control(runs, fault, labels[0]))
             else:
-                self.summary.planted.append(
-                    plant(runner, fault, labels, low_precision=not is_precise(runner.dtype))
-                )
+                self.summary.planted.append(plant(runs, fault, labels))
 
     def _reference_config(self) -> RunConfig:
         """Another engine's options and specs would mean nothing to it."""

@@ -12,10 +12,10 @@ from specparity.reporting.escaping import one_line
 from specparity.reporting.report import SCHEMA
 from specparity.reporting.terminal import STYLES
 from specparity.selftest.clean import Clean
-from specparity.selftest.planting import COMPARE, DRIFT, FLOAT32, SCREEN, Planted
+from specparity.selftest.planting import COMPARE, FLOAT32, SCREEN, Planted
 from specparity.selftest.rivals import RIVALS
 
-_NEEDS = {None: "", DRIFT: ", with --drift", COMPARE: ", with compare", FLOAT32: ", run again in float32"}
+_NEEDS = {None: "", COMPARE: ", with compare", FLOAT32: ", run again in float32"}
 
 
 @dataclass(kw_only=True)
@@ -28,7 +28,7 @@ class Summary:
 
     @property
     def outcome(self) -> Outcome:
-        """A false alarm is the judge's fault. A miss may be the workload's, so it only leaves a doubt."""
+        """A false alarm is the judge's fault. A miss may be the suite's, so it only leaves a doubt."""
         if any(run.false_alarms for run in self.clean):
             return Outcome.FAIL
         doubt = any(not fault.caught_as for fault in self.planted) or any(run.undecided for run in self.clean)
@@ -51,9 +51,8 @@ class Summary:
             lines += [Text(), *_fault_rows(self.planted), Text(), *map(Text, _caught_lines(self.planted))]
         if self.clean:
             lines += [Text(), *(Text(one_line(line)) for line in _clean_lines(self.clean))]
-        caught = sum(bool(fault.caught_as) for fault in self.planted)
         alarms = sum(len(run.false_alarms) for run in self.clean)
-        figures = [f"{caught} of {len(self.planted)} faults caught"] if self.planted else []
+        figures = list(_shares(self.planted))
         if self.clean:
             figures.append(f"{alarms} false alarms in {sum(run.cases for run in self.clean)} cases")
         if not self.finished:
@@ -62,14 +61,21 @@ class Summary:
         return Text("\n").join([*lines, Text(), Text.assemble(outcome, ": " + ", ".join(figures))])
 
 
+def _shares(planted: Sequence[Planted]) -> Iterator[str]:
+    faults = [bool(fault.caught_as) for fault in planted if not fault.is_poor_drafter]
+    if faults:
+        yield f"{sum(faults)} of {len(faults)} faults caught by the default run"
+    if drafters := [bool(fault.caught_as) for fault in planted if fault.is_poor_drafter]:
+        yield f"{sum(drafters)} of {len(drafters)} poor drafters by it or by `compare`"
+
+
 def _fault_rows(planted: Sequence[Planted]) -> Iterator[Text]:
     width = max(18, *(len(fault.fault) for fault in planted)) + 1
     yield Text(f"{'family':<14}{'fault (* held out)':<{width}} tokens  caught as", "dim")
     for fault in planted:
         name = f"{fault.fault}*" if fault.held_out else fault.fault
         if fault.caught_as:
-            where = f" in {fault.workload}" + _NEEDS[fault.needed]
-            result = Text(", ".join(fault.caught_as) + where)
+            result = Text(", ".join(fault.caught_as) + _NEEDS[fault.needed])
         else:
             result = Text("missed" if fault.fired else "missed: it never fired", "yellow")
         yield Text.assemble(f"{fault.family:<14}{name:<{width}}{fault.tokens:>7,}  ", result)
@@ -94,7 +100,7 @@ def _clean_lines(clean: Sequence[Clean]) -> Iterator[str]:
     own = sum(bool(run.false_alarms) for run in clean)
     yield f"Of {len(clean)} clean runs, specparity fails {own}; {', '.join(counts)}."
     for run in clean:
-        where = f"{run.backend}, {run.spec}, {run.workload}"
+        where = f"{run.backend}, {run.spec}"
         yield from (f"  False alarm ({where}): {message}" for message in run.false_alarms)
         if run.undecided:
             yield f"  {run.undecided} cases are undecided ({where})."

@@ -28,6 +28,8 @@ class Fault:
     trigger: str | None
     #: The method that it needs, if any.
     method: str | None
+    #: Whether it can only be in a model with a sliding window.
+    needs_window: bool = False
     #: Kept out of all tuning of the oracle.
     held_out: bool
     #: By the method's path from the decoder, such as "sampler.verify".
@@ -48,6 +50,7 @@ def fault(
     trigger: str | None = None,
     method: str | None = None,
     held_out: bool = False,
+    needs_window: bool = False,
 ) -> Callable[[Original], Fault]:
     """Decorates a wrapper, whose name and docstring become the fault's name and description."""
     return lambda wrapper: Fault(
@@ -57,6 +60,7 @@ def fault(
         trigger=trigger,
         method=method,
         held_out=held_out,
+        needs_window=needs_window,
         wrappers={path: wrapper},
     )
 

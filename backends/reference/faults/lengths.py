@@ -72,7 +72,7 @@ def cache_wraps(site: Site, make_feed: Original, row: Row, draft: Draft) -> Any:
     return make_feed(row, draft)
 
 
-@fault(10, "runner.visible", "a model with a sliding window, and more tokens than that")
+@fault(10, "runner.visible", "a model with a sliding window, and more tokens than that", needs_window=True)
 def window_ignored(
     site: Site, visible: Original, feed: Feed, past: int, width: int, window: int | None
 ) -> Any:
@@ -83,7 +83,7 @@ def window_ignored(
     return visible(feed, past, width, None)
 
 
-@fault(10, "runner.visible", "a model with a sliding window, and more tokens than that")
+@fault(10, "runner.visible", "a model with a sliding window, and more tokens than that", needs_window=True)
 def window_per_block(
     site: Site, visible: Original, feed: Feed, past: int, width: int, window: int | None
 ) -> Any:

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 @click.option(
     "--fault", metavar="NAME", multiple=True, help="Only this one; `none` for the clean runs. Repeatable."
 )
-@click.option("--max-tokens", metavar="N", help="For each natural prompt. Default: 32.")
+@click.option("--max-tokens", metavar="N", help="For the cases that set none, as in `run`.")
 @answering
 def selftest(output: "CommandOutput", **values: Any) -> int:
-    """Plant faults, and show what is caught, at what cost in tokens, and the false alarms.
+    """Plant faults, and show which the default run catches, and its false alarms.
 
     Here the default is the reference backend on tiny:llama. Faults are always planted in the reference
     decoder, with your --model and --dtype; the clean runs are on your --backend. Exits 1 for a false alarm,
