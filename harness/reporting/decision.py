@@ -60,7 +60,7 @@ def _row(name: str, spec: SpecDoc) -> DecisionRow:
     return DecisionRow(
         spec=name,
         outcome=spec.outcome,
-        acceptance=spec.rate,
+        acceptance=spec.rate if figures.rate is None else figures.rate,
         mean_length=figures.mean_length,
         speedup=figures.speedup,
         speedup_interval=figures.speedup_interval,

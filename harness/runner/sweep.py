@@ -24,16 +24,18 @@ MakeTask = Callable[[RunConfig, int], Task]
 
 
 def running(config: RunConfig, selection: Selection, progress: Progress) -> Task:
-    if config.sweeps_k:
+    if config.sweeps_k or (config.specs_chosen and len(config.specs) > 1 and selection.brief):
         # It is run for its speed-ups, and cached results have no timings.
         config, selection = replace(config, cache=False), _in_timed_waves(selection)
     return for_each_model(config, lambda config, _: RunTask(config, selection, progress), progress)
 
 
 def _in_timed_waves(selection: Selection) -> Selection:
-    """A user's cases are one wave unless they say otherwise, and one timing has no interval."""
+    """Cases are one wave unless they say otherwise, and one timing has no interval."""
     cases = selection.cases
-    if selection.fitted or any(item.suite or item.case.wave or item.case.join_after for item in cases):
+    # A suite that is named keeps its batch. `standard` has other batches.
+    is_named = not selection.brief and (selection.fitted or any(item.suite for item in cases))
+    if is_named or any(item.case.wave or item.case.join_after for item in cases):
         return selection
     spread = [replace(item, case=replace(item.case, wave=n % _TIMED_WAVES)) for n, item in enumerate(cases)]
     return replace(selection, cases=spread)
