@@ -9,7 +9,7 @@ from specparity.cases.case import Case
 from specparity.judging.pairs import Judgement, OutputPair
 from specparity.judging.tracebacks import frames_of
 from specparity.judging.triggers import settings_of
-from specparity.judging.verdicts import Verdict
+from specparity.judging.verdicts import Outcome, Verdict
 from specparity.known_bugs.listing import KnownBug, ListedBug, Match, listed_bugs
 from specparity.known_bugs.signs import SIGNS, FailedRequest
 from specparity.specs import draft_length
@@ -38,7 +38,13 @@ class BugMatcher:
     spec: Spec
 
     def of_case(self, case: Case, pair: OutputPair, judgement: Judgement) -> KnownBug | None:
-        reply, kind = pair.speculative, judgement.verdict.value
+        """Of a sample that has not failed by itself: the bug that can have skewed it."""
+        failure = judgement.verdict.value
+        if judgement.outcome is not Outcome.FAIL:
+            failure = "sampling"
+        elif judgement.cause and judgement.verdict is not Verdict.CRASH:
+            failure += f"/{judgement.cause}"
+        reply = pair.speculative
         failed = FailedRequest(
             request=pair.request,
             model=self.model,
@@ -46,8 +52,7 @@ class BugMatcher:
             judgement=judgement,
             k=draft_length(self.spec),
         )
-        is_plain_kind = not judgement.cause or judgement.verdict is Verdict.CRASH
-        for bug in self._candidates(kind if is_plain_kind else f"{kind}/{judgement.cause}"):
+        for bug in self._candidates(failure):
             match = bug.match
             if (
                 settings_of(case).issuperset(match.request_sets)
@@ -56,10 +61,6 @@ class BugMatcher:
             ):
                 return bug.label()
         return None
-
-    def of_check(self, name: str) -> KnownBug | None:
-        """A check of a whole spec."""
-        return next((bug.label() for bug in self._candidates(name)), None)
 
     def _candidates(self, failure: str) -> Iterator[ListedBug]:
         listed = _listed_for(self.backend, self.model.engine_version, failure)

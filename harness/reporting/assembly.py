@@ -12,7 +12,7 @@ from specparity.judging.outcomes import Volume, combine, rollback_warning, why_u
 from specparity.judging.pairs import Judgement
 from specparity.judging.verdicts import Outcome, Symptom
 from specparity.reporting.checks import Check
-from specparity.reporting.grouping import Size, group_failures
+from specparity.reporting.grouping import Size, group_failures, widespread_faults
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.spool import length_of
 
@@ -79,7 +79,7 @@ def assemble_report(results: tuple[Result, ...], facts: RunFacts, size: Size, tr
         results=results,
         findings=(
             *_findings(group_failures(results, size, facts.model, facts.engine), trace),
-            *_failed_checks(specs, trace),
+            *_failed_checks(specs, results, trace),
         ),
         specs=specs,
         setup=describe_setup(facts),
@@ -170,10 +170,20 @@ def _findings(groups: Iterable[Sequence[Result]], trace: Tracer) -> Iterator[Fin
         yield trace(make_finding(group, None), [result.case.id for result in shown_by if result.case])
 
 
-def _failed_checks(specs: Sequence[SpecSummary], trace: Tracer) -> Iterator[Finding]:
+def _failed_checks(
+    specs: Sequence[SpecSummary], results: Sequence[Result], trace: Tracer
+) -> Iterator[Finding]:
+    """Less those that fail by a bug which has its finding."""
+    known = {(result.spec, result.known_bug) for result in results if result.known_bug}
+    widespread = widespread_faults(results)
     for summary in specs:
         for check in summary.checks:
-            if check.outcome is Outcome.FAIL:
+            is_spoilt = check.name == "sampling" and summary.spec in widespread
+            if (
+                check.outcome is Outcome.FAIL
+                and not is_spoilt
+                and (summary.spec, check.known_bug) not in known
+            ):
                 finding = Finding(
                     kind=check.name,
                     message=check.message,

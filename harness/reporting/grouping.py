@@ -20,6 +20,7 @@ Size = Callable[[Result], tuple[int, int]]
 _DEATHS = (Verdict.CRASH, Verdict.HANG)
 # Of taking a wrong token that happens to be id 0 or unk for a bug of its own.
 _CHANCE = 1e-3
+_WIDESPREAD, _FEWEST_WIDESPREAD = 0.25, 8
 
 
 def group_failures(
@@ -28,19 +29,19 @@ def group_failures(
     """One group for each finding, with the case that it shows first. Passing results are the control."""
     failed = [result for result in results if result.outcome is Outcome.FAIL]
     keys = [_key(result) for result in failed]
-    present, by_key = set(keys), defaultdict(list)
+    present, by_key, widespread = set(keys), defaultdict(list), widespread_faults(results)
     for key, result in zip(keys, failed, strict=True):
         of_tokens = key._replace(verdict=Verdict.WRONG_TOKEN, cause="")
         # Drift beside wrong tokens is the same fault, in the cases where it changed no token.
-        is_same = key.verdict is Verdict.LOGPROB_DRIFT or (
-            key.known_bug and key.verdict is Verdict.WRONG_TOKEN
-        )
+        is_same = key.verdict is Verdict.LOGPROB_DRIFT
+        if key.known_bug or key.spec in widespread:
+            is_same |= result._pooled or (key.verdict, key.cause) == (Verdict.WRONG_TOKEN, "cannot be drawn")
         by_key[of_tokens if is_same and of_tokens in present else key].append(result)
     splitter = _Splitter(results, size, model, {**model.boundaries, **(engine.boundaries if engine else {})})
     return [
         sorted(group, key=lambda r: ((r.verdict, r._cause) != key[:2], *_simplicity(r, size)))
         for key, alike in by_key.items()
-        for group in (splitter.split(alike, key.verdict) if key.is_vague else [alike])
+        for group in (splitter.split(alike, key) if key.is_vague else [alike])
     ]
 
 
@@ -48,6 +49,17 @@ def _simplicity(result: Result, size: Size) -> tuple[int, tuple[int, int], str]:
     """A setting that the fault does not need misleads more than a longer prompt does."""
     case = result.case
     return (len(settings_of(case)), size(result), case.id) if case else (0, size(result), "")
+
+
+def widespread_faults(results: Sequence[Result]) -> set[str | None]:
+    """The specs in which a new bug spoils so many greedy outputs that it must spoil their samples too."""
+    wrong = Counter(
+        r.spec for r in results if (r.verdict, r._cause, r.known_bug) == (Verdict.WRONG_TOKEN, "", None)
+    )
+    cases = Counter(result.spec for result in results) if wrong else wrong
+    return {
+        spec for spec, count in wrong.items() if count >= max(_FEWEST_WIDESPREAD, _WIDESPREAD * cases[spec])
+    }
 
 
 class _Key(NamedTuple):
@@ -77,8 +89,8 @@ class _Splitter:
         self._results, self._size, self._vocabulary = results, size, model.vocabulary
         self._boundaries = {**boundaries, "context": model.context_length or 0}
 
-    def split(self, alike: Sequence[Result], verdict: Verdict) -> Iterator[list[Result]]:
-        own = [result for result in alike if result.verdict is verdict]
+    def split(self, alike: Sequence[Result], key: _Key) -> Iterator[list[Result]]:
+        own = [result for result in alike if (result.verdict, result._cause) == key[:2]]
         if len(own) < 2 or any(result._pooled or not result.case for result in own):
             yield list(alike)
             return
@@ -91,9 +103,9 @@ class _Splitter:
         if unset:
             groups["unset logits"] = list(unset.values())
         largest = max(groups, key=lambda trigger: len(groups[trigger]))
-        for drift in (result for result in alike if result.verdict is not verdict):
-            triggers = self._triggers(drift)
-            groups[next((trigger for trigger in groups if trigger in triggers), largest)].append(drift)
+        for other in (result for result in alike if (result.verdict, result._cause) != key[:2]):
+            triggers = self._triggers(other)
+            groups[next((trigger for trigger in groups if trigger in triggers), largest)].append(other)
         yield from groups.values()
 
     def _passing(self, failed: Sequence[Result]) -> Counter[Triggers]:

@@ -119,13 +119,10 @@ class ResultSet:
         return sorted(cases, key=lambda case: (case.has(Verdict.IDENTICAL), shuffled(case.job)))
 
     def has(self, verdict: Verdict) -> bool:
-        """Among the failures and the open cases. A known bug must not call off the search for others."""
-        cases = (case for case in (*self.failed, *self.open) if case.has(verdict))
-        return any(self._known_bug(case, decide(case)) is None for case in cases)
-
-    def labelled(self, check: Check) -> Check:
-        bug = self._matcher().of_check(check.name) if check.outcome is Outcome.FAIL else None
-        return replace(check, known_bug=bug, allowed=self._allow_known_bugs) if bug else check
+        """Among the failures and the open cases. Known bugs count only if they leave too little to check."""
+        cases = [case for case in (*self.failed, *self.open) if case.has(verdict)]
+        is_most = 2 * len(cases) > len(self.results) + len(self.open)
+        return is_most or any(self._known_bug(case, decide(case)) is None for case in cases)
 
     def fails(self) -> bool:
         if self.failed or any(check.outcome is Outcome.FAIL for check in self.checks.values()):
@@ -152,9 +149,10 @@ class ResultSet:
 
     def _known_bug(self, case: CaseState, judgement: Judgement) -> KnownBug | None:
         is_failure = judgement.outcome is Outcome.FAIL
-        return self._matcher().of_case(case.job.case, case.pair, judgement) if is_failure else None
+        return self.matcher.of_case(case.job.case, case.pair, judgement) if is_failure else None
 
-    def _matcher(self) -> BugMatcher:
+    @property
+    def matcher(self) -> BugMatcher:
         engines = self._engines
         return BugMatcher(
             backend=engines.setup.backend, model=engines.model, engine=engines.info, spec=self.spec

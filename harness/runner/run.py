@@ -147,9 +147,7 @@ class Run:
         """Of the results so far."""
         context, spec = self.context, self.specs[label]
         checks = [
-            spec.labelled(c)
-            for c in spec.checks.values()
-            if not (self._is_unconfirmed(spec) and c.outcome is Outcome.FAIL)
+            c for c in spec.checks.values() if not (self._is_unconfirmed(spec) and c.outcome is Outcome.FAIL)
         ]
         if not context.checks.figures:
             return checks

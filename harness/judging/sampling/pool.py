@@ -1,7 +1,7 @@
 """The verdict on all of a spec's samples together, and so on each of its sampled cases."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -45,7 +45,7 @@ class Pool:
         self, judgements: Mapping[Draw, Judgement], counters: Counters | None, specs_in_run: int
     ) -> None:
         self._draws = list(judgements)
-        self._counters = counters
+        self._by_rules, self._counters, self._specs_in_run = judgements, counters, specs_in_run
         self._rate = FALSE_ALARM_RATE / specs_in_run / _TESTS
         self._undescribed = undescribed_settings(self._draws, self._rate)
         valid = [draw for draw in self._draws if draw.setting not in self._undescribed]
@@ -69,6 +69,14 @@ class Pool:
         #: On the scale of FALSE_ALARM_RATE, so that it allows for the run's other tests.
         self.p_value = self._skew and min(self._skew.p_value * FALSE_ALARM_RATE / self._rate, 1.0)
         self._failed = [draw for draw, found in self._judgements.items() if found.outcome is Outcome.FAIL]
+
+    @property
+    def by_draw(self) -> Mapping[Draw, Judgement]:
+        return self._judgements
+
+    def without(self, draws: Container[Draw]) -> "Pool":
+        kept = {draw: judgement for draw, judgement in self._by_rules.items() if draw not in draws}
+        return Pool(kept, self._counters, self._specs_in_run)
 
     @cached_property
     def sensitivity(self) -> float | None:

@@ -12,13 +12,15 @@ from specparity.backends.errors import EngineError
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.suites import FITTED
 from specparity.cases.tiny.store import is_tiny
-from specparity.judging.evidence import may_share_breach, shared_breach
+from specparity.judging.evidence import STOP_RULES, may_share_breach, shared_breach
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.noise import measure_noise
-from specparity.judging.pairs import OutputPair
+from specparity.judging.pairs import Judgement, OutputPair, no_baseline
 from specparity.judging.sampling.draws import Draw, independent
 from specparity.judging.sampling.events import Observation, observe
 from specparity.judging.sampling.pool import FALSE_ALARM_RATE, Pool
+from specparity.judging.verdicts import Outcome
+from specparity.known_bugs.listing import KnownBug
 from specparity.reporting.checks import Check
 from specparity.runner.context import RunContext
 from specparity.runner.phases.stop_rules import plain_breaks
@@ -56,6 +58,8 @@ class SamplingCheck:
         given = sorted((case.job for case in cases), key=shuffled)
         self._jobs = (_reseeded(job, number) for number in count() for job in given)
         self._reseeded = 0
+        #: How the check fails by a known bug.
+        self._known: Check | None = None
         self._drafter: dict[tuple[Job, tuple[int, ...]], Sequence[Distribution]] = {}
         self._drafter_answers = True
         self._observed: dict[tuple[Job, tuple[int, ...]], Observation | None] = {}
@@ -81,6 +85,7 @@ class SamplingCheck:
     def judge(self) -> None:
         """It keeps nothing of the plain side's from an earlier call, which may have come from the cache."""
         self._observed.clear()
+        self._known = None
         plain = {case.job: case.pair.plain for case in self._cases}
         for sample in self._samples:
             sample.plain = plain.get(sample.job)
@@ -88,7 +93,22 @@ class SamplingCheck:
         if pool.wants_more:
             self.draw(SECOND_ROUND)
             pool = self._pool_with_control()
-        self._spec.checks["sampling"], judgements = _as_check(pool), pool.judgements()
+        check, judgements = _as_check(pool), pool.judgements()
+        if struck := self._struck_by_known_bugs(pool):
+            # What is left is judged by itself, so that another fault still shows.
+            rest = pool.without(struck)
+            known, check = check, _as_check(rest)
+            if known.outcome is Outcome.FAIL:
+                cases = tuple(dict.fromkeys(draw.case_id for draw in struck))
+                self._known = self._known or replace(
+                    known, cases=cases, known_bug=next(iter(struck.values()))
+                )
+            judgements = {case: _set_aside(found) for case, found in judgements.items()} | rest.judgements()
+            check = check if rest.by_draw else replace(check, outcome=Outcome.SKIPPED, message="")
+        if self._known and check.outcome is not Outcome.FAIL:
+            known, allowed = self._known, self._context.config.allow_known_bugs
+            check = replace(known, lines=check.lines, figures=check.figures, allowed=allowed)
+        self._spec.checks["sampling"] = check
         for case in self._cases:
             case.among_others = judgements[case.case_id]
 
@@ -96,6 +116,32 @@ class SamplingCheck:
         """One by one on a real model, a whole round would take longer than the rest of `standard`."""
         is_slow = self._context.independent and not is_tiny(self._context.config.setup.model)
         return is_slow and all(case.job.source.suite in FITTED for case in self._cases)
+
+    def _struck_by_known_bugs(self, pool: Pool) -> dict[Draw, KnownBug]:
+        """Only where something fails: the samples that a known bug has spoilt, or can have skewed."""
+        if Outcome.FAIL not in (pool.conclusion[0], *(found.outcome for found in pool.by_draw.values())):
+            return {}
+        cases, matcher = {case.case_id: case.job.case for case in self._cases}, self._spec.matcher
+        bugs = {
+            draw: matcher.of_case(cases[draw.case_id], draw.pair, found)
+            for draw, found in pool.by_draw.items()
+        }
+        return {draw: bug for draw, bug in bugs.items() if bug}
+
+    def _is_explained(self, job: Job, pair: OutputPair, judgement: Judgement) -> bool:
+        """A further sample may break a stop rule as the cases do. That is no finding of its own."""
+        if judgement.outcome is not Outcome.FAIL or judgement.cause not in STOP_RULES:
+            return False
+        bug = self._spec.matcher.of_case(job.case, pair, judgement)
+        failed = (result for result in self._spec.results.values() if result.outcome is Outcome.FAIL)
+        if any((result._cause, result.known_bug) == (judgement.cause, bug) for result in failed):
+            return True
+        if bug and not self._known:
+            message = f"A further sample, of {job.case.id}, fails ({judgement.verdict}). {judgement.message}"
+            self._known = Check(
+                name="sampling", outcome=Outcome.FAIL, message=message, cases=(job.case.id,), known_bug=bug
+            )
+        return bug is not None
 
     def _draw(self, jobs: tuple[Job, ...]) -> None:
         for wave in (jobs[part] for part in wave_slices(jobs, self._wave, self._engines.info)):
@@ -162,6 +208,8 @@ class SamplingCheck:
                 and plain_breaks(control, judgement.cause, job, pair.model)
             ):
                 judgement = shared_breach(judgement)
+            if sample.further and self._is_explained(job, pair, judgement):
+                judgement = no_baseline(judgement.message)
             judgements[draw] = judgement
         return Pool(judgements, Counters.total(self._counters), len(self._context.specs))
 
@@ -217,6 +265,12 @@ def _token_ids(request: Request, output: Generation | Failure | None) -> tuple[i
 def _length(request: Request, output: Generation | Failure | None) -> int:
     assert isinstance(output, Generation)
     return len(output.token_ids or ()) or output.completion_tokens or request.max_tokens
+
+
+def _set_aside(judgement: Judgement) -> Judgement:
+    if judgement.outcome is not Outcome.INCONCLUSIVE:
+        return judgement
+    return replace(judgement, outcome=Outcome.SKIPPED, message="A known bug can have skewed this sample.")
 
 
 def _as_check(pool: Pool) -> Check:
