@@ -32,6 +32,7 @@ class Scripted:
     """Stands in for a setup's engines where a test needs hundreds of comparisons, or a failure on cue."""
 
     closed, info, model, setup = False, None, MODEL, make_config().setup
+    independent_requests = False
 
     def __init__(self, seed=0, factor=1.0, failures=None, neighbours=None):
         self.chance, self.factor, self.failures = random.Random(seed), factor, failures or {}

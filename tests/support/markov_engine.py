@@ -8,11 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from specparity.backends import Counters, Distribution, Generation, Request
+from specparity.backends import Counters, Distribution, Generation, Request, Spec
 from specparity.backends.values import LISTED_TOKENS
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.judging.pairs import OutputPair
+from specparity.known_bugs.matching import BugMatcher
 from specparity.runner.phases.sampling import SamplingCheck
 from specparity.runner.prefill_scorer import PrefillScorer
 from specparity.runner.progress import Progress
@@ -61,7 +62,7 @@ def _rows(logits, request, token_ids):
 class MarkovEngine:
     """`always` overrides every request's settings, as a server's defaults do. `edit` changes an output."""
 
-    closed, device = False, "cpu"
+    closed, device, independent_requests = False, "cpu", False
 
     def __init__(self, *, k=K, fault=None, dtype="float32", always=None, scores=True, edit=None):
         self.k, self.fault, self.dtype, self.scores = k, fault, dtype, scores
@@ -125,7 +126,8 @@ def check_samples(speculative, cases, plain=None, *, alone=False):
     """The check and each case's judgement, as in a run. A case is the fields of a request."""
     plain = plain or MarkovEngine(k=0, dtype=speculative.dtype)
     engines = SimpleNamespace(model=CHAIN_MODEL, info=speculative, last_speculative=lambda: speculative)
-    spec, states = SimpleNamespace(checks={}), []
+    matcher = BugMatcher(backend="markov", model=CHAIN_MODEL, engine=None, spec=Spec())
+    spec, states = SimpleNamespace(checks={}, results={}, matcher=matcher), []
     context = SimpleNamespace(
         scorer=PrefillScorer(engines) if alone else plain,
         engines=engines,
