@@ -59,7 +59,7 @@ def main():
     parser.add_argument("what", nargs="+", help="spread, clean, or a planted fault")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--model", default="tiny:llama")
+    parser.add_argument("--model", default="tiny:llama,num_hidden_layers=1")
     parser.add_argument("--suite", action="append", default=[])
     parser.add_argument("--float32", action="store_true")
     arguments = parser.parse_args()

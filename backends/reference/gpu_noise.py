@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 # A logit's typical error, in units of the dtype's epsilon: 0.016 nats in bfloat16. Two plain runs of
-# tiny:llama in different batches then differ on 10 to 25% of prompts, as a GPU's do (benchmarks/noise.py).
+# a tiny model in different batches then differ on 10 to 25% of prompts, as a GPU's do (benchmarks/noise.py).
 _EPSILONS = 2.0
 # Student's t with 3 degrees of freedom, the heaviest tail that still has a variance.
 _DEGREES = 3

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from specparity.bundles.packing import READ_BEFORE_SHARING, Packer
+from specparity.judging.verdicts import named
 from specparity.reporting.checks import Check
 from specparity.reporting.comparison import render_result
 from specparity.reporting.escaping import code_block, code_span
@@ -29,7 +30,7 @@ def make_issue(packer: Packer, finding: Finding, check: Check | None, log: str, 
     evidence = f"  {shown}" if shown else "\n".join(check.lines if check else ())
     found_with, setup = manifest.found_with, manifest.setup
     facts = {
-        "Symptoms": ", ".join(finding.symptoms),
+        "Symptoms": named(finding.symptoms),
         "Likely cause": finding.family,
         "Commit": found_with.engine_commit or "",
         "Dtype and device": ", ".join(filter(None, (found_with.dtype, found_with.device))),

@@ -3,7 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +47,20 @@ def replay_bundle(
     if transcript := bundle._manifest.transcript:
         setup = replace(bundle._setup, python=None if python is None else os.fspath(python))
         return replay_parser_bundle(setup, transcript, bundle._manifest.wrong_part or "", bundle.path)
+    with staged_config(bundle, python) as config:
+        # How many tries there will be is not known beforehand.
+        report = _run(bundle, config, progress and Uncounted(progress))
+    # The report must not point at the copies, which are gone.
+    findings = (
+        replace(found, bundle=bundle.path, command=None, _reproduction=None) for found in report.findings
+    )
+    shown = {**report.setup, "model": bundle._setup.model or report.setup["model"]}
+    return replace(report, findings=tuple(findings), setup=shown)
+
+
+@contextmanager
+def staged_config(bundle: Bundle, python: str | os.PathLike[str] | None) -> Iterator[RunConfig]:
+    """The bundle's setup and spec, with copies of its models that last as long as the context."""
     with unpacked(bundle.path) as folder, tempfile.TemporaryDirectory(prefix="specparity-") as stage:
         model, drafter = (
             _staged(name, folder, Path(stage)) for name in (bundle._setup.model, bundle._spec.model)
@@ -56,14 +71,7 @@ def replay_bundle(
         setup = replace(setup, env=_from_the_shell(bundle) | dict(setup.env))
         if setup.serve_folder and not Path(setup.serve_folder).is_dir():
             setup = replace(setup, serve_folder=None)
-        # How many tries there will be is not known beforehand.
-        report = _run(bundle, _config(bundle, setup, drafter), progress and Uncounted(progress))
-    # The report must not point at the copies, which are gone.
-    findings = (
-        replace(found, bundle=bundle.path, command=None, _reproduction=None) for found in report.findings
-    )
-    shown = {**report.setup, "model": bundle._setup.model or report.setup["model"]}
-    return replace(report, findings=tuple(findings), setup=shown)
+        yield _config(bundle, setup, drafter)
 
 
 def require_trust(bundle: Bundle, trust: bool) -> None:

@@ -40,7 +40,7 @@ def replay_command(
         for python in pythons:
             find_python(python)
         bundle = load_bundle(path)
-        require_trust(bundle, trust or _consents(bundle, output))
+        require_trust(bundle, trust or consents(bundle, output))
         # A release that does not start is an answer among others, and a commit to skip.
         lenient = bisect or len(pythons) > 1
         replays = [_replay(bundle, python, output, lenient=lenient) for python in [*pythons] or (None,)]
@@ -53,7 +53,7 @@ def replay_command(
     return _SKIP if bisect and status >= EXIT_USAGE else status
 
 
-def _consents(bundle: Bundle, output: CommandOutput) -> bool:
+def consents(bundle: Bundle, output: CommandOutput) -> bool:
     if not (bundle.needs_trust and sys.stdin and sys.stdin.isatty()):
         return False
     output.stderr.print("The bundle has settings that could run code or reach another machine:")

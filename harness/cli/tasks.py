@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from specparity.backends import UsageError
@@ -12,10 +13,11 @@ from specparity.cli.progress import TerminalProgress
 from specparity.collecting import Collector
 from specparity.config import RunConfig, config_from_options, make_config, positive
 from specparity.files import cache_folder
-from specparity.options import DEFAULT_SHRINK_BUDGET
+from specparity.options import CASE_OPTIONS, DEFAULT_SHRINK_BUDGET, ENGINE_OPTIONS
 from specparity.runner.progress import Progress
 from specparity.runner.sweep import running
 from specparity.runner.task import Task
+from specparity.specs import format_spec
 
 _Values = Mapping[str, Any]
 
@@ -75,15 +77,42 @@ def fuzz_task(values: _Values, progress: Progress) -> Task:
     _set_hypothesis_folder()
     from specparity.search.fuzzing import fuzzing_from_options
 
-    return fuzzing_from_options(_config(values, progress), values, progress)
+    selection = select(values["suite"], (), values["only"])
+    return fuzzing_from_options(_config(values, progress), values, progress, None, selection)
 
 
 def shrink_task(values: _Values, progress: Progress) -> Task:
+    config = _config(values, progress)
+    if not (values["cases"] or values["suite"] or values["only"]):
+        raise UsageError("Give a finding's bundle, or the failing cases with --cases FILE or --only ID.")
+    return _shrinking(config, _selection(values, progress), values, progress)
+
+
+def shrink_bundle(values: _Values, output: CommandOutput) -> int:
+    from specparity.bundles.loading import load_bundle
+    from specparity.bundles.replaying import require_trust, staged_config
+    from specparity.cli.replay_command import consents
+
+    for option in (*ENGINE_OPTIONS, *CASE_OPTIONS):
+        if values[option.name] and option.flag not in ("--python", "--only"):
+            raise UsageError(
+                f"The bundle has its own setup and cases. Leave out {option.flag}, or the bundle."
+            )
+    bundle = load_bundle(values["bundle"])
+    if bundle._manifest.transcript:
+        raise UsageError("A parser's bundle has no case to shrink. Use `specparity replay`.")
+    require_trust(bundle, values["trust"] or consents(bundle, output))
+    selection = select((), bundle.cases, values["only"])
+    # The new bundle is written from the staged models.
+    with staged_config(bundle, values["python"]) as staged:
+        specs = {format_spec(spec): spec for spec in staged.specs.values()}
+        config = replace(staged, specs=specs, strict=staged.strict or values["strict"])
+        config = replace(config, allow_known_bugs=values["allow_known_bugs"])
+        return carry_out(partial(_shrinking, config, selection), values, output)
+
+
+def _shrinking(config: RunConfig, selection: Selection, values: _Values, progress: Progress) -> Task:
     from specparity.search.shrinking import ShrinkRun
 
-    config = _config(values, progress)
-    if not (values["cases"] or values["suite"]):
-        raise UsageError("Give the failing cases with --cases FILE, or with --suite NAME --only ID.")
-    selection = _selection(values, progress)
     budget = positive("--budget", values["budget"], float) or DEFAULT_SHRINK_BUDGET
     return ShrinkRun(config, selection, budget, progress)

@@ -36,9 +36,9 @@ def _by_prefill(
     request: Request, output: Generation, model: ModelInfo, evidence: Evidence, noise: Noise
 ) -> Judgement:
     if not decodes_from_raw_logits(request, model):
-        return no_baseline(
-            f"It was not judged: prompt logprobs ignore a temperature, options and min_tokens. {_GIVE_PLAIN}"
-        )
+        own = [name for name in ("temperature", "min_tokens") if getattr(request, name)]
+        names = ", ".join([*own, *(key for key in request.options if key not in model.neutral_options)])
+        return no_baseline(f"It was not judged: it sets {names}, which prompt logprobs ignore. {_GIVE_PLAIN}")
     scores, token_ids = oracle.usable(evidence.prefill_on_speculative), output.token_ids or ()
     if not scores:
         return no_baseline(
@@ -62,8 +62,8 @@ def _by_prefill(
     worst = max(scores, key=lambda score: score.regret)
     if not noise.explains(worst):
         return no_baseline(
-            f"A regret of {worst.regret:.3g} may be rounding or a fault; with no plain side the noise "
-            "cannot be measured. Give the server's --dtype, or --plain-url."
+            f"A token is {worst.regret:.3g} nats below the best, which may be rounding or a fault; with no "
+            "plain side, rounding cannot be measured. Give the server's --dtype, or --plain-url."
         )
     # The token that fills the context cannot go into a prompt.
     if len(scores) < len(token_ids) - 1:

@@ -18,7 +18,7 @@ _SHARES = {
 }
 # Rounding errors twice as large are taken to be 8 times as rare, as in Student's t with 3 degrees of freedom.
 # A normal or an exponential tail falls far faster, and so alarms less often than is stated.
-_TAIL_INDEX = 3
+TAIL_INDEX = 3
 
 
 def false_alarm_rate(test: str, specs: int = 1) -> float:
@@ -33,10 +33,16 @@ def outlier_p_value(sizes: Iterable[float], exposure: float = 1.0, plain_outlier
     number of speculative tokens for each plain one. The largest n are tested with 1 / n(n + 1) of the rate.
     """
     chances = (
-        n * (n + 1) * binomial_tail(n, n + plain_outliers, exposure / (exposure + size**_TAIL_INDEX))
+        n * (n + 1) * binomial_tail(n, n + plain_outliers, exposure / (exposure + size**TAIL_INDEX))
         for n, size in enumerate(sorted(sizes, reverse=True), start=1)
     )
     return min([1.0, *chances])
+
+
+def least_outlier(rate: float, exposure: float, plain_outliers: int) -> float:
+    """The size at which a single error has that `outlier_p_value`."""
+    chance = 1 - (1 - rate / 2) ** (1 / (1 + plain_outliers))
+    return float((exposure * (1 / chance - 1)) ** (1 / TAIL_INDEX))
 
 
 def binomial_tail(hits: int, trials: int, chance: float) -> float:

@@ -125,8 +125,8 @@ class Drifts:
         self.doubt = ""
         if self.limit is None and 2 * leaps > len(self._pairs):
             self.doubt = (
-                f"The logprobs leap in {leaps} of {len(self._pairs)} cases, as rounding can make them "
-                "do here now and then. Run more cases to tell."
+                f"In {leaps} of {len(self._pairs)} cases a token's logprobs are far from the plain model's. "
+                "That is too few to rule out rounding. Run more cases to tell."
             )
 
     @property

@@ -108,7 +108,7 @@ def decide(evidence: CaseEvidence, *, cached: bool = False) -> Judgement:
         if revised is not judgement:
             return revised
     if is_wrong_after_tie(judgement) and judgement.tolerance is not None:
-        tie = f"The outputs had diverged at a harmless tie, at token {judgement.first_divergence}."
+        tie = f"The outputs first differ at token {judgement.first_divergence}, where rounding explains it."
         return replace(judgement, message=f"{judgement.message} {tie}")
     return judgement
 
@@ -127,7 +127,7 @@ def may_share_breach(pair: OutputPair, judgement: Judgement) -> bool:
 
 
 def shared_breach(judgement: Judgement) -> Judgement:
-    return no_baseline(f"{judgement.message} Put to the test, the plain side does the same.")
+    return no_baseline(f"{judgement.message} The plain side does the same when it comes to such a stop.")
 
 
 def _allow_for_chance(judgement: Judgement, evidence: CaseEvidence) -> Judgement:
@@ -155,6 +155,6 @@ def _plain_varies(output: Generation, judgement: Judgement, repeats: PlainRepeat
     if repeats.worst_regret and (judgement.regret or math.inf) <= _MARGIN * repeats.worst_regret:
         return no_baseline(
             f"{varies}, it gives tokens up to {repeats.worst_regret:.3g} nats below the best. "
-            "This one is of that size."
+            "The speculative side's token is no worse than twice that."
         )
     return None

@@ -32,7 +32,7 @@ _BRACKETED = re.compile(r"\s*\[[^\]]*\]")
 _SAMPLED = Judgement(
     verdict=Verdict.DIFFERS,
     outcome=Outcome.INCONCLUSIVE,
-    message="The case has a temperature, and single samples cannot be compared.",
+    message="The case has a temperature, so its outputs differ by chance and cannot be compared.",
 )
 
 

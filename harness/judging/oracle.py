@@ -48,7 +48,7 @@ def judge_tokens(
     if not is_rounding and (doubt := _self_disagreement(own, plain_ids, divergence, noise)) is not None:
         return no_baseline(
             f"The plain engine disagrees with itself: asked again, it rejects its own token {doubt}. "
-            "It is not deterministic here, so nothing can be held against speculation."
+            "Without a steady plain output, speculation cannot be judged. Check for a default temperature."
         )
     if len(scores) <= divergence:
         if own and not evidence.gap and noise.explains(own[-1]):
@@ -56,7 +56,7 @@ def judge_tokens(
                 f"asked for its logprobs, the plain engine went another way at a tie, at token {len(own) - 1}"
             )
             return replace(unscored(why), cause=LOST_AT_A_TIE)
-        return unscored(evidence.gap or "the plain engine gave no valid scores")
+        return unscored(evidence.gap or "the plain engine gave no logprobs that hold for this request")
 
     for position in range(divergence, len(scores)):
         score = scores[position]
@@ -69,8 +69,8 @@ def judge_tokens(
     tie = Judgement(
         verdict=Verdict.NEAR_TIE,
         outcome=Outcome.PASS,
-        message=f"The outputs diverge at token {divergence}, within the noise: the largest regret is "
-        f"{worst.regret:.3g}, and rounding explains {noise.allowed(worst):.3g}.",
+        message=f"The outputs diverge at a near-tie, at token {divergence}. No speculative token is over "
+        f"{worst.regret:.3g} nats below the best, and rounding explains {noise.allowed(worst):.3g}.",
         regret=worst.regret,
         top_choices=scores[divergence].top,
         regrets=known_regrets(scores),
@@ -81,12 +81,14 @@ def judge_tokens(
     if evidence.gap:
         return unscored(evidence.gap)
     return replace(
-        tie, message=f"{tie.message} Tokens from {len(scores)} on have no scores.", cause=UNSCORED_TAIL
+        tie,
+        message=f"{tie.message} Tokens from {len(scores)} on have no logprobs, and were not checked.",
+        cause=UNSCORED_TAIL,
     )
 
 
 def unscored(reason: str) -> Judgement:
-    message = f"The outputs differ, and rounding can be neither shown nor ruled out: {reason}."
+    message = f"The outputs differ, and it may be rounding or a fault: {reason}."
     return Judgement(verdict=Verdict.DIFFERS, outcome=Outcome.INCONCLUSIVE, message=message)
 
 

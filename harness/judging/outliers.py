@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from specparity.judging.chance import outlier_p_value
+from specparity.judging.chance import least_outlier, outlier_p_value
 from specparity.judging.noise import Noise
 from specparity.judging.pairs import Judgement
 from specparity.judging.verdicts import Verdict
@@ -31,6 +31,10 @@ class OutlierTest:
         """The chance that rounding alone gives so many tokens that are so far off."""
         sizes = [largest_regret(judgement) / self._scale(judgement.tolerance) for judgement in judgements]
         return outlier_p_value(sizes, self._exposure, self.noise.outliers)
+
+    def far_off(self, rate: float) -> float:
+        """The regret at which a single token stands, although it never comes again."""
+        return self._scale(None) * max(least_outlier(rate, self._exposure, self.noise.outliers), 2)
 
     @property
     def _exposure(self) -> float:

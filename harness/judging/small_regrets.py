@@ -6,16 +6,20 @@ outputs give its size, and a likelihood ratio says whether the speculative ones 
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from specparity.backends import Request
+from specparity.judging.chance import TAIL_INDEX
 from specparity.judging.noise import Noise
 from specparity.judging.pairs import Scores
 
-# The blur that rounding is allowed, in times the plain side's. It is at least the tolerance over the second
-# figure: with more, a correct engine would exceed the tolerance itself, at one such tie in 400.
-_MARGIN, _BLURS_IN_THE_TOLERANCE = 1.5, 6
+# The blur that rounding is allowed, in times the plain side's. It is at least the dtype's least tolerance over
+# the second figure. The run's own tolerance would not do: one outlier on the plain side can treble it.
+_MARGIN, _BLURS_IN_THE_FLOOR = 1.5, 6
+# Rounding has heavy tails, so a share of the ties meet a multiple of the blur.
+_TAIL = {times: times**-TAIL_INDEX for times in (1, 2, 4, 8, 16)}
 #: What a fault might multiply the blur by.
 _FACTORS = (1.5, 2.0, 4.0)
 #: What share of the cases it might touch.
@@ -23,7 +27,7 @@ _SHARES = (1.0, 0.3, 0.1)
 _SEARCHED = tuple(1.25**power for power in range(1, 16))
 # Cases repeat one another, and outputs loop. A tie that comes again is not new evidence.
 _CONTEXT = 16
-# A runner-up that is this many tolerances behind tells nothing at any of these blurs.
+# A runner-up that is this many floors behind tells nothing at any of these blurs.
 _FAR = 4
 
 
@@ -34,12 +38,23 @@ class Scored(NamedTuple):
 
 
 class _Tie(NamedTuple):
-    #: Of the token that was chosen, then of every candidate, in units of what the noise allows there.
-    regret: float
+    #: How far each candidate is behind the best, in units of the least tolerance there.
     gaps: tuple[float, ...]
+    chosen: int
 
-    def log_chance(self, blur: float, regret: float) -> float:
-        return -regret / blur - math.log(sum(math.exp(-gap / blur) for gap in self.gaps))
+    def log_ratio(self, blur: float, other: float) -> float:
+        return math.log(_chances(self.gaps, blur)[self.chosen] / _chances(self.gaps, other)[self.chosen])
+
+
+# Logits in low precision have few values, so the same gaps come again and again.
+@lru_cache(maxsize=65_536)
+def _chances(gaps: tuple[float, ...], blur: float) -> tuple[float, ...]:
+    chances, whole = [0.0] * len(gaps), sum(_TAIL.values())
+    for times, share in _TAIL.items():
+        odds = [math.exp(-gap / (times * blur)) for gap in gaps]
+        factor = share / whole / sum(odds)
+        chances = [chance + factor * own for chance, own in zip(chances, odds, strict=True)]
+    return tuple(chances)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +80,12 @@ def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise, rate: flo
     for one, other in pairs:
         plain += _new_ties(one, noise, on_plain)
         by_case.append(list(_new_ties(other, noise, on_speculative)))
-    allowed = max(_MARGIN * _likeliest_blur(plain), 1 / _BLURS_IN_THE_TOLERANCE)
+    allowed = max(_MARGIN * _likeliest_blur(plain), 1 / _BLURS_IN_THE_FLOOR)
     ties = [tie for own in by_case for tie in own]
     ratios = []
     for blur in (factor * allowed for factor in _FACTORS):
         of_cases = [
-            sum(tie.log_chance(blur, tie.regret) - tie.log_chance(allowed, tie.regret) for tie in own)
+            sum(tie.log_ratio(blur, allowed) for tie in own)
             for own in by_case
         ]
         ratios += [sum(_in_a_share(ratio, share) for ratio in of_cases) for share in _SHARES]
@@ -83,9 +98,9 @@ def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise, rate: flo
     return SmallRegrets(
         p_value=p_value,
         is_fault=p_value < rate,
-        seen=sum(tie.regret > 0 for tie in ties),
-        expected=sum(math.exp(tie.log_chance(allowed, gap)) for tie in ties for gap in tie.gaps if gap > 0),
-        sensitivity=least and least * noise.tolerance,
+        seen=sum(tie.gaps[tie.chosen] > 0 for tie in ties),
+        expected=sum(1 - _chances(tie.gaps, allowed)[0] * tie.gaps.count(0) for tie in ties),
+        sensitivity=least and least * noise.floor,
     )
 
 
@@ -99,26 +114,26 @@ def _in_a_share(log_ratio: float, share: float) -> float:
 
 def _new_ties(output: Scored, noise: Noise, contexts_seen: set[tuple[int, ...]]) -> Iterator[_Tie]:
     sequence = (*output.request.prompt_ids[-_CONTEXT:], *output.token_ids)
+    least = replace(noise, tolerance=noise.floor)
     for position, score in enumerate(output.scores, start=len(sequence) - len(output.token_ids)):
-        if not score.exact or not noise.explains(score):
+        if not score.exact:
             break
-        unit = noise.allowed(score)
-        listed = [(score.top[0].logprob - choice.logprob) / unit for choice in score.top]
-        gaps = [gap for gap in listed if gap < _FAR]
-        if score.regret / unit > listed[-1]:
-            gaps.append(score.regret / unit)
+        unit = least.allowed(score)
+        listed = [round((score.top[0].logprob - choice.logprob) / unit, 2) for choice in score.top]
+        regret = round(score.regret / unit, 2)
+        gaps = tuple(gap for gap in (listed if regret in listed else (*listed, regret)) if gap < _FAR)
         context = sequence[max(position - _CONTEXT, 0) : position]
-        if len(gaps) > 1 and context not in contexts_seen:
+        if len(gaps) > 1 and regret in gaps and context not in contexts_seen:
             contexts_seen.add(context)
-            yield _Tie(score.regret / unit, tuple(gaps))
+            yield _Tie(gaps, gaps.index(regret))
 
 
 def _likeliest_blur(ties: Sequence[_Tie]) -> float:
-    blurs = (step / 50 for step in range(1, 51))
-    return max(blurs, key=lambda blur: sum(tie.log_chance(blur, tie.regret) for tie in ties))
+    blurs = (0.1 * 1.15**power for power in range(22))
+    return max(blurs, key=lambda blur: sum(math.log(_chances(tie.gaps, blur)[tie.chosen]) for tie in ties))
 
 
 def _divergence(ties: Sequence[_Tie], blur: float, allowed: float) -> float:
     """The log ratio to expect at that blur."""
-    chances = ((tie.log_chance(blur, gap), tie.log_chance(allowed, gap)) for tie in ties for gap in tie.gaps)
-    return sum(math.exp(own) * (own - null) for own, null in chances)
+    pairs = (zip(_chances(tie.gaps, blur), _chances(tie.gaps, allowed), strict=True) for tie in ties)
+    return sum(own * math.log(own / null) for pair in pairs for own, null in pair)

@@ -1,5 +1,6 @@
 """The words that a judgement is made of."""
 
+from collections.abc import Iterable
 from enum import Enum
 
 
@@ -47,3 +48,8 @@ class Symptom(_Word):
 
 #: Rounding swaps one plausible word for another. It does not bring these.
 NEVER_TEXT = frozenset({Symptom.UNK_TOKEN, Symptom.ZERO_TOKEN, Symptom.SPECIAL_TOKEN})
+
+
+def named(symptoms: Iterable[str]) -> str:
+    """For a reader, to whom `other` says nothing."""
+    return ", ".join(symptom for symptom in symptoms if symptom != Symptom.OTHER)

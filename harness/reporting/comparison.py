@@ -6,6 +6,7 @@ from itertools import groupby
 from rich.text import Text
 
 from specparity.cases.case import Case
+from specparity.judging.verdicts import named
 from specparity.reporting.escaping import one_line
 from specparity.reporting.parser_evidence import PARSERS
 from specparity.reporting.report import Result
@@ -35,8 +36,8 @@ def render_outputs(result: ResultDoc, case: Case | None, command: str | None = N
     if result.top_choices:
         listed = (f'"{one_line(c.text)}" #{c.token_id} {c.logprob:.3f}' for c in result.top_choices)
         rows.append(labelled("top choices", ", ".join(listed)))
-    if set(result.symptoms) - {"other"}:
-        rows.append(labelled("symptoms", ", ".join(result.symptoms)))
+    if symptoms := named(result.symptoms):
+        rows.append(labelled("symptoms", symptoms))
     log = (result.log or "").strip().splitlines()[-_LOG_LINES:]
     rows += [labelled("" if number else "engine log", one_line(line)) for number, line in enumerate(log)]
     if command:

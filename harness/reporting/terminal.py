@@ -45,7 +45,9 @@ def _spec_lines(report: Report, summary: SpecSummary) -> list[Text]:
     if summary.spec == PARSERS:
         return list(parser_table(report, STYLES))
     if report.search:
-        return [_spec_heading(summary), *_notes(summary)]
+        # The counts are of the cases before shrinking, and would seem to be the finding's.
+        shown = replace(summary, drafted=None) if summary.outcome is Outcome.FAIL else summary
+        return [_spec_heading(shown), *_notes(summary)]
     results = [r for r in report.results if (r.spec, r.model) == (summary.spec, summary.model)]
     if summary.model:
         return [_spec_heading(summary), *_reasons(results), *_notes(replace(summary, checks=()))]

@@ -19,7 +19,9 @@ class Checks:
     figures: bool = False
     #: Each finding's case is tried without the requests beside it and before it.
     isolate: bool = False
+    #: Of the false-alarm rate, where several runs share it.
+    share: float = 1.0
 
 
 NO_CHECKS = Checks()
-ALL_CHECKS = Checks(**dict.fromkeys(vars(NO_CHECKS), True))
+ALL_CHECKS = Checks(**{name: value or True for name, value in vars(NO_CHECKS).items()})

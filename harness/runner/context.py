@@ -56,7 +56,7 @@ class RunContext:
         return self._senders[spec.label]
 
     def false_alarm_rate(self, test: str) -> float:
-        return false_alarm_rate(test, len(self.specs))
+        return self.checks.share * false_alarm_rate(test, len(self.specs))
 
     def need_of(self, case: CaseState) -> Need | None:
         control, noise = self.control is not None, self.scorer.noise

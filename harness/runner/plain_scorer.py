@@ -195,6 +195,8 @@ class PlainScorer:
         return [bool(scores and all(map(noise.explains, scores))) for scores in prefilled]
 
     def _prefill_scores(self) -> Iterator[Scores]:
+        # Cases that differ only in their stops have the same rounding.
+        prompts: set[object] = set()
         for whole in self._scenarios:
             jobs = jobs_of(whole)
             # A screened run must not decode all its cases for the sake of the noise.
@@ -206,9 +208,10 @@ class PlainScorer:
             else:
                 outputs = self.all_outputs(whole)
             for job, output in outputs.items():
-                if isinstance(output, Generation) and decodes_from_raw_logits(
-                    job.request, self._engines.model
-                ):
+                prompt = job.request.prompt_ids or job
+                is_raw = decodes_from_raw_logits(job.request, self._engines.model)
+                if isinstance(output, Generation) and is_raw and prompt not in prompts:
+                    prompts.add(prompt)
                     self._progress.doing("Measuring the rounding noise")
                     yield self.prefill(job.request, output) or ()
 

@@ -20,7 +20,7 @@ from specparity.runner.phases.fresh_plain import refresh_if_failing, score_afres
 from specparity.runner.phases.generate import generate
 from specparity.runner.phases.isolate import Isolation, Isolator
 from specparity.runner.phases.logprobs import compare_logprobs, decode_with_logprobs
-from specparity.runner.phases.outliers import check_outliers
+from specparity.runner.phases.outliers import check_outliers, least_lone_regret
 from specparity.runner.phases.score import leave_out_lost_cases
 from specparity.runner.phases.small_regrets import pool_small_regrets
 from specparity.runner.phases.stop_rules import probe_stop_rules
@@ -155,7 +155,7 @@ class Run:
         floor = 0.0 if context.config.strict or info is None else measure_noise(info.dtype, []).floor
         again = self._rerun.specs[label].results if self._rerun and label in self._rerun.specs else {}
         passed_again = [case_id for case_id, result in again.items() if result.outcome is Outcome.PASS]
-        sensitivity = state_sensitivity(spec, floor, passed_again)
+        sensitivity = state_sensitivity(spec, floor, least_lone_regret(context, spec), passed_again)
         return [
             *context.stats.checks(label, spec.spec),
             *checks,

@@ -13,8 +13,13 @@ _STRIKES = 3
 _COMPARED = (Verdict.IDENTICAL, Verdict.NEAR_TIE, Verdict.CONSISTENT)
 
 
-def state_sensitivity(spec: ResultSet, floor: float, in_float32: Sequence[str]) -> Check | None:
-    """No regret below `floor` fails. `in_float32` are the cases that passed there too."""
+def state_sensitivity(
+    spec: ResultSet, floor: float, once: float | None, in_float32: Sequence[str]
+) -> Check | None:
+    """No regret below `floor` fails, nor one below `once` that never comes again.
+
+    `in_float32` are the cases that passed there too.
+    """
     pooled = [spec.checks.get(name) for name in (small_regrets.NAME, Verdict.LOGPROB_DRIFT.value)]
     if spec.failed or any(check and check.outcome is Outcome.FAIL for check in pooled):
         return None
@@ -43,6 +48,8 @@ def state_sensitivity(spec: ResultSet, floor: float, in_float32: Sequence[str]) 
     small = f", or only tokens within {regret:.2g} nats of the best" if regret else ""
     rare = f"fewer than 1 token in {round(1 / rate):,}"
     lines = [f"Checked {tokens:,} greedy tokens. A fault could have been missed if it hits {rare}{small}."]
+    if once and once > regret:
+        lines.append(f"A token that comes only once is put down to rounding up to {once:.2g} nats.")
     seen = [f"a lean of {blur:.2g} nats at ties"] if blur else []
     if drift:
         seen.append(f"logprobs that are off by {drift:.2g} nats")
@@ -58,6 +65,7 @@ def state_sensitivity(spec: ResultSet, floor: float, in_float32: Sequence[str]) 
             "tokens": tokens,
             "rate": rate,
             "regret": regret,
+            "regret_once": max(once or 0.0, regret),
             "blur": blur,
             "drift": drift,
             "float32_cases": count,

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from specparity.cases.samples import Sample
 from specparity.search import traits
 from specparity.search.coverage import Coverage, Feature, foreseen
 from specparity.search.drawing import draw
+from specparity.search.pace import cost
 from specparity.search.variant_runner import CaseOutcome
 
 _Drawn = st.SearchStrategy[Case] | st.SearchStrategy[list[Case]]
@@ -27,19 +28,6 @@ Strategy = _Drawn | Callable[[Ground], _Drawn]
 _DRAWN_FOR_EACH_CHOSEN = 3
 _MOST_SAMPLES = 24
 _LONGEST_SAMPLE_PROMPT = 64
-# A prompt's token costs about this much of an output's, on a CPU; less on a GPU.
-_PROMPT_TOKEN = 0.05
-_CHARACTERS_IN_A_TOKEN = 3
-# So that a one-token request does not look free.
-_OVERHEAD = 24
-
-
-def cost(cases: Sequence[Case]) -> float:
-    """In output tokens."""
-    prompts = (
-        len(c.prompt_ids or ()) or len(str(c.prompt or c.messages)) / _CHARACTERS_IN_A_TOKEN for c in cases
-    )
-    return _PROMPT_TOKEN * sum(prompts) + sum(_OVERHEAD + (case.max_tokens or 0) for case in cases)
 
 
 class Explorer:
@@ -55,9 +43,9 @@ class Explorer:
         self._first_samples = ground.samples
 
     def propose(
-        self, count: int, affordable: float, welcome: Callable[[frozenset[str]], float]
+        self, count: int, affordable: Callable[[Case], bool], welcome: Callable[[frozenset[str]], float]
     ) -> list[list[Case]]:
-        """About `count` cases, in scenarios, each of which costs at most `affordable`. Empty if none is new.
+        """About `count` cases, in scenarios. Empty if none is new.
 
         `welcome` gives the chance that a case with these traits is worth running.
         """
@@ -66,7 +54,7 @@ class Explorer:
             [
                 case
                 for case in cases
-                if cost([case]) <= affordable and self._random.random() < welcome(self._traits(case))
+                if affordable(case) and self._random.random() < welcome(self._traits(case))
             ]
             for cases in self._draw(count)
         ]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.cases.selection import Selection, select
 from specparity.config import RunConfig, positive
 from specparity.files import cache_folder
 from specparity.options import DEFAULT_FUZZ_BUDGET
@@ -20,7 +21,11 @@ from specparity.search.fuzz_run import FuzzRun
 
 
 def fuzzing_from_options(
-    config: RunConfig, values: Mapping[str, Any], progress: Progress, strategy: Strategy | None = None
+    config: RunConfig,
+    values: Mapping[str, Any],
+    progress: Progress,
+    strategy: Strategy | None = None,
+    selection: Selection | None = None,
 ) -> Task:
     """`values` holds the FUZZ_OPTIONS by name, as text or as numbers."""
     seed, database = values["seed"], values["database"]
@@ -36,6 +41,7 @@ def fuzzing_from_options(
         progress=progress,
         database=folder if database or config.cache else None,
         strategy=strategy,
+        selection=selection,
     )
 
 
@@ -47,7 +53,9 @@ def fuzzing(
     progress: Progress,
     database: Path | None = None,
     strategy: Strategy | None = None,
+    selection: Selection | None = None,
 ) -> Task:
+    start = selection or select((), ())
     deadline, chosen = (
         time.monotonic() + budget,
         random.SystemRandom().randrange(10**6) if seed is None else seed,
@@ -56,6 +64,8 @@ def fuzzing(
     def of_one_model(config: RunConfig, models_left: int) -> FuzzRun:
         share = max(deadline - time.monotonic(), budget / 10) / models_left
         examples = Examples(database, config.setup) if database else None
-        return FuzzRun(config, share, progress, seed=chosen, examples=examples, strategy=strategy)
+        return FuzzRun(
+            config, share, progress, seed=chosen, examples=examples, strategy=strategy, selection=start
+        )
 
     return for_each_model(config, of_one_model, progress)

@@ -12,6 +12,7 @@ from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.assembly import ALL_REFUSED, conclude, describe_noise
 from specparity.reporting.report import Finding, Report
+from specparity.reporting.wording import counted
 from specparity.runner.checks import ALL_CHECKS, Checks
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Scenario, jobs_of
@@ -89,7 +90,7 @@ class Search(ABC):
         stats.checks += [check for check in run.checks(label) if check.outcome in counting]
         for finding in run.report().findings:
             if not finding.results or finding.results[0]._pooled:
-                note = "It rests on many cases together, so it was not shrunk."
+                note = "It was not shrunk: it shows only over many cases together."
                 self.pooled.append(replace(finding, notes=(*finding.notes, note)))
                 self.progress.found()
 
@@ -129,11 +130,15 @@ class Search(ABC):
         verdicts, notes = sum((stats.verdicts for stats in self.stats), Counter[str]()), [*self.notes]
         if sampled := sum(stats.sampled for stats in self.stats):
             notes.append(
-                f"Sampled cases differ by chance ({sampled} did), and were each checked by rule alone."
+                f"The outputs of {counted(sampled, 'case')} with a temperature differ, as samples do. "
+                "That is no failure: each was checked for crashes, stops and lengths."
             )
         if set(verdicts) != {"refused"}:
             doubts = [
-                "No spec was shown to speculate." if doubt == ALL_REFUSED else doubt for doubt in doubts
+                "No drafted token was accepted with any spec, so nothing was tested. Try another --spec."
+                if doubt == ALL_REFUSED
+                else doubt
+                for doubt in doubts
             ]
         smallest = [result for finding in findings for result in finding.results[:1]]
         taken = {(result.spec, result.case and result.case.id) for result in smallest}

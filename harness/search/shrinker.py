@@ -69,11 +69,13 @@ class Shrinker:
 
     def so_far(self) -> Shrunk:
         if self.best.unconfirmed:
-            note = "It was not shrunk: no smaller case was confirmed against the plain side."
+            note = "It was not shrunk: no smaller case was confirmed by the plain engine. Raise --budget."
             return Shrunk(best=self._first, needs={}, notes=(note,), finished=False)
-        notes = [*self._notes]
+        notes = [*_shrunk_from(self._first, self.best), *self._notes]
         if self._recurred is None:
-            notes.append("Shrinking was cut short, so a smaller case may fail too.")
+            notes.append(
+                "Time ran out, so a smaller case may fail too. `specparity shrink` on the bundle goes on."
+            )
         return Shrunk(
             best=self.best,
             needs=self._needs,
@@ -84,13 +86,16 @@ class Shrinker:
 
     def _shrink(self) -> bool:
         if self.best.result._pooled:
-            self._notes.append("It rests on how many cases show a symptom, so no single case can be shrunk.")
+            self._notes.append("It was not shrunk: it shows only over many cases together.")
             return False
         stateful = not self._runner.use(self.best.variant).independent
         if self._runner.must_swap:
             self._tester.by_prefill = True
             self._tester.check_time(starts=2)
             self._tester.by_prefill = self._tester.play([Candidate.of(self.best)]) is not None
+        if self.best.others:
+            # Most failures need none, and a whole suite's wave is slow to repeat.
+            self._take([Candidate(self.best.variant, (replace(self.best.case, wave=0),))])
         if not self._recurs():
             self._tester.isolated = stateful
             if not (stateful and self._recurs()):
@@ -126,7 +131,9 @@ class Shrinker:
         try:
             self._tester.check_time(starts=2)
         except OutOfTimeError:
-            self._notes.append("There was no time to try it on new engines. Its repro.py does that.")
+            self._notes.append(
+                "There was no time to try it on a freshly started engine. The bundle's repro.py does that."
+            )
             return True
         self._runner.restart()
         return self._take([Candidate.of(self.best)], again=True)
@@ -143,7 +150,7 @@ class Shrinker:
             self._shrink_requests()
         else:
             self._notes.append(
-                "It does not fail on new engines, so it needs what came earlier in the search."
+                "It passes on a freshly started engine, so it needs requests that came earlier in the search."
             )
 
     def _shrink_requests(self) -> None:
@@ -305,6 +312,19 @@ class Shrinker:
 
     def _k(self) -> int:
         return draft_length(parse_spec(self.best.variant.label))
+
+
+def _shrunk_from(first: CaseOutcome, best: CaseOutcome) -> Iterator[str]:
+    (others, prompt, budget), (others_left, prompt_left, budget_left) = first.size, best.size
+    unit = "tokens" if best.job.request.prompt_ids else "characters"
+    sizes = {
+        f"prompt {unit}": (f"{prompt:,}", f"{prompt_left:,}"),
+        "max_tokens": (f"{budget:,}", f"{budget_left:,}"),
+        "other requests": (f"{others:,}", f"{others_left:,}"),
+        "spec": (first.variant.label, best.variant.label),
+    }
+    if changes := [f"{name} from {old} to {new}" for name, (old, new) in sizes.items() if old != new]:
+        yield f"Shrunk: {', '.join(changes)}."
 
 
 def _words(text: str) -> list[str]:

@@ -141,17 +141,25 @@ class VariantRunner(ExitStack):
         judged: str | None = None,
         by_prefill: bool = False,
         enough: Callable[[int], bool] = lambda _: False,
+        share: float = 1.0,
     ) -> Iterator[CaseOutcome]:
         """Each result as it comes: of all cases, or of the one in each scenario that has the id `judged`.
 
         A made-up case that the engine cannot be sent is left out. Where both engines fit, no scenario is
-        run before the caller has asked for its results. `enough` is as for a Run.
+        run before the caller has asked for its results. `enough` is as for a Run, and `share` as in Checks.
         """
         session = self.use(variant)
         made = [scenario for cases in scenarios if (scenario := self.scenario(session, cases))]
         wanted = {job for scenario in made for job in jobs_of(scenario) if judged in (None, job.case.id)}
         yield from self._run(
-            session, variant, made, wanted, enough, explores=judged is None, by_prefill=by_prefill
+            session,
+            variant,
+            made,
+            wanted,
+            enough,
+            explores=judged is None,
+            by_prefill=by_prefill,
+            share=share,
         )
 
     def confirm(
@@ -193,6 +201,7 @@ class VariantRunner(ExitStack):
         explores: bool = True,
         by_prefill: bool = False,
         recorded: Mapping[Job, Output] | None = None,
+        share: float = 1.0,
     ) -> Iterator[CaseOutcome]:
         # Ids repeat from one scenario to the next, and a run needs them to differ.
         homes = [(job, scenario) for scenario in scenarios for job in jobs_of(scenario)]
@@ -204,7 +213,7 @@ class VariantRunner(ExitStack):
         run = session.run(
             {variant.label: {copies[job].case.id for job in wanted}},
             [tuple(tuple(copies[job] for job in wave) for wave in scenario) for scenario in scenarios],
-            checks=CONTROLS if explores else NO_CHECKS,
+            checks=replace(CONTROLS, share=share) if explores and not by_prefill else NO_CHECKS,
             noise=noise if noise and (not explores or noise.tokens >= _TOKENS_FOR_NOISE) else None,
             recorded=outputs,
             by_prefill=by_prefill,

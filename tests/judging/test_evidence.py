@@ -77,6 +77,28 @@ def test_a_plain_side_that_equals_the_prefill_still_allows_for_rounding():
     assert not pooled(ties(rng, 0, 2000), ties(rng, 0.05, 2000)).is_fault
 
 
+def heavy_tailed(rng, lenient=0.0):
+    """Each logit has an error from Student's t with 3 degrees of freedom."""
+
+    def one(number):
+        gap, scale = rng.uniform(0, 1.2), 0.06 / math.sqrt(rng.gammavariate(1.5, 2 / 3))
+        flipped = rng.gauss(0, scale) > gap or (gap < lenient and rng.random() < 0.2)
+        request = Request(prompt_ids=(number,), max_tokens=1)
+        return Scored(request, (4 + flipped,), (prefilled({4: -1.0, 5: -1.0 - gap}, 4 + flipped),))
+
+    return [one(number) for number in range(600)]
+
+
+def test_heavy_tails_neither_set_off_the_pool_nor_blind_it():
+    rng, noise = random.Random(0), NOISE.widened(0.6)
+
+    def alarms(lenient):
+        sides = (zip(heavy_tailed(rng), heavy_tailed(rng, lenient), strict=True) for _ in range(10))
+        return sum(pool_regrets(pairs, noise, 0.001).is_fault for pairs in sides)
+
+    assert (alarms(0.0), alarms(0.5)) == (0, 10)
+
+
 def test_one_tie_counts_once_however_many_cases_repeat_it():
     flipped = Scored(Request(prompt_ids=(9,), max_tokens=1), (5,), (prefilled({4: -1.0, 5: -1.25}, 5),))
     assert pooled([flipped] * 50, [flipped] * 50).seen == 1

@@ -34,6 +34,10 @@ def test_outliers_keep_their_rate_however_long_the_run(exposure):
     assert 0 < alarms <= 0.05 * 400
 
 
+def test_the_stated_size_of_a_lone_outlier_is_the_one_that_fails():
+    assert chance.outlier_p_value([chance.least_outlier(0.002, 3, 1)], 3, 1) == pytest.approx(0.002)
+
+
 def test_a_token_must_come_again_with_drafts_and_never_without():
     assert recurrence_p_value([True] * 8, [False] * 8) == pytest.approx(1 / 12870)
     assert recurrence_p_value([True] * 8, []) == recurrence_p_value([True] * 8, [True, False]) == 1

@@ -197,7 +197,7 @@ def test_a_doubt_in_a_screened_batch_does_not_decode_it_all(tmp_path):
 def test_leaps_in_too_few_cases_of_a_routed_model_are_no_pass():
     report = run({"skewed_at": 5}, count=6, drift=True, float32=False, engine={"experts": True})
     assert report.outcome == "inconclusive"
-    assert "leap in 6 of 6 cases" in str(report)
+    assert "In 6 of 6 cases a token" in str(report)
 
 
 def test_drift_that_rests_on_a_count_of_cases_replays(tmp_path):

@@ -111,7 +111,7 @@ class TestFittedSuites:
 class TestChoosing:
     def propose(self, count, welcome=lambda traits: 1.0):
         explorer = Explorer(ground(samples=(SAMPLE,), batches=False), None, Coverage(), "seed")
-        return [case for cases in explorer.propose(count, 1000, welcome) for case in cases]
+        return [case for cases in explorer.propose(count, lambda _: True, welcome) for case in cases]
 
     def test_steering_covers_more_than_drawing_does(self):
         place = ground(samples=(SAMPLE,))

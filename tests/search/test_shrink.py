@@ -94,3 +94,28 @@ def test_the_command_aims_a_stop_anew_and_writes_a_bundle(tiny_llama, tmp_path):
 def test_the_command_asks_for_cases():
     done = command("shrink")
     assert (done.returncode, "--cases FILE" in done.stderr) == (2, True)
+
+
+@pytest.mark.long
+def test_the_command_takes_a_bundle_and_says_how_much_smaller_it_got(tiny_llama, tmp_path):
+    spec, case = "draft:k=1,error_rate=0.3,fault=no-rollback", {"prompt_ids": haystack(9), "max_tokens": 12}
+    ran = specparity.run(
+        backend="reference", model=tiny_llama, specs=[spec], cases=[case], out=tmp_path / "a"
+    )
+    done = command("shrink", ran.findings[0].bundle, "--out", tmp_path / "b")
+    assert (done.returncode, "Shrunk: prompt tokens from 9 to 1, max_tokens from 12" in done.stdout) == (
+        1,
+        True,
+    )
+    assert "drafted tokens accepted" not in done.stdout
+    (smaller,) = (tmp_path / "b" / "bundles").glob("*/manifest.json")
+    assert command("replay", smaller.parent).returncode == 1
+    done = command("shrink", smaller.parent, "--spec", "ngram")
+    assert (done.returncode, "Leave out --spec" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["run", "fuzz", "shrink", "compare"])
+def test_only_takes_the_default_suites_ids_in_every_command(name):
+    against = ("--against", "spec=ngram:k=2") if name == "compare" else ()
+    done = command(name, "--model", "tiny:llama", "--only", "smoke/lst", *against)
+    assert (done.returncode, "Did you mean 'smoke/list'" in done.stderr) == (2, True)

@@ -9,10 +9,16 @@ if TYPE_CHECKING:
     from specparity.cli.output import CommandOutput
 
 _NO_CACHE = Option("--no-cache", None, "Neither read nor write the default database of examples.")
+_START = (
+    Option(
+        "--suite", "NAME", "The built-in cases to start from, as for run. Default: standard.", repeatable=True
+    ),
+    Option("--only", "ID", "Run only the case with this id, and then cases made from it.", repeatable=True),
+)
 
 
 @click.command()
-@with_options((*ENGINE_OPTIONS, *FUZZ_OPTIONS, STRICT, ALLOW_KNOWN_BUGS, _NO_CACHE))
+@with_options((*ENGINE_OPTIONS, *_START, *FUZZ_OPTIONS, STRICT, ALLOW_KNOWN_BUGS, _NO_CACHE))
 @out_option
 @answering
 def fuzz(output: "CommandOutput", **values: Any) -> int:

@@ -35,7 +35,9 @@ _UNDESCRIBED = (
     "the plain side's own samples do not follow the engine's scores, so something else shapes its sampling, "
     "such as a default of the server's or an option"
 )
-_UNSCORED = "the engine gives no valid scores for these samples, and no symptom takes sides"
+_UNSCORED = (
+    "the engine gives no valid scores for these samples, and neither side's text is more often garbled"
+)
 
 
 class Pool:
@@ -150,7 +152,9 @@ class Pool:
                 judgement, verdict=Verdict.CONSISTENT, outcome=Outcome.PASS, message=message, symptoms=()
             )
         return replace(
-            judgement, outcome=Outcome.INCONCLUSIVE, message=f"One sample proves nothing, and {why}."
+            judgement,
+            outcome=Outcome.INCONCLUSIVE,
+            message=f"A sampled output cannot be judged alone, and {why}.",
         )
 
     @property

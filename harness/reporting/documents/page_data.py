@@ -6,7 +6,7 @@ from itertools import repeat, starmap
 from typing import Any
 
 from specparity.judging.divergence import first_divergence
-from specparity.judging.verdicts import Verdict
+from specparity.judging.verdicts import Verdict, named
 from specparity.reporting.documents.overview import WORST_FIRST, Overview
 from specparity.reporting.encoding import array_parts, to_json
 from specparity.reporting.escaping import many_lines, one_line
@@ -53,7 +53,7 @@ class PageData:
             "verdict": result.verdict,
             "status": self._statuses.get(id(result)),
             "message": many_lines(result.message),
-            "symptoms": ", ".join(symptom for symptom in result.symptoms if symptom != "other"),
+            "symptoms": named(result.symptoms),
             "divergence": result.first_divergence,
             "regret": result.regret,
             "drafted": speculative.drafted,

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from specparity.backends import Generation
 from specparity.judging.evidence import Need, decide
-from specparity.judging.noise import suits_prefill
+from specparity.judging.noise import measure_noise, suits_prefill
 from specparity.judging.outliers import OutlierCheck, OutlierTest, largest_regret, recurrence_p_value
 from specparity.judging.verdicts import Verdict
 from specparity.runner.context import RunContext
@@ -46,6 +46,15 @@ def check_outliers(context: RunContext, spec: ResultSet) -> None:
         else:
             case.outlier, case.by_outputs = OutlierCheck(excused=largest_regret(decide(case))), None
     score(context, mild)
+
+
+def least_lone_regret(context: RunContext, spec: ResultSet) -> float | None:
+    """For a token that comes once to fail the spec. None if any regret beyond the tolerance does."""
+    info = context.engines.info
+    noise = context.scorer.noise or measure_noise(info.dtype if info else "", [])
+    if noise.is_precise or context.config.strict:
+        return None
+    return OutlierTest(noise, _greedy_tokens(spec)).far_off(context.false_alarm_rate("wrong_token"))
 
 
 def _greedy_tokens(spec: ResultSet) -> int:

@@ -51,8 +51,8 @@ def pool_small_regrets(context: RunContext, spec: ResultSet) -> None:
 
     pooled = pool_regrets(pairs(), noise, context.false_alarm_rate(NAME))
     message = (
-        f"{pooled.seen} tokens are not the plain model's best. Each is within the noise, but rounding "
-        f"explains about {pooled.expected:.0f} (p = {pooled.p_value:.1g})."
+        f"The speculative side chose a token just below the best one {pooled.seen} times. Rounding "
+        f"could explain any one, but only about {pooled.expected:.0f} in all (p = {pooled.p_value:.1g})."
     )
     if pooled.is_fault or pooled.sensitivity:
         spec.checks[NAME] = Check(
