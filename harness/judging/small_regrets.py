@@ -15,7 +15,7 @@ from specparity.judging.chance import TAIL_INDEX
 from specparity.judging.noise import Noise
 from specparity.judging.pairs import Scores
 
-# The blur that rounding is allowed, in times the plain side's. It is at least the dtype's least tolerance over
+# The blur that rounding is allowed, in times the plain side's. It is at least the dtype's floor over
 # the second figure. The run's own tolerance would not do: one outlier on the plain side can treble it.
 _MARGIN, _BLURS_IN_THE_FLOOR = 1.5, 6
 # Rounding has heavy tails, so a share of the ties meet a multiple of the blur.
@@ -84,10 +84,7 @@ def pool_regrets(pairs: Iterable[tuple[Scored, Scored]], noise: Noise, rate: flo
     ties = [tie for own in by_case for tie in own]
     ratios = []
     for blur in (factor * allowed for factor in _FACTORS):
-        of_cases = [
-            sum(tie.log_ratio(blur, allowed) for tie in own)
-            for own in by_case
-        ]
+        of_cases = [sum(tie.log_ratio(blur, allowed) for tie in own) for own in by_case]
         ratios += [sum(_in_a_share(ratio, share) for ratio in of_cases) for share in _SHARES]
     needed = math.log(len(ratios) / rate)
     visible = (
