@@ -321,7 +321,7 @@ def _shrunk_from(first: CaseOutcome, best: CaseOutcome) -> Iterator[str]:
         f"prompt {unit}": (f"{prompt:,}", f"{prompt_left:,}"),
         "max_tokens": (f"{budget:,}", f"{budget_left:,}"),
         "other requests": (f"{others:,}", f"{others_left:,}"),
-        "spec": (first.variant.label, best.variant.label),
+        "k": tuple(draft_length(parse_spec(seen.variant.label)) for seen in (first, best)),
     }
     if changes := [f"{name} from {old} to {new}" for name, (old, new) in sizes.items() if old != new]:
         yield f"Shrunk: {', '.join(changes)}."
