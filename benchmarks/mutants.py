@@ -66,12 +66,13 @@ def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
     def load(setup: str) -> Trials:
         model, spec = setup.split()
         python = given.vllm_python if engine == "vllm" else None
-        trials = Trials(make_config(backend=engine, model=model, specs=[spec], python=python, cache=False))
-        found = [finding.key for finding in trials.healthy.findings]
-        say(
-            f"{engine} {trials.version}, {setup}: unmutated, {len(trials.healthy.results)} cases find {found}"
-        )
-        return stack.enter_context(trials)
+        config = make_config(backend=engine, model=model, specs=[spec], python=python, cache=False)
+        trials = stack.enter_context(Trials(config))
+        if given.passes:
+            trials.run_unmutated()
+            found = [(f.kind, f.known_bug and f.known_bug.id) for f in trials.healthy.findings]
+            say(f"{engine} {trials.version}, {setup}: {len(trials.healthy.results)} cases, unmutated {found}")
+        return trials
 
     def setup_of(mutant: str) -> str:
         reaching = [name for name, trials in setups.items() if mutant in trials.mutants]
@@ -79,7 +80,7 @@ def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
 
     def run_setup(setup: str) -> None:
         # The costly runs, which go to their end, come last.
-        for effects in (VISIBLE, (LOWER_ACCEPTANCE,), (OTHER_DRAFTS, NOTHING))[: given.passes]:
+        for effects in (VISIBLE, (LOWER_ACCEPTANCE,), (OTHER_DRAFTS, NOTHING))[: given.passes] or [()]:
             for mutant in (mutant for mutant in mutants if setup_of(mutant) == setup):
                 row = saved.rows.get(mutant, {"mutant": mutant, "setup": setup})
                 saved.put(try_mutant(setups[setup], row, effects))
@@ -90,6 +91,7 @@ def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
         every = {mutant for trials in setups.values() for mutant in trials.mutants}
         say(f"{len(every)} mutants are on lines that the workload runs")
         drawn = sorted(every, key=lambda mutant: draw(f"order {given.seed}", mutant))[:count]
+        saved.rows = {mutant: row for mutant, row in saved.rows.items() if mutant in every}
         mutants = [mutant for mutant in drawn if given.unseen or not is_unseen(mutant)]
         list(threads.map(run_setup, setups))
 
@@ -114,9 +116,10 @@ def share(rows: list[Row], counts: Callable[[Row], object]) -> str:
 
 
 def figures(rows: list[Row]) -> Iterator[tuple[str, str]]:
-    visible = [row for row in rows if row["effect"] in VISIBLE]
+    visible = [row for row in rows if row["effect"] in VISIBLE and "caught_as" in row]
     silent = [row for row in visible if row["effect"] not in ("crash", "hang")]
     yield "mutants", str(len(rows))
+    yield "visible", str(sum(row["effect"] in VISIBLE for row in rows))
     yield "**visible, and caught by the default run**", share(visible, lambda row: row["caught_as"])
     yield "of those caught, by a crash", str(sum(row["caught_as"] == "crash" for row in visible))
     for rule, name in RULES.items():
@@ -160,9 +163,9 @@ def main() -> None:
     parser.add_argument(
         "--passes",
         type=int,
-        choices=(1, 2, 3),
+        choices=range(4),
         default=1,
-        help="which get the default run: 1, the visible; 2, also those that lower acceptance; 3, all",
+        help="which get the default run: 0, none; 1, the visible; 2, also those that lower acceptance; 3, all",
     )
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)

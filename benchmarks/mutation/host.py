@@ -78,15 +78,17 @@ class Host:
             file, name, change = mutant.split(":", 2)
             function, branches_only = self._functions[f"{file}:{name}"]
             operators.swap_in(function, change, branches_only=branches_only)
-        elif self._functions:
-            self._trace(lines)
         pipe.send(None)
         while True:
             method, arguments, seconds = pipe.recv()
+            # Tracing is slow. Of a run's calls, only those that stand alone can be answered from memory.
+            if self._functions and not mutant and (method == "answers" or self._backend.independent_requests):
+                self._trace(lines)
             began = time.process_time()
             signal.setitimer(signal.ITIMER_PROF, seconds)
             reply = self._answer(method, arguments)
             signal.setitimer(signal.ITIMER_PROF, 0)
+            sys.settrace(None)
             pipe.send((*reply, [f"{place}:{line}" for place, line in lines], time.process_time() - began))
             lines.clear()
 

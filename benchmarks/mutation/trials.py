@@ -44,6 +44,11 @@ class Trials(ExitStack):
         self.mutants = {
             n: lines for n, lines in self._side.mutants().items() if self._side.lines & set(lines)
         }
+        self._config = config
+
+    def run_unmutated(self) -> None:
+        """Before any mutant's `rivals` and `default_run`."""
+        config = self._config
         assert not self.rivals(None), "The engines' own rules fail the unmutated engine."
         self._begin(None)
         with self._as_workers():
