@@ -1,6 +1,6 @@
 """The default run against the planted faults: `specparity selftest` in each dtype, as tables.
 
-What is done is kept in FOLDER and not run again, so it can be stopped, and its parts can run side by side.
+What is done is kept in FOLDER and not run again, so it can be stopped, and its shares can run side by side.
 """
 
 import argparse
@@ -117,13 +117,15 @@ def main() -> None:
     )
     parser.add_argument("--dtype", nargs="*", choices=DTYPES, default=DTYPES)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--share", nargs=2, type=int, default=(1, 1), metavar=("I", "N"), help="the Ith of N")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     for dtype in given.dtype:
         for part in given.parts:
             arguments = [f"--model={given.model}", f"--dtype={dtype}", *arguments_of(part, given.vllm)]
             names = [NO_FAULT, *(FAULTS if part == "reference" else ())]
-            Part(given.folder / f"{dtype}-{part}.json").finish(names, arguments)
+            share, shares = given.share
+            Part(given.folder / f"{dtype}-{part}-{share}.json").finish(names[share - 1 :: shares], arguments)
     print(table("Faults caught", given.folder, "faults", caught), end="\n\n")
     print(table("Clean runs", given.folder, "clean", alarmed))
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import Worker
 
+# GNU OpenMP, which Numba would choose, does not survive a fork. Four vLLMs are loaded, each with a cache.
+_VARIABLES = {"NUMBA_THREADING_LAYER": "workqueue", "VLLM_CPU_KVCACHE_SPACE": "1"}
 _LOAD_SECONDS = 3600.0
 _HEALTHY_SECONDS = 120.0
 # A mutant hangs if it takes this much CPU time, and this many times what the unmutated engine took.
@@ -32,12 +35,9 @@ class Side:
     def __init__(self, setup: Setup, spec: Spec | None) -> None:
         backend = find_backend(setup.backend)
         self._independent = backend.independent_requests
-        # GNU OpenMP, which Numba would choose, does not survive a fork.
-        self._host = Worker(
-            setup.python, {**setup.env, "NUMBA_THREADING_LAYER": "workqueue"}, backend.preload
-        )
+        self._host = Worker(setup.python, _VARIABLES, backend.preload)
         self._host.create("mutation.host:Host", Path(__file__).parent, (), setup, spec)
-        self.info = self._call("load")
+        self.info = replace(self._call("load"), room_for_another=True)
         self._healthy: dict[tuple[str, int], Reply] = {}
         self._is_plain = spec is None
         self._forked = False
