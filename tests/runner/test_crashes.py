@@ -53,6 +53,14 @@ def test_requests_like_three_culprits_are_not_sent_and_have_not_passed():
     assert starts(report) <= 2 + 8 + 2
 
 
+@pytest.mark.parametrize(("faults", "sizes"), [({}, [4, 12]), ({"every_prompt": True}, [150])])
+def test_wrong_tokens_are_one_finding_for_each_trigger_unless_they_need_none(faults, sizes):
+    options = {n: {"harmless": 1} for n in range(100, 150)} | {n: {"penalty": 1} for n in range(12)}
+    report = run(cases(150, options | {n: {"bias": 1} for n in range(20, 24)}), faults)
+    assert sorted(len(finding.results) for finding in report.findings) == sizes
+    assert {finding.key for finding in report.findings} == {("wrong_token", "")}
+
+
 def test_a_fault_of_the_batch_still_shows_beside_a_culprit():
     report = run(cases(12, {0: {"sampler": 1}}), {"bad_row": 10})
     assert verdicts(report) == {"identical": 10, "crash": 1, "wrong_token": 1}

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from support.scripted_engine import ScriptedBackend
+from support.scripted_engine import ScriptedBackend, word
 
 
 def in_the_sampler():
@@ -33,4 +33,10 @@ class CrashingBackend(ScriptedBackend):
     def _spoilt(self, request, output):
         if self._speculates and "garbled" in request.options:
             return replace(output, text=output.text[1:])
+        is_wrong = self._speculates and request.options.keys() & {"penalty", "bias"}
+        if is_wrong or (self._speculates and self._faults.get("every_prompt")):
+            worst = list(self._logprobs(request.prompt_ids, "prefill"))[-1]
+            token_ids = (worst, *output.token_ids[1:])
+            pieces = tuple(map(word, token_ids))
+            return replace(output, token_ids=token_ids, pieces=pieces, text="".join(pieces))
         return output
