@@ -19,7 +19,7 @@ _MOST_CASES, _MOST_PREFIXES = 16, 4096
 # The smallest block of a prefix cache in use.
 _PREFIX = 16
 _BY_FAILURE = {
-    "refused": "the engine refuses it with speculation",
+    "refused": "the engine refuses it",
     "crash": "the engine crashed on it",
     "hang": "the engine hung on it",
     "unavailable": "the requests could not be made",

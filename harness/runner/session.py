@@ -15,6 +15,7 @@ from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
 from specparity.files import cache_root
 from specparity.judging.noise import Noise
+from specparity.reporting.wording import counted
 from specparity.runner.acceptance_stats import AcceptanceStats
 from specparity.runner.cache import PlainCache, setup_key
 from specparity.runner.checks import ALL_CHECKS, Checks
@@ -69,7 +70,22 @@ class Session:
             cases, notes = suites.fit_suite(name, replace(ground, brief=name in selection.brief), self.probe)
             fitted += [Selected(case, suite=name) for case in cases]
             self.config = replace(self.config, notes=(*self.config.notes, *notes))
-        return selection.complete(fitted)
+        return selection.complete(self._sendable(fitted))
+
+    def _sendable(self, fitted: Sequence[Selected]) -> list[Selected]:
+        """A case that we made up is no mistake of the user's if the adapter does not take it."""
+        errors: dict[str, UsageError] = {}
+        for selected in fitted:
+            try:
+                self.job(selected)
+            except UsageError as error:
+                errors[selected.case.id] = error
+        if first := next(iter(errors.values()), None):
+            note = f"Left out {counted(len(errors), 'built-in case')} that the backend does not take."
+            self.config = replace(
+                self.config, notes=(*self.config.notes, f"{note} {first.__cause__ or first}")
+            )
+        return [selected for selected in fitted if selected.case.id not in errors]
 
     def prepare(self, plan: Mapping[str, Sequence[Selected]], *, checks: Checks = ALL_CHECKS) -> Run:
         """A run of each spec, by label, on its cases. Every mistake in them is raised here."""

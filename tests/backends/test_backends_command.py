@@ -90,6 +90,7 @@ def test_the_example_conforms_and_passes():
     assert (status, document(output)["problems"]) == (0, [])
     status, output = invoke("run", "--backend", "toy", "--json")
     assert (status, document(output)["outcome"]) == (0, "pass")
+    assert "does not take. The toy takes no options" in " ".join(document(output)["notes"])
 
 
 @pytest.mark.usefixtures("toy")
