@@ -33,7 +33,7 @@ def open_stream(request: Json, tokens: Sequence[str]) -> Stream:
         enable_auto_tools=True,
     )
     chat = ChatCompletionRequest(model="model", messages=MESSAGES, stream=True, **request["body"])
-    options = chat.build_chat_params(None, "auto").chat_template_kwargs
+    options = {"add_generation_prompt": True, **(chat.chat_template_kwargs or {})}
     chat = parser_class(tokenizer, chat.tools, chat_template_kwargs=options).adjust_request(chat)
     prompt_ids = [ids[token] for token in request["prompt"]]
 

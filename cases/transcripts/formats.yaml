@@ -296,8 +296,8 @@ qwen3_coder: &qwen3_coder
   <<: *hermes
   parsers:
     vllm:
-      tool: [qwen3_coder, qwen3_xml]
-      reasoning: [qwen3, nemotron_v3, granite_thinking_parser, minicpmv, holo2]
+      tool: [qwen3_coder, qwen3_xml, qwen4, granite_toolcall_parser]
+      reasoning: [qwen3, qwen4, nemotron_v3, granite_thinking_parser, minicpmv, holo2]
     sglang:
       tool: [qwen3_coder, qwen4, nanbeige, granite_toolcall_parser]
       reasoning: [qwen3, qwen3-thinking, qwen4, nanbeige, nemotron_3, granite_thinking_parser]
@@ -311,7 +311,7 @@ qwen3_coder: &qwen3_coder
 step3p5:
   <<: *qwen3_coder
   parsers:
-    vllm: {tool: [step3p5], reasoning: [step3p5]}
+    vllm: {tool: [step3p5, step5], reasoning: [step3p5, step5]}
     sglang: {tool: [step3p5, step5], reasoning: [step3p5, step5]}
   reasoning: "$text\n</think>\n"
 
@@ -340,7 +340,7 @@ seed_oss:
 
 zyphra:
   <<: *qwen3_coder
-  parsers: {sglang: {tool: [zyphra_xml]}}
+  parsers: {vllm: {tool: [zaya, zaya_xml], reasoning: [zaya]}, sglang: {tool: [zyphra_xml]}}
   markers: [<zyphra_tool_call>, </zyphra_tool_call>, <think>, </think>]
   call: "<zyphra_tool_call>\n<function=$name>\n$arguments</function>\n</zyphra_tool_call>"
 
@@ -546,7 +546,7 @@ step3:
 
 muse_glimmer:
   parsers:
-    vllm: {tool: [muse_glimmer], reasoning: [muse_glimmer]}
+    vllm: {tool: [muse_glimmer, muse], reasoning: [muse_glimmer, muse]}
     sglang: {tool: [muse], reasoning: [muse]}
   special: [<|start|>, <|message|>, <|eom|>]
   stop: <|eot|>

@@ -45,9 +45,6 @@ class Parser:
 class ChatCompletionRequest(SimpleNamespace):
     tools, skip_special_tokens, chat_template_kwargs = None, True, None
 
-    def build_chat_params(self, *_):
-        return self
-
 
 def get_cached_tokenizer(tokenizer):
     return tokenizer
