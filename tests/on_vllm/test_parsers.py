@@ -1,0 +1,54 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import specparity
+from specparity.known_bugs.listing import listed_bugs
+from support.commands import CHECKOUT
+
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("parsers")]
+
+
+def test_deepseek_v31_cuts_the_arguments_and_hermes_passes(vllm_python):
+    report = specparity.parsers(python=vllm_python, tool_parsers=["deepseek_v31", "hermes"], examples=1)
+
+    cut = next(finding for finding in report.findings if finding.cause == "tool/deepseek_v31: arguments")
+    assert cut.needs == ('["}", "<｜tool▁call▁end｜>"] in one step',)
+    assert [result.outcome for result in report.results] == ["fail", "pass"]
+
+
+@pytest.fixture(scope="module")
+def sweep(vllm_python, tmp_path_factory):
+    return specparity.parsers(python=vllm_python, allow_known_bugs=True, out=tmp_path_factory.mktemp("parsers"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["tool/", "reasoning/"])
+def test_four_in_five_parsers_pass_or_show_a_fault(sweep, kind):
+    own = [result for result in sweep.results if result.case.id.startswith(kind) and "+" not in result.case.id]
+
+    assert sum(result.outcome in ("pass", "fail") for result in own) >= 0.8 * len(own) > 0
+
+
+@pytest.mark.long
+def test_the_findings_are_the_known_bugs(sweep):
+    release = sweep.setup["engine_version"].partition("+")[0]
+    listed = {bug.id for bug in listed_bugs() if bug.match.parsers and release in bug.versions}
+
+    assert {finding.known_bug.id if finding.known_bug else finding.cause for finding in sweep.findings} == listed
+    assert sweep.outcome == "pass"
+
+
+@pytest.mark.long
+def test_each_script_shows_its_fault_and_so_does_the_chat_endpoints_own_code(sweep, vllm_python):
+    bundles = [str(finding.bundle) for finding in sweep.findings]
+    command = [vllm_python, CHECKOUT / "tests/support/vllm_chat_endpoint.py", *bundles]
+
+    answers = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+
+    assert {name: (one["status"], one["served_wrong"]) for name, one in answers.items()} == dict.fromkeys(
+        bundles, (1, True)
+    )
+    assert subprocess.run([vllm_python, "-I", Path(bundles[0], "repro.py")]).returncode == 1
