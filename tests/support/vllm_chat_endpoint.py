@@ -1,6 +1,6 @@
-"""Run under vLLM's Python with bundles' folders. For each, prints what its repro.py and vLLM's own server code give.
+"""Run under vLLM's Python with bundles' folders. Prints what each repro.py gives, and what the server would.
 
-The server's side has the real detokenizer and the real stream generator, and lacks only the engine.
+The server's side has vLLM's own detokenizer and stream generator, and lacks only the engine.
 """
 
 import asyncio
