@@ -57,6 +57,12 @@ def test_one_outlier_passes_unless_it_recurs_in_other_batches(one_engine, fields
     assert (finding.kind, finding.case.id) == ("wrong_token", "07")
 
 
+def test_a_late_token_is_tried_again_without_all_that_came_before_it():
+    options = {"count": 1, "fields": {"max_tokens": 500}, "engine": {"rounding": 0.02}}
+    (finding,) = run({"slips_by": 0.35, "slips_from": 480}, **options).findings
+    assert finding.results[0].first_divergence < 400 < finding.results[0].first_wrong
+
+
 @pytest.mark.parametrize(
     ("fault", "dtype"),
     [(ONCE, "float32"), (ONCE | {"slips_by": 2.5}, "bfloat16"), ({"slips_by": 0.5}, "bfloat16")],

@@ -6,7 +6,10 @@ import specparity
 from specparity import Case
 from specparity.backends.engine import Engine
 from specparity.backends.registry import BUILT_IN
-from specparity.cases.selection import Selected
+from specparity.cases.selection import Selected, select
+from specparity.config import make_config
+from specparity.runner.progress import Progress
+from specparity.search.fuzzing import fuzzing
 from specparity.search.pace import Pace
 from specparity.search.suite_queue import SHORT, SuiteQueue
 
@@ -82,3 +85,14 @@ def test_with_room_for_one_engine_a_find_takes_few_starts(sent, monkeypatch):
     monkeypatch.setenv("SPECPARITY_ONE_ENGINE", "1")
     report = fuzz(100, "ngram:never_stops=true")
     assert (report.findings[0].kind, report.search["engine_starts"] <= 8) == ("overrun", True)
+
+
+def test_only_that_case_runs_and_then_cases_made_from_it(sent):
+    config = make_config(backend="scripted", model="made-up", dtype="float32", cache=False)
+    selection = select((), (), ["smoke/list"])
+    report = fuzzing(config, budget=8, seed=1, progress=Progress(), selection=selection).finish()
+    first, *others = (result.case.id for result in report.results)
+    assert (first, {case_id.partition("/")[0] for case_id in others}) == ("smoke/list", {"fuzz"})
+    (output,) = (result.plain for result in report.results[:1])
+    known = {*sent[0].prompt_ids, *output.token_ids}
+    assert all(known.issuperset(request.prompt_ids) for request in sent)

@@ -112,7 +112,8 @@ class ScriptedBackend(api.Backend):
             tokens.append(
                 last if broken and position == 3 else second if own[best] - own[second] < lenient else best
             )
-            if slip and (near := [id_ for id_ in own if 0 < own[best] - own[id_] - slip < 0.3]):
+            is_late = len(request.prompt_ids) + position >= faults.get("slips_from", 0)
+            if slip and is_late and (near := [id_ for id_ in own if 0 < own[best] - own[id_] - slip < 0.3]):
                 tokens[-1], slip = near[0], None
                 own = {**own, near[0]: own[best] + 0.01}
             if position == faults.get("skewed_at") and row < faults.get("skewed_rows", math.inf):

@@ -21,6 +21,8 @@ from specparity.spool import length_of
 # A GPU picks its kernels by the size of the batch, so the same batch would only repeat the same rounding.
 _BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
 _MOST_SENT_AGAIN = 3
+# The tokens that are decoded again before the doubtful one, and after it.
+_LEAD, _ROOM_FOR_A_DRAFT = 48, 16
 # Cases share prompts. The same token after this many equal ones is the same event.
 _CONTEXT = 16
 
@@ -87,9 +89,24 @@ def _any_recurs(context: RunContext, spec: ResultSet, cases: Sequence[CaseState]
 
 def _with_drafts(context: RunContext, spec: ResultSet, case: CaseState) -> list[bool]:
     wave = next(wave for wave in case.scenario if case.job in wave)
-    others = [job for job in wave if job is not case.job and job not in spec.fatal]
-    scenario = _in_batches(case.job, others, (size for size in _BATCH_SIZES if size != len(wave)))
-    return _tries(case.job, scenario, outputs_of(scenario, context.speculative(spec)), _through_wrong(case))
+    request, wanted = case.job.request, _through_wrong(case)
+    # A long output is slow to repeat, and goes another way at some tie before it comes to the token.
+    if len(wanted) > _LEAD and suits_prefill(request, case.pair.model):
+        prompt_ids, budget = (*request.prompt_ids, *wanted[:-_LEAD]), request.max_tokens - len(wanted) + _LEAD
+        request, wanted = (
+            replace(request, prompt_ids=prompt_ids, prompt=None, max_tokens=budget),
+            wanted[-_LEAD:],
+        )
+    job, length = replace(case.job, request=request), len(wanted) + _ROOM_FOR_A_DRAFT
+    others = [_cut(other, length) for other in wave if other is not case.job and other not in spec.fatal]
+    job = _cut(job, length)
+    scenario = _in_batches(job, others, (size for size in _BATCH_SIZES if size != len(wave)))
+    return _tries(job, scenario, outputs_of(scenario, context.speculative(spec)), wanted)
+
+
+def _cut(job: Job, length: int) -> Job:
+    length = max(min(job.request.max_tokens, length), job.request.min_tokens)
+    return replace(job, request=replace(job.request, max_tokens=length))
 
 
 def _without_drafts(context: RunContext, spec: ResultSet, case: CaseState) -> list[bool]:
@@ -97,6 +114,7 @@ def _without_drafts(context: RunContext, spec: ResultSet, case: CaseState) -> li
     job, wanted = case.job, _through_wrong(case)
     if context.plain is None or suits_prefill(job.request, case.pair.model):
         job, wanted = replace(job, request=next_token(job.request, wanted[:-1])), wanted[-1:]
+    job = _cut(job, len(wanted))
     scenario = _in_batches(job, [], _BATCH_SIZES)
     plain = context.plain
     outputs = plain.again(scenario) if plain else outputs_of(scenario, context.speculative(spec))
