@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import boundaries, checkout, fingerprint
+from . import boundaries, chat, checkout, fingerprint
 from .errors import UsageError, summarise
 from .pieces import split_text
 from .values import Choice, Message, ModelInfo, Vocabulary
@@ -142,13 +142,11 @@ class Checkpoint:
             special_ids=tuple(sorted(id_ for id_ in special if id_ is not None)),
         )
 
-    def encode(self, prompt: str | Sequence[Message]) -> list[int]:
+    def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any] | None = None) -> list[int]:
         if isinstance(prompt, str):
             return self._token_ids(prompt)
         try:
-            text = self.tokenizer.apply_chat_template(
-                list(prompt), add_generation_prompt=True, tokenize=False
-            )
+            text = chat.render(self.tokenizer, prompt, options or {})
         except Exception as error:
             raise UsageError(f"The model's chat template rejects the messages: {summarise(error)}") from error
         # The template spells out its own BOS.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .errors import UsageError
-from .values import Counters, Generation
+from .values import Counters, Generation, ParsedReply
 from .vllm.counters import per_request_counters
 
 Json = dict[str, Any]
@@ -18,11 +18,15 @@ def read_completion(chunks: list[Json]) -> Generation:
     """Parsed reasoning and tool calls are rendered into the text, so that comparing it compares them."""
     choices = _choices(chunks)
     messages = [choice.get("message") or choice.get("delta") or {} for choice in choices]
-    text = rendered(
+    usage = chunks[-1].get("usage") or {}
+    parsed = ParsedReply(
         reasoning="".join(part.get("reasoning_content") or part.get("reasoning") or "" for part in messages),
         content="".join(map(_content, choices, messages)),
-        calls=_tool_calls(messages),
+        calls=tuple(_tool_calls(messages)),
+        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        longest_chunk=max(len(choice.get("token_ids") or ()) for choice in choices),
     )
+    text = rendered(parsed.reasoning, parsed.content, parsed.calls)
     tokens = [token for choice in choices for token in _logprob_tokens(choice)]
     ids = _listed_ids(choices, messages)
     if ids is None and tokens and all(map(_SPELT_ID.fullmatch, tokens)):
@@ -38,7 +42,8 @@ def read_completion(chunks: list[Json]) -> Generation:
         text=text if has_text else None,
         pieces=tuple(tokens) if spelt_out else None,
         finish_reason=endings[-1] if endings else None,
-        completion_tokens=(chunks[-1].get("usage") or {}).get("completion_tokens"),
+        completion_tokens=usage.get("completion_tokens"),
+        parsed=parsed if parsed.reasoning or parsed.calls else None,
         counters=_counters(chunks[-1]),
     )
 
@@ -91,10 +96,6 @@ def rendered(reasoning: str, content: str, calls: Iterable[tuple[str, str]]) -> 
         return answer
     # Left open when nothing follows, so that an output that ends early stays a prefix of a longer one.
     return f"<reasoning>{reasoning}</reasoning>{answer}" if answer else f"<reasoning>{reasoning}"
-
-
-def has_parsed_parts(text: str | None) -> bool:
-    return text is not None and (text.startswith("<reasoning>") or "<tool_call>" in text)
 
 
 def _listed_ids(choices: list[Json], messages: list[Json]) -> tuple[int, ...] | None:

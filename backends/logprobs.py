@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from .chat import has_media
 from .pieces import CONTEXT_TOKENS
 from .values import TOP_CHOICES, Choice, Distribution, Request, TokenScore
 
 
 def has_raw_logits(request: Request, neutral_options: Collection[str] = ()) -> bool:
-    """Whether no logits processor comes between the model and the choice of a token."""
-    return not request.min_tokens and request.options.keys() <= set(neutral_options)
+    """Whether prompt logprobs are valid: no logits processor applies, and the ids are all of the prompt."""
+    return not (request.min_tokens or has_media(request.prompt)) and request.options.keys() <= set(
+        neutral_options
+    )
 
 
 def read_scores(

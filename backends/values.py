@@ -22,6 +22,8 @@ DEFAULT_K = 4
 OPTIONAL_KEYS = ("min_p", "n", "logprobs", "join_after", "abort_after", "preempt_after")
 #: What an adapter has seen happen to a request.
 Event = Literal["joined", "aborted", "preempted", "prefix hit", "streamed"]
+#: What an engine does for a chat beyond its template: the two kinds of parser, grammars, and images or audio.
+ChatFeature = Literal["tools", "reasoning", "structured", "media"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +148,19 @@ def _sum_if_all_known(counts: list[int | None]) -> int | None:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class ParsedReply:
+    """A reply as a server's parsers have split it."""
+
+    reasoning: str = ""
+    content: str = ""
+    #: The name and the arguments of each.
+    calls: tuple[tuple[str, str], ...] = ()
+    reasoning_tokens: int | None = None
+    #: For a stream, the most tokens that came in one chunk. A busy server joins plain steps too.
+    longest_chunk: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Generation:
     """One output. What a source does not give is None."""
 
@@ -171,6 +186,8 @@ class Generation:
     #: With `n` above 1, the choices after this one.
     others: "tuple[Generation, ...]" = ()
     events: tuple[Event, ...] = ()
+    #: Set if it has reasoning or tool calls, which `text` then spells out too.
+    parsed: ParsedReply | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,6 +298,7 @@ class ModelInfo:
     rope_type: str = ""
     #: Those of OPTIONAL_KEYS that the adapter passes on.
     request_keys: tuple[str, ...] = ()
+    chat_features: tuple[ChatFeature, ...] = ()
     #: Set if the engine is imported from a git checkout.
     engine_commit: str | None = None
     #: What the adapter sets in place of the engine's defaults, by option or variable. The report names them.

@@ -7,7 +7,7 @@ from itertools import cycle, islice, zip_longest
 from typing import Any, Protocol
 
 from specparity.backends import Choice, SearchSpace
-from specparity.backends.values import DEFAULT_K
+from specparity.backends.values import DEFAULT_K, ChatFeature
 from specparity.cases.case import Case
 from specparity.cases.samples import Sample
 
@@ -40,6 +40,7 @@ class Ground:
     batches: bool = True
     #: The optional keys of a case that the adapter can send.
     request_keys: tuple[str, ...] = ()
+    chat_features: tuple[ChatFeature, ...] = ()
     #: Characters of several tokens each.
     characters: tuple[tuple[int, ...], ...] = ()
     tiny: bool = False

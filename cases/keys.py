@@ -74,6 +74,7 @@ _ENGINE_OPTION = re.compile(
       | chat_template\w* | add_generation_prompt | continue_final_message
       | (add|skip|spaces_between)_special_tokens | include_stop_str_in_output
       | truncate_prompt_tokens | cache_salt | cache_prompt | truncation_side | logprob_token_ids
+      | documents | mm_processor_kwargs | media_io_kwargs
       | functions | function_call | thinking_token_budget | include_reasoning | enable_thinking
       | reasoning_format | separate_reasoning | repetition_detection | watermarking | stream_interval
       | vllm_xargs | ebnf | structural_tag | stop_regex | no_stop_trim | lora_path | custom_logit_processor

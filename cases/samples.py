@@ -26,12 +26,16 @@ class Sample:
     prompt_ids: tuple[int, ...]
     token_ids: tuple[int, ...]
     pieces: tuple[str, ...]
+    reasoning: str = ""
 
     @staticmethod
     def of(case: Case, prompt_ids: Sequence[int], output: Generation) -> "Sample":
         pieces = output.pieces or tuple(_WORDS.findall(output.text or ""))
         token_ids = (output.token_ids or ()) if output.pieces else ()
-        return Sample(case=case, prompt_ids=tuple(prompt_ids), token_ids=token_ids, pieces=pieces)
+        reasoning = output.parsed.reasoning if output.parsed else ""
+        return Sample(
+            case=case, prompt_ids=tuple(prompt_ids), token_ids=token_ids, pieces=pieces, reasoning=reasoning
+        )
 
     @cached_property
     def copied(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from specparity.backends.errors import UsageError, did_you_mean
 from specparity.cases import suites
 from specparity.cases.case import Case
 from specparity.cases.files import read_case_file
+from specparity.cases.traffic import plan_log
 
 CaseSource = Case | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -22,6 +23,8 @@ class Selected:
     file: str | None = None
     #: Its id in that file, if another file had taken the id first.
     id_in_file: str | None = None
+    #: Whether it is a logged request, or the greedy copy of one.
+    logged: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Selection:
     read_as: Sequence[str] = ()
     #: Those of them that only `standard` has brought in.
     brief: Sequence[str] = ()
+    #: For the report: what was left out of a log, and what was added.
+    notes: Sequence[str] = ()
 
     def complete(self, more: Sequence[Selected]) -> list[Selected]:
         """With the cases of the fitted suites."""
@@ -48,33 +53,46 @@ def select_cases(
     return select(suite_names, sources, only).complete([])
 
 
-def select(suite_names: Sequence[str], sources: Sequence[CaseSource], only: Sequence[str] = ()) -> Selection:
-    """A string or a path in `sources` is a file. With neither suites nor sources, the default suite."""
+def select(
+    suite_names: Sequence[str],
+    sources: Sequence[CaseSource],
+    only: Sequence[str] = (),
+    max_requests: int | None = None,
+) -> Selection:
+    """A string or a path in `sources` is a file. With neither suites nor sources, the default suite.
+
+    `max_requests` limits the logged requests that are taken from each file.
+    """
     named = suites.expand(list(suite_names) or ([] if sources else [suites.STANDARD]))
     names = suites.parts_of(named)
     fitted = [name for name in names if name in suites.FITTED]
     selected = [
         Selected(case, suite=name) for name in names if name not in fitted for case in suites.load_suite(name)
     ]
-    read_as = []
+    read_as, notes = [], list[str]()
     for number, source in enumerate(sources, start=1):
         if isinstance(source, str | os.PathLike):
             file, taken = os.fspath(source), {item.case.id for item in selected}
-            cases, sentence = read_case_file(file)
-            read_as.append(sentence)
-            selected += [
-                Selected(replace(case, id=f"{file}:{case.id}"), file=file, id_in_file=case.id)
-                if case.id in taken
-                else Selected(case, file=file)
-                for case in cases
-            ]
+            read = read_case_file(file)
+            own = {case.id for case in read.cases} - read.logged
+            cases, remarks = plan_log(file, read.cases, read.logged, None if only else max_requests)
+            read_as.append(read.read_as)
+            notes += [] if only else [*read.left_out, *remarks]
+            for case in cases:
+                item = Selected(case, file=file, logged=case.id not in own)
+                renamed = (
+                    replace(item, case=replace(case, id=f"{file}:{case.id}"), id_in_file=case.id)
+                    if case.id in taken
+                    else item
+                )
+                selected.append(renamed)
         else:
             case = source if isinstance(source, Case) else Case.from_dict(source)
             selected.append(Selected(replace(case, id=case.id or f"case-{number}")))
     _check_ids(selected, [case_id for case_id in only if case_id.partition("/")[0] not in fitted])
     wanted = {case_id.partition("/")[0] for case_id in only}
     fitted = [name for name in fitted if not only or name in wanted]
-    return Selection(selected, fitted, only, read_as, [name for name in fitted if name not in named])
+    return Selection(selected, fitted, only, read_as, [name for name in fitted if name not in named], notes)
 
 
 def _check_ids(selected: Sequence[Selected], only: Sequence[str]) -> None:

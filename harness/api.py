@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 from specparity.backends import Generation, UsageError
 from specparity.cases.selection import CaseSource, Selection, select
 from specparity.collecting import Collector
-from specparity.config import RunConfig, make_config, positive
+from specparity.config import RunConfig, make_config, most_requests, positive
 from specparity.diffing.compare import diff_files, diff_outputs
 from specparity.diffing.saved_output import read_saved
 from specparity.options import DEFAULT_PARSER_EXAMPLES, DEFAULT_SHRINK_BUDGET
@@ -49,6 +49,7 @@ def run(
     suites: Sequence[str] = (),
     cases: Sequence[CaseSource] | None = None,
     max_tokens: int | None = None,
+    max_requests: int | str | None = None,
     min_acceptance: float | None = None,
     screen: bool = False,
     drift: bool = False,
@@ -64,7 +65,9 @@ def run(
     evidence = {"screen": screen, "drift": drift, "float32": float32}
     with _collecting(out) as collector:
         config = _config(options, max_tokens=max_tokens, min_acceptance=min_acceptance, **evidence)
-        return collector.run(running(config, _selection(suites, cases), collector)).answer()
+        return collector.run(
+            running(config, _selection(suites, cases, most_requests(max_requests)), collector)
+        ).answer()
 
 
 def fuzz(
@@ -150,11 +153,13 @@ def _config(options: _Options, **more: Any) -> RunConfig:
     return make_config(**arguments)
 
 
-def _selection(suites: Sequence[str], cases: Sequence[CaseSource] | None) -> Selection:
+def _selection(
+    suites: Sequence[str], cases: Sequence[CaseSource] | None, most: int | None = None
+) -> Selection:
     sources = [] if cases is None else _listed(cases)
     if cases is not None and not sources and not suites:
         raise UsageError("`cases` is empty. Give at least one, or leave it out for the default suite.")
-    return select(_listed(suites), sources)
+    return select(_listed(suites), sources, (), most)
 
 
 @contextmanager

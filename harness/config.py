@@ -12,7 +12,8 @@ from specparity.backends import Setup, Spec, UsageError
 from specparity.backends.errors import did_you_mean
 from specparity.backends.redaction import holds_credential
 from specparity.backends.registry import find_backend
-from specparity.options import DEFAULT_BACKEND, DEFAULT_MODEL, DEFAULT_TIMEOUT
+from specparity.cases.tiny.store import SCRIPT_PREFIX
+from specparity.options import DEFAULT_BACKEND, DEFAULT_MAX_REQUESTS, DEFAULT_MODEL, DEFAULT_TIMEOUT
 from specparity.specs import (
     bare_k,
     format_spec,
@@ -91,6 +92,8 @@ def make_config(
         backend = servers.BACKEND if uses_servers else DEFAULT_BACKEND
     adapter = find_backend(backend)
     default_specs = adapter.default_specs
+    if os.fspath(model or "").startswith(SCRIPT_PREFIX) and "draft" in adapter.methods:
+        default_specs = ("draft",)
     if model is not None and not os.fspath(model).strip():
         raise UsageError("--model is empty. Give a hub name, a folder or tiny:ARCH.")
     if holds_credential("model", os.fspath(model or "")) and "://" in os.fspath(model or ""):
@@ -185,6 +188,10 @@ def positive(flag: str, value: Any, kind: Callable[[str], _Number]) -> _Number |
             f"{flag} takes a {'whole number' if kind is int else 'number'} above 0, not {value!r}."
         )
     return number
+
+
+def most_requests(value: int | str | None) -> int | None:
+    return None if value == "all" else positive("--max-requests", value, int) or DEFAULT_MAX_REQUESTS
 
 
 def fraction(flag: str, value: Any) -> float | None:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 DEFAULT_BACKEND = "transformers"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_MAX_TOKENS = 64
+# At a few seconds each, with their greedy copies, a few minutes on a server.
+DEFAULT_MAX_REQUESTS = 200
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_FUZZ_BUDGET = 120.0
 DEFAULT_SHRINK_BUDGET = 600.0
@@ -42,7 +44,11 @@ def setting_key(setting: str) -> str:
 
 ENGINE_OPTIONS = (
     Option("--backend", "NAME", f"The engine; `specparity backends` lists them. Default: {DEFAULT_BACKEND}."),
-    Option("--model", "NAME_OR_DIR", f"A hub name, a folder or tiny:ARCH. Default: {DEFAULT_MODEL}."),
+    Option(
+        "--model",
+        "NAME_OR_DIR",
+        f"A hub name, a folder, tiny:ARCH or script:NAME_OR_DIR. Default: {DEFAULT_MODEL}.",
+    ),
     Option(
         "--spec",
         "SPEC",
@@ -68,8 +74,8 @@ CASE_OPTIONS = (
         "--suite",
         "NAME",
         "Built-in cases. The default is standard: smoke, stops, processors, pairs, boundaries, batch, "
-        "scheduling, long-output and samplers. Others: counting, lists, code, quotation, json, scripts, "
-        "chat, sampling, long-context, all.",
+        "scheduling, tools, reasoning, structured, long-output and samplers. Others: counting, lists, code, "
+        "quotation, json, scripts, chat, sampling, long-context, all.",
         repeatable=True,
     ),
     Option("--cases", "FILE", "Your cases: JSON Lines, JSON, YAML, CSV or text.", repeatable=True),
@@ -81,6 +87,11 @@ ALLOW_KNOWN_BUGS = Option("--allow-known-bugs", None, "Do not fail on a finding 
 RUN_OPTIONS = (
     *ENGINE_OPTIONS,
     *CASE_OPTIONS,
+    Option(
+        "--max-requests",
+        "N",
+        f"Run a varied sample of a longer request log, or all. Default: {DEFAULT_MAX_REQUESTS}.",
+    ),
     Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
     STRICT,
     ALLOW_KNOWN_BUGS,

@@ -1,15 +1,20 @@
 """Turns `--plain-url`, `--spec-url` and `--launch` into a setup that reaches servers."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from specparity.backends import Setup, Spec, UsageError
 from specparity.backends.redaction import is_secret
 from specparity.backends.vllm.speculation import SYNCHRONOUS_METHODS
-from specparity.specs import bare_k, format_spec, parse_spec, spec_label
+from specparity.cases.tiny.store import SCRIPT_PREFIX
+from specparity.specs import bare_k, draft_length, format_spec, parse_spec, spec_label
+
+if TYPE_CHECKING:
+    from specparity.launch.script import LaunchScript
 
 BACKEND = "openai"
 #: The label of whatever speculation a running server has.
@@ -17,6 +22,11 @@ SERVER_SPEC = "server"
 #: The backends that speak the API of their engine's own server.
 _NATIVE = ("sglang", "exllama")
 _SGLANG_LENGTHS = ("speculative_num_steps", "speculative_eagle_topk", "speculative_num_draft_tokens")
+# The options of `vllm serve` that act between the tokens and the client, or on how steps reach it.
+_FRONT_END = re.compile(
+    r"--(no-)?(.*(tool|reasoning|chat-template|structured-outputs|guided-decoding|usage|prompt-tokens-details).*"
+    r"|tokenizer-mode|trust-remote-code|stream-interval|async-scheduling|response-role|enforce-eager)"
+)
 
 
 class Served(NamedTuple):
@@ -103,6 +113,27 @@ def _at_length(spec: Spec, k: int) -> str:
     return format_spec(replace(spec, k=k, options=options))
 
 
+def _for_script_model(script: "LaunchScript") -> "LaunchScript":
+    """Parallelism, quantisation, lengths and the drafter are the real model's, and would not fit this one."""
+    from specparity.launch.options import group_options
+    from specparity.launch.unknowns import Place
+
+    options = group_options(script.arguments or (), Place("--launch", 1))
+    notes = script.notes
+    if others := [option.name for option in options if not _FRONT_END.fullmatch(option.name)]:
+        notes += (f"These options are for the real model, and were left out: {', '.join(others)}.",)
+    return replace(
+        script,
+        arguments=tuple(word for option in options if option.name not in others for word in option.words),
+        dtype="float32",
+        speculative_config={
+            "method": "draft",
+            "k": draft_length(Spec(options=script.speculative_config or {})),
+        },
+        notes=notes,
+    )
+
+
 def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
     from specparity.launch import read_launch
     from specparity.launch.engines import ENGINES
@@ -112,7 +143,12 @@ def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
     engine, is_vllm = ENGINES[script.backend], script.backend == BACKEND
     if given.backend not in (BACKEND, "vllm" if is_vllm else script.backend):
         raise UsageError(f"The --launch command starts {engine.name}. Leave out --backend {given.backend}.")
-    if is_vllm:
+    if is_vllm and given.model.startswith(SCRIPT_PREFIX):
+        given = replace(
+            given, model=SCRIPT_PREFIX + (given.model.removeprefix(SCRIPT_PREFIX) or script.model)
+        )
+        script = _for_script_model(script)
+    elif is_vllm:
         script = with_own_target(script, speculates=bool(labels or script.speculative_config))
     if script.speculative_config is None and all(map(bare_k, labels)):
         raise UsageError(
@@ -120,7 +156,8 @@ def _launched(given: Setup, labels: Sequence[str], source: str) -> Served:
             + (f" If {script.model} is a speculators drafter, download it first." if is_vllm else "")
         )
     own = spec_label(script.speculative_config or {})
-    labels = labels or [own if is_vllm else format_spec(parse_spec(own))]
+    is_native = is_vllm and not given.model.startswith(SCRIPT_PREFIX)
+    labels = labels or [own if is_native else format_spec(parse_spec(own))]
     labels = [_at_length(parse_spec(own), k) if (k := bare_k(label)) else label for label in labels]
     chosen = any("async" in word and "scheduling" in word for word in script.arguments or ())
     synchronous = is_vllm and any(parse_spec(label).method in SYNCHRONOUS_METHODS for label in labels)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..chat import has_media
 from ..errors import EngineError, RefusedError, UsageError, did_you_mean
 from ..http.answers import answer, concurrency_of
 from ..http.standalone import together
@@ -43,7 +44,15 @@ _TRTLLM_OPTIONS = ("tokenizer", "max_draft_len")
 def _neutral_options() -> tuple[str, ...]:
     from ..http.tokens import TEMPLATE_OPTIONS
 
-    return (*sampling.NEUTRAL_OPTIONS, *TEMPLATE_OPTIONS, "top_logprobs", "user")
+    # /tokenize does not take these, so the ids that it gives would be of another prompt.
+    unscored = ("documents", "reasoning_effort")
+    neutral = (*sampling.NEUTRAL_OPTIONS, *TEMPLATE_OPTIONS, "top_logprobs", "user")
+    return tuple(key for key in dict.fromkeys(neutral) if key not in unscored)
+
+
+def _whole_prompt(request: Request) -> Sequence[int]:
+    """None of it, and so no scores, where the ids leave out an image."""
+    return () if has_media(request.prompt) else request.prompt_ids
 
 
 @contextmanager
@@ -68,6 +77,7 @@ class OpenAIBackend(Backend):
         self._launched: LaunchedVllm | None = None
         self._server: OpenAIServer | None = None
         self._totals: OwnTotals | None = None
+        self._speculates = False
 
     def describe(self) -> ModelInfo:
         from .twins import check_twins
@@ -85,12 +95,14 @@ class OpenAIBackend(Backend):
             servers.append(self._connect(self.setup.spec_url))
             check_twins(*servers)
         tokenizer = servers[0].tokenizer
+        has_template = tokenizer is None or tokenizer.has_chat_template()
         return ModelInfo(
             engine_version=servers[-1].version(),
             engine_commit=self._launched.commit if self._launched else None,
             vocabulary=servers[0].vocabulary(),
             context_length=min(filter(None, (server.context_length for server in servers)), default=None),
-            has_chat_template=tokenizer is None or tokenizer.has_chat_template(),
+            has_chat_template=has_template,
+            chat_features=servers[0].chat_features() if has_template else (),
             fingerprint=None,
             neutral_options=_neutral_options(),
             request_keys=servers[0].request_keys,
@@ -108,6 +120,7 @@ class OpenAIBackend(Backend):
         check_options(request)
 
     def start(self, spec: Spec | None) -> EngineInfo:
+        self._speculates = spec is not None
         if self.setup.serve_arguments is None:
             self._server = self._connect(
                 (self.setup.plain_url if spec is None else self.setup.spec_url) or ""
@@ -123,9 +136,9 @@ class OpenAIBackend(Backend):
         logged = self._launched.dtype if self._launched else None
         return EngineInfo(
             dtype=logged or self.setup.dtype or "",
-            device="",
+            device="cpu" if self._launched and self._launched.on_cpu else "",
             room_for_another=self._launched is None,
-            settings={"served_model": server.weights},
+            settings={"served_model": server.weights} | ({"server": "vllm"} if server.owner == "vllm" else {}),
             batch_size=concurrency_of(self.setup.options),
         )
 
@@ -142,15 +155,17 @@ class OpenAIBackend(Backend):
             if broken[0].kind == "hang" or not self._launched.is_healthy():
                 raise EngineError(explained)
             outputs = [replace(out, log=explained.log) if is_crash_or_hang(out) else out for out in outputs]
+        if not self._speculates:
+            outputs = list(map(server.streamed_singly, requests, outputs))
         return together(server.with_pieces, outputs, concurrency)
 
     def score(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         with _as_refusal():
-            return self._any_server().score(request.prompt_ids, token_ids)
+            return self._any_server().score(_whole_prompt(request), token_ids)
 
     def distributions(self, request: Request, token_ids: Sequence[int]) -> Sequence[Distribution] | None:
         with _as_refusal():
-            return self._any_server().distributions(request.prompt_ids, token_ids)
+            return self._any_server().distributions(_whole_prompt(request), token_ids)
 
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore] | None:
         server = self._any_server()

@@ -34,7 +34,8 @@ class LaunchedVllm(LaunchedServer):
         package = _find_vllm(python, env)
         self.commit = commit_of(package)
         arguments = serve_arguments(setup) + speculation_flags(speculation)
-        command = serve_command(python, arguments, cpu.is_cpu_build(package, env))
+        self.on_cpu = cpu.is_cpu_build(package, env)
+        command = serve_command(python, arguments, self.on_cpu)
         env = (NO_TF32 if setup.dtype == "float32" else {}) | env | cpu.default_variables(package, env)
         super().__init__(command, env, "VLLM_API_KEY", setup.serve_folder)
         if not self.comes_up(setup.start_timeout):

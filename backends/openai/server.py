@@ -14,7 +14,17 @@ from ..http.tokens import RemoteTokenizer
 from ..http.transport import Transport
 from ..logprobs import read_distributions, read_scores, scorable
 from ..standalone import Logprobs
-from ..values import TOP_CHOICES, Counters, Distribution, Failure, Generation, Request, TokenScore, Vocabulary
+from ..values import (
+    TOP_CHOICES,
+    ChatFeature,
+    Counters,
+    Distribution,
+    Failure,
+    Generation,
+    Request,
+    TokenScore,
+    Vocabulary,
+)
 from ..vllm.counters import total_counters
 from .bodies import EXTENSIONS, make_body
 from .choices import read_choices
@@ -22,6 +32,16 @@ from .standalone import prompt_rows
 
 # vLLM lists no more unless it is started with another --max-logprobs.
 _MOST_LOGPROBS = 20
+_TOOL = {"type": "function", "function": {"name": "a", "parameters": {"type": "object", "properties": {}}}}
+# vLLM rejects the first without a tool parser.
+_PROBES: dict[ChatFeature, dict[str, Any]] = {
+    "tools": {"tools": [_TOOL], "tool_choice": "auto"},
+    "structured": {"response_format": {"type": "json_object"}},
+    "reasoning": {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}},
+}
+# Enough to get past a marker that opens the reasoning.
+_PROBE_TOKENS = 8
+_TRIES_ALONE = 3
 
 
 class OpenAIServer:
@@ -89,6 +109,34 @@ class OpenAIServer:
                 pass
             return dict(EXTENSIONS)
         return {}
+
+    def chat_features(self) -> tuple[ChatFeature, ...]:
+        """Found with a short request for each. Whether the model takes images shows when it is sent one."""
+        found: list[ChatFeature] = ["media"]
+        for feature, options in _PROBES.items():
+            tokens = _PROBE_TOKENS if feature == "reasoning" else 1
+            probe = Request(
+                prompt_ids=(), prompt=({"role": "user", "content": "a"},), max_tokens=tokens, options=options
+            )
+            with contextlib.suppress(EngineError, UsageError, *MALFORMED):
+                reply = self._transport.json(*make_body(probe, self.name, {}, stream=False))
+                # vLLM counts reasoning tokens only if it has a reasoning parser.
+                counts = (reply.get("usage") or {}).get("completion_tokens_details")
+                if feature != "reasoning" or counts or read_choices([reply], probe).parsed:
+                    found.append(feature)
+        return tuple(found)
+
+    def streamed_singly(self, request: Request, output: Generation | Failure) -> Generation | Failure:
+        """A plain stream is the control only if it brings one token at a time. A busy server joins them."""
+        for _ in range(_TRIES_ALONE):
+            if isinstance(output, Failure) or not (stream := output.streamed) or stream.text == output.text:
+                break
+            if not (stream.parsed or output.parsed) or (stream.parsed and stream.parsed.longest_chunk <= 1):
+                break
+            with contextlib.suppress(EngineError, UsageError):
+                if (again := self.complete(request, True)).token_ids == output.token_ids:
+                    output = replace(output, streamed=again)
+        return output
 
     def complete(self, request: Request, stream: bool) -> Generation:
         path, body = self._body(request, stream=stream or bool(request.aborted_of))

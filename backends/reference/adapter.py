@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from .. import boundaries, fingerprint, preloading
+from .. import boundaries, chat, fingerprint, preloading
 from ..checkpoint import Checkpoint, has_experts
 from ..errors import RefusedError, UsageError, reject_misspelt_method
 from ..protocol import Backend
@@ -68,11 +68,12 @@ class ReferenceBackend(Backend):
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | ({"window": window} if window else {}),
             has_experts=has_experts(config.to_dict()),
+            neutral_options=chat.PROMPT_OPTIONS,
             request_keys=OPTIONAL_KEYS,
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
-        return self._checkpoint.encode(prompt)
+        return self._checkpoint.encode(prompt, options)
 
     def check_spec(self, spec: Spec) -> None:
         method = _method_of(spec)
@@ -94,7 +95,7 @@ class ReferenceBackend(Backend):
             write_truth(str(spec.options["truth"]), None, ())
 
     def check_request(self, request: Request) -> None:
-        Penalties.of(request.options, self._size)
+        Penalties.of(chat.decoding_options(request), self._size)
 
     def start(self, spec: Spec | None) -> EngineInfo:
         from .decoder import Decoder

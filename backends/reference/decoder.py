@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from ..chat import decoding_options
 from ..errors import RefusedError
 from ..values import Generation, Request, stop_ids
 from .cache import PrefixCache
@@ -47,7 +48,7 @@ class Decoder:
         generator.manual_seed(generator.seed() if request.seed is None else (request.seed + choice) % 2**64)
         return Row(
             request=request,
-            penalties=Penalties.of(request.options, self.model.size),
+            penalties=Penalties.of(decoding_options(request), self.model.size),
             stop_ids=stop_ids(request, self.model.vocabulary),
             budget=max(min(request.aborted_of or request.max_tokens, context - len(prompt)), 1),
             generator=generator,

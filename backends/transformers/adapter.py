@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from .. import boundaries, preloading
+from .. import boundaries, chat, preloading
 from ..checkpoint import Checkpoint
 from ..errors import RefusedError, UsageError, as_failure
 from ..protocol import Backend
@@ -58,17 +58,18 @@ class TransformersBackend(Backend):
             loading.context_length(config),
             before_top_p=("temperature", "top_k"),
             boundaries=boundaries.of_config(config.to_dict()) | self._options.boundaries,
+            neutral_options=chat.PROMPT_OPTIONS,
             request_keys=("min_p", "logprobs"),
         )
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
-        return self._checkpoint.encode(prompt)
+        return self._checkpoint.encode(prompt, options)
 
     def check_spec(self, spec: Spec) -> None:
         speculation.check(spec, self._options)
 
     def check_request(self, request: Request) -> None:
-        arguments.check_options(request.options)
+        arguments.check_options(chat.decoding_options(request))
         # With none, `generate` is given an id outside the vocabulary, which this penalty would index by.
         if "exponential_decay_length_penalty" in request.options and not stop_ids(request, self._vocabulary):
             raise UsageError("exponential_decay_length_penalty needs an EOS or a stop id. Remove ignore_eos.")

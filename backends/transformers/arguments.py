@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..chat import decoding_options
 from ..errors import UsageError, did_you_mean
 from ..values import Request, Vocabulary, stop_ids
 from .standalone import generate_keys, sort_options
@@ -82,5 +83,5 @@ def for_request(request: Request, vocabulary: Vocabulary) -> dict[str, Any]:
     return (
         keywords
         | {key: value for key, value in optional.items() if value is not None}
-        | dict(request.options)
+        | decoding_options(request)
     )

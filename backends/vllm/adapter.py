@@ -87,6 +87,7 @@ class VllmBackend(Backend):
             self._checkpoint.vocabulary(config.get_vocab_size(), sorted(set(eos_ids))),
             config.max_model_len,
             neutral_options=NEUTRAL_OPTIONS,
+            chat_features=("structured", "reasoning") if options.get("reasoning_parser") else ("structured",),
             before_top_p=("temperature", "top_k"),
             request_keys=OPTIONAL_KEYS,
             changed_defaults=changed,
@@ -94,7 +95,7 @@ class VllmBackend(Backend):
         return self._info
 
     def encode(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Sequence[int]:
-        return self._checkpoint.encode(prompt)
+        return self._checkpoint.encode(prompt, options)
 
     def check_spec(self, spec: Spec) -> None:
         import vllm

@@ -3,12 +3,14 @@
 import inspect
 from typing import Any
 
+from ..chat import PROMPT_OPTIONS, decoding_options
 from ..errors import UsageError, did_you_mean
 from ..values import Request
 from .standalone import sampling_params
 
-#: These shape the response and not the logits.
+#: These shape the prompt or the response, and not the logits.
 NEUTRAL_OPTIONS = (
+    *PROMPT_OPTIONS,
     "include_stop_str_in_output",
     "logprobs",
     "skip_special_tokens",
@@ -28,7 +30,7 @@ def sampling_fields(request: Request) -> dict[str, Any]:
         **({"min_p": request.min_p} if request.min_p else {}),
         **({"n": request.n} if request.n > 1 else {}),
         **({} if request.logprobs is None else {"logprobs": request.logprobs}),
-        **request.options,
+        **decoding_options(request, has_grammars=True),
     }
 
 
@@ -47,7 +49,7 @@ def check_params(request: Request) -> None:
     import vllm
 
     known = inspect.signature(vllm.SamplingParams).parameters
-    for key in request.options:
+    for key in decoding_options(request, has_grammars=True):
         if key in (*_UNLESS_UNSET, "max_tokens", "temperature", "seed", "n"):
             raise UsageError(f"{key!r} cannot be among the options. It is a key of the case itself.")
         if key not in known:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from specparity.backends import UsageError
 from specparity.cases.case import Case
 from specparity.cases.checks import FieldError, listed, shown, wrong_value
-from specparity.cases.files.dialects import FILE_KEYS, Usage, is_metadata, to_case
+from specparity.cases.files.dialects import FILE_KEYS, Usage, is_metadata, to_cases
 from specparity.cases.files.formats import read_documents
 from specparity.cases.files.located import CaseList, LineError, LocatedDict, LocatedList
 from specparity.cases.files.parquet_format import is_parquet, read_parquet
@@ -22,6 +22,10 @@ class CaseFile(NamedTuple):
     cases: list[Case]
     #: A sentence on what the file was taken for.
     read_as: str
+    #: The ids of those that are logged requests.
+    logged: set[str]
+    #: Sentences on the requests that gave no case.
+    left_out: list[str]
 
 
 def load_cases(path: str | os.PathLike[str]) -> list[Case]:
@@ -29,7 +33,10 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
 
     Raises UsageError for any fault. Whatever is left unused gets a UserWarning.
     """
-    return read_case_file(os.fspath(path)).cases
+    file = read_case_file(os.fspath(path))
+    for sentence in file.left_out:
+        warnings.warn(sentence, UserWarning, stacklevel=2)
+    return file.cases
 
 
 def read_case_file(file: str) -> CaseFile:
@@ -43,7 +50,7 @@ def read_case_file(file: str) -> CaseFile:
             kind, documents = "Parquet", read_parquet(file)
         else:
             kind, documents = read_documents(read_text(file, CASE_FILE), name, notes)
-        cases = _cases(documents, file, stem, usage, notes)
+        cases, logged = _cases(documents, file, stem, usage, notes)
     except LineError as error:
         raise UsageError(f"{file}:{error.line}: {error}") from None
     for note in notes:
@@ -53,36 +60,43 @@ def read_case_file(file: str) -> CaseFile:
     ]
     count = f"{len(cases):,} case{'s' if cases[1:] else ''}"
     prompts = f", with {' or '.join(sources)} as the prompt" if sources else ""
-    return CaseFile(cases, f"Read {file} as {kind}: {count}{prompts}.")
+    left_out = [
+        f"{file}: {len(lines):,} of its requests cannot be sent again, and have not passed: {reason} "
+        f"(line {listed(map(str, lines))})."
+        for reason, lines in usage.unsendable.items()
+    ]
+    return CaseFile(cases, f"Read {file} as {kind}: {count}{prompts}.", logged, left_out)
 
 
-def _cases(documents: LocatedList, file: str, stem: str, usage: Usage, notes: list[str]) -> list[Case]:
+def _cases(
+    documents: LocatedList, file: str, stem: str, usage: Usage, notes: list[str]
+) -> tuple[list[Case], set[str]]:
     cases: list[Case] = []
+    logged: set[str] = set()
     id_lines: dict[str, int] = {}
     skipped_lines: list[int] = []
     items = _items(documents, usage.ignored)
     for line, item in zip(items.lines, items, strict=True):
         try:
-            case = to_case(item, line, usage)
+            made, is_logged = to_cases(item, line, usage)
         except RecursionError:
             raise LineError(line, TOO_DEEP) from None
-        if case is None:
+        if not (made or is_logged):
             skipped_lines.append(line)
-            continue
-        case = replace(case, id=case.id or f"{stem}-{len(cases) + 1}", origin=f"{file}:{line}")
-        if case.id in id_lines:
-            raise LineError(
-                item.lines.get("id", line) if isinstance(item, LocatedDict) else line,
-                f"The id {shown(case.id)} is taken by the case on line {id_lines[case.id]}. "
-                "Give each case its own.",
-            )
-        id_lines[case.id] = line
-        cases.append(case)
+        for case in made:
+            case = replace(case, id=case.id or f"{stem}-{len(cases) + 1}", origin=f"{file}:{line}")
+            if case.id in id_lines:
+                raise LineError(
+                    item.lines.get("id", line) if isinstance(item, LocatedDict) else line,
+                    f"The id {shown(case.id)} is taken by the case on line {id_lines[case.id]}. "
+                    "Give each case its own.",
+                )
+            id_lines[case.id] = line
+            cases.append(case)
+            logged |= {case.id} if is_logged else set()
 
-    if skipped_lines and not cases:
-        raise LineError(skipped_lines[0], "No conversation has a human turn to answer. Add one.")
     if not cases:
-        raise LineError(1, "The file holds no cases. Add at least one prompt.")
+        raise _nothing_to_run(skipped_lines, usage)
     if skipped_lines:
         notes.append(
             f"Skipped {len(skipped_lines)} of {len(skipped_lines) + len(cases)} conversations for having "
@@ -93,7 +107,15 @@ def _cases(documents: LocatedList, file: str, stem: str, usage: Usage, notes: li
             f"These keys were not used: {', '.join(map(shown, dict.fromkeys(usage.ignored)))}. "
             "To send one to the engine, put it under 'options'."
         )
-    return cases
+    return cases, logged
+
+
+def _nothing_to_run(skipped_lines: list[int], usage: Usage) -> LineError:
+    for reason, lines in usage.unsendable.items():
+        return LineError(lines[0], f"The request cannot be sent again: {reason}. Give one that stands alone.")
+    if skipped_lines:
+        return LineError(skipped_lines[0], "No conversation has a human turn to answer. Add one.")
+    return LineError(1, "The file holds no cases. Add at least one prompt.")
 
 
 def _items(documents: LocatedList, ignored_keys: list[str]) -> CaseList:

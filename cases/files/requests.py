@@ -6,20 +6,24 @@ from typing import Any
 
 from specparity.cases.checks import FieldError
 from specparity.cases.files.located import LocatedDict
-from specparity.cases.keys import CASE_KEYS, SYNONYMS, is_engine_option, mistake_in, near_miss
+from specparity.cases.files.responses_api import translate_responses
+from specparity.cases.keys import CASE_KEYS, PROMPT_KEYS, SYNONYMS, is_engine_option, mistake_in, near_miss
 
 OPENAI_NAMES = {"custom_id": "id", "max_completion_tokens": "max_tokens"}
 #: Ordinary in a request, and without effect on what is generated.
 ENVELOPE = (
     *("model", "user", "store", "stream_options", "service_tier", "metadata", "safety_identifier"),
     *("prompt_cache_key", "request_id", "session_id", "priority", "return_token_ids", "keep_alive"),
+    *("prompt_cache_retention", "return_tokens_as_token_ids"),
 )
 # Clients and logs spell these out. As options they would only keep a case from being scored.
 _DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("frequency_penalty", "presence_penalty"), 0),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "top_logprobs"), 0),
     **dict.fromkeys(("repetition_penalty", "length_penalty", "best_of"), 1),
     **dict.fromkeys(("echo", "use_beam_search", "include_stop_str_in_output"), False),
     **dict.fromkeys(("skip_special_tokens", "spaces_between_special_tokens"), True),
+    **dict.fromkeys(("parallel_tool_calls", "include_reasoning"), True),
+    "tool_choice": "auto",
     "response_format": {"type": "text"},
 }
 
@@ -39,19 +43,28 @@ def rename(entry: LocatedDict, old: str, new: str, value: Any) -> None:
     entry[new], entry.lines[new] = value, entry.lines[old]
 
 
+def is_responses_request(entry: LocatedDict) -> bool:
+    """Datasets have an `input` too, beside an `instruction` or the answer."""
+    if entry.get("input") is None or entry.keys() & {*PROMPT_KEYS, "instruction", "output"}:
+        return False
+    return isinstance(entry["input"], list) or bool(
+        entry.keys() & {"model", "instructions", "max_output_tokens"}
+    )
+
+
+def is_logged(entry: LocatedDict) -> bool:
+    """Every request names a model, and none has the keys that only our own cases have."""
+    has_prompt = any(entry.get(key) is not None for key in ("prompt", "messages"))
+    return "model" in entry and has_prompt and not entry.keys() & {"options", "wave", "schema"}
+
+
 def translate_body(body: LocatedDict) -> None:
     """For what is known to have been sent to a server, where no key is a dataset's own."""
     lift(body, "extra_body")
     lift(body, "sampling_params")
     if "input" in body and "messages" not in body:
-        given = body["input"]
-        rename(
-            body,
-            "input",
-            "messages",
-            [{"role": "user", "content": given}] if isinstance(given, str) else given,
-        )
-    names = {**SYNONYMS, "instructions": "system"} | ({} if "messages" in body else {"text": "prompt"})
+        translate_responses(body)
+    names = SYNONYMS | ({} if "messages" in body else {"text": "prompt"})
     for old in [key for key in body if key in names]:
         rename(body, old, names[old], body[old])
     body.setdefault("model", "")

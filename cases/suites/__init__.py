@@ -1,7 +1,8 @@
 """The built-in suites: case files that ship with the package, and modules that fit cases to a model."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from specparity.backends.errors import UsageError, did_you_mean
@@ -9,6 +10,7 @@ from specparity.cases.case import Case
 from specparity.cases.files import load_cases
 from specparity.cases.ground import Ground, Probe
 from specparity.cases.suites import (
+    agents,
     batch,
     boundaries,
     long_context,
@@ -29,13 +31,16 @@ SEARCHED = "fuzz"
 _FOLDER = Path(__file__).parent
 
 #: Each yields its cases, and a remark on whatever it could not reach.
-FITTED = {
+FITTED: dict[str, Callable[[Ground, Probe], Iterable[Case | str]]] = {
     "stops": stops.build,
     "processors": processors.build,
     "pairs": pairs.build,
     "boundaries": boundaries.build,
     "batch": batch.build,
     "scheduling": scheduling.build,
+    "tools": partial(agents.build, "tools"),
+    "reasoning": partial(agents.build, "reasoning"),
+    "structured": partial(agents.build, "structured"),
     "long-output": long_output.build,
     "samplers": samplers.build,
     "long-context": long_context.build,

@@ -51,3 +51,15 @@ class TinyModelBuilder:
         from .mtp_copy import write_mtp_copy
 
         write_mtp_copy(Path(folder), Checkpoint(model, options))
+
+    def script_model(
+        self, folder: str, name: str, options: Mapping[str, Any], script: Mapping[str, Any]
+    ) -> None:
+        from .script_model import write_script_model
+
+        write_script_model(Path(folder), name, options, script)
+
+    def script_drafter(self, folder: str, model: str, k: int) -> None:
+        from .script_model import write_script_drafter
+
+        write_script_drafter(Path(folder), model, k)

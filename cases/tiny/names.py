@@ -10,6 +10,8 @@ from specparity.backends.errors import UsageError, did_you_mean
 ROPE_KINDS = ("dynamic", "yarn", "llama3", "longrope", "linear")
 # A prompt, a draft and the token after it must fit.
 SHORTEST_CONTEXT = 4
+#: Marks the folder of a `script:` model, and says what it recites.
+SCRIPT_FILE = "script.json"
 _KEY = re.compile(r",\s*([\w.-]+)=")
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import json
 import os
 import shutil
 from pathlib import Path
@@ -11,9 +12,12 @@ from specparity.backends.checkpoint import HUB_OPTIONS
 from specparity.backends.errors import EngineError, last_lines
 from specparity.backends.registry import adapter_location, find_backend
 from specparity.backends.worker.client import MissingModulesError, Worker, missing_engine
+from specparity.cases.tiny.names import SCRIPT_FILE
+from specparity.cases.transcripts.script import script_for
 
 PREFIX = "tiny:"
 MTP_PREFIX = "mtp:"
+SCRIPT_PREFIX = "script:"
 HEAD_METHODS = ("eagle", "eagle3", "medusa")
 # Copying and calibrating the largest model that we copy, on a slow CPU.
 BUILD_SECONDS = 1800.0
@@ -27,7 +31,22 @@ class UnavailableModelError(UsageError):
 
 
 def is_tiny(model: str) -> bool:
-    return model.removeprefix(MTP_PREFIX).startswith(PREFIX)
+    return model.removeprefix(MTP_PREFIX).startswith((PREFIX, SCRIPT_PREFIX))
+
+
+def is_script(folder: str) -> bool:
+    return Path(folder, SCRIPT_FILE).is_file()
+
+
+def script_notes(folder: str) -> list[str]:
+    if not is_script(folder):
+        return []
+    notes = ["A script: model tests the engine's front end. It says nothing of your model or its drafter."]
+    if added := json.loads(Path(folder, SCRIPT_FILE).read_bytes())["added"]:
+        notes.append(
+            f"The tokenizer lacks the parser's markers, so these were added as tokens: {' '.join(added)}"
+        )
+    return notes
 
 
 class ModelStore:
@@ -42,9 +61,11 @@ class ModelStore:
         self._own_builder = self._backend.model_builder
 
     def resolve(self, model: str) -> str:
-        """The folder of `tiny:NAME` or `mtp:MODEL`. Any other name stands for itself."""
+        """The folder of `tiny:NAME`, `script:NAME` or `mtp:MODEL`. Any other name stands for itself."""
         if model.startswith(MTP_PREFIX):
             return self._mtp_copy(model.removeprefix(MTP_PREFIX))
+        if model.startswith(SCRIPT_PREFIX):
+            return self._script_model(model.removeprefix(SCRIPT_PREFIX))
         if not is_tiny(model):
             if Path(model).absolute().parent == self._root:
                 holds.hold(Path(model).absolute())
@@ -71,6 +92,24 @@ class ModelStore:
         # Medusa has a head for each draft position. The others apply one layer again and again.
         sizes = (k,) if method == "medusa" else ()
         return self._build(f"{method}_head", model, self._loading_options(), *sizes, identity=identity)
+
+    def script_drafter(self, model: str, k: int) -> str:
+        """It is wrong where a case's cues tell it to be."""
+        return self._build("script_drafter", model, k, identity=model)
+
+    def _script_model(self, name: str) -> str:
+        if not name:
+            raise UsageError(f"{SCRIPT_PREFIX} needs a name on the hub or a tokenizer's folder after it.")
+        if self._own_builder:
+            raise UsageError(
+                f"The {self._setup.backend} backend cannot load a {SCRIPT_PREFIX} model. Use tiny:llama."
+            )
+        folder = Path(name).expanduser()
+        identity = fingerprint.of_files(folder.resolve()) if folder.is_dir() else name
+        options = self._loading_options()
+        if "--trust-remote-code" in (self._setup.serve_arguments or ()):
+            options["trust_remote_code"] = True
+        return self._build("script_model", name, options, script_for(self._setup), identity=identity)
 
     def _mtp_copy(self, model: str) -> str:
         if not model:

@@ -17,7 +17,7 @@ BYTES = (*READABLE, *sorted(set(pre_tokenizers.ByteLevel.alphabet()) - set(READA
 VOCABULARY_SIZE = len(SPECIAL_TOKENS) + len(BYTES) + len(MERGES)
 UNREADABLE_IDS = range(len(SPECIAL_TOKENS) + len(READABLE), len(SPECIAL_TOKENS) + len(BYTES))
 
-_CHAT_TEMPLATE = (
+CHAT_TEMPLATE = (
     "{% for message in messages %}<s>{{ message['role'] }}\n{{ message['content'] }}</s>\n{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
 )
@@ -38,7 +38,7 @@ def write_tokenizer(
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
-        "chat_template": _CHAT_TEMPLATE,
+        "chat_template": CHAT_TEMPLATE,
         "unk_token": None,
         **special_tokens,
     }

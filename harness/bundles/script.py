@@ -81,7 +81,7 @@ def _functions(kind: str, result: Result | None, defined: set[str]) -> tuple[str
             ("observe_counts", "check_acceptance") if kind == "acceptance" and "counters" in defined else None
         )
     cause = result._cause
-    if cause in ("choices", "logprobs"):
+    if cause in ("choices", "logprobs", "schema"):
         return None
     if cause == "vocabulary":
         return "observe_output", "check_vocabulary"

@@ -11,7 +11,7 @@ from specparity.cases.selection import Selection, select
 from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
 from specparity.collecting import Collector
-from specparity.config import RunConfig, config_from_options, make_config, positive
+from specparity.config import RunConfig, config_from_options, make_config, most_requests, positive
 from specparity.files import cache_folder
 from specparity.options import CASE_OPTIONS, DEFAULT_SHRINK_BUDGET, ENGINE_OPTIONS
 from specparity.runner.progress import Progress
@@ -42,7 +42,9 @@ def _config(values: _Values, progress: Progress) -> RunConfig:
 
 
 def _selection(values: _Values, progress: Progress) -> Selection:
-    selection = select(values["suite"], values["cases"], values["only"])
+    selection = select(
+        values["suite"], values["cases"], values["only"], most_requests(values.get("max_requests", "all"))
+    )
     for sentence in selection.read_as:
         progress.read(sentence)
     return selection

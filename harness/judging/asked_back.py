@@ -1,10 +1,12 @@
-"""What a request asks back besides one output: its other choices, and logprobs."""
+"""What a request asks back besides one output: its other choices, a schema, and logprobs."""
 
 import math
+from dataclasses import replace
 
 from specparity.backends import Distribution, Generation
 from specparity.judging.noise import Noise, decodes_from_raw_logits
 from specparity.judging.pairs import Judgement, OutputPair
+from specparity.judging.replies import schema_fault
 from specparity.judging.verdicts import Outcome, Verdict
 
 # A logprob that a client reads is wrong if it is this far from the plain side's, in any dtype.
@@ -26,6 +28,25 @@ def judge_asked_back(
             "choices",
             f"It has {len(speculative.others) + 1} choices for n={request.n}.",
         )
+    faults = [
+        next(filter(None, (schema_fault(request, choice) for choice in (output, *output.others))), None)
+        for output in (plain, speculative)
+    ]
+    if faults[1] and not faults[0] and plain.finish_reason != "length":
+        return _fault(Verdict.BAD_RESPONSE, "schema", f"{faults[1]} The plain side's follows it.")
+    streams = (
+        plain.streamed
+        and speculative.streamed
+        and _judge_logprobs(pair, plain.streamed, speculative.streamed, noise)
+    )
+    in_stream = replace(streams, message=f"In the stream: {streams.message}") if streams else None
+    return _judge_logprobs(pair, plain, speculative, noise) or in_stream
+
+
+def _judge_logprobs(
+    pair: OutputPair, plain: Generation, speculative: Generation, noise: Noise
+) -> Judgement | None:
+    request = pair.request
     if request.logprobs is None or not _has_a_row_for_each_token(plain):
         return None
     if not _has_a_row_for_each_token(speculative):

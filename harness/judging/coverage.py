@@ -5,12 +5,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from specparity.backends import Counters, EngineInfo, Generation, ModelInfo, Request
-from specparity.backends.completions import has_parsed_parts
+from specparity.backends.chat import has_media
+from specparity.backends.values import ChatFeature, ParsedReply
 
 #: The flag for what the default suite reaches.
 STANDARD = "--suite standard"
 PROCESSORS = "logits processors"
 _CASES = "--cases FILE"
+_SCRIPT = "--launch FILE --model script:NAME_OR_DIR"
+_LACKING = {
+    "tools": ("no tool parser reads the replies", "--launch, with --tool-call-parser"),
+    "reasoning": ("no reasoning parser reads the replies", "--launch, with --reasoning-parser"),
+    "structured": ("the engine takes no grammar for a chat", None),
+}
 _LONG_PROMPT, _LONG_OUTPUT, _LARGE_BATCH = 512, 256, 16
 _LONGEST_IN_A_SUITE = 32768
 
@@ -79,6 +86,7 @@ def triggers_of(model: ModelInfo, engine: EngineInfo, k: int, *, batches: bool) 
     yield _sent(model, "logprobs", "logprobs", lambda served: served.request.logprobs is not None, "--drift")
     yield Trigger("streams", _is_streamed, "the backend does not stream", "--spec-url URL")
     yield Trigger(PROCESSORS, lambda served: processors_of(served.request, model), "the backend names none")
+    yield from _agents(model)
     yield from _beyond_standard(engine)
 
 
@@ -179,6 +187,38 @@ def _sent(
     return Trigger(name, holds, "the backend cannot ask for it", flag, in_standard=False)
 
 
+def _agents(model: ModelInfo) -> Iterator[Trigger]:
+    def parsed(served: Served) -> ParsedReply:
+        """A parser sees a step's tokens together only in a stream."""
+        return (_is_streamed(served) and served.output.parsed) or ParsedReply()
+
+    def is_constrained(served: Served) -> bool:
+        return bool(served.request.options.keys() & {"response_format", "structured_outputs"})
+
+    def after_reasoning(served: Served) -> bool:
+        return bool(parsed(served).reasoning and parsed(served).content) and is_constrained(served)
+
+    triggers: dict[ChatFeature, dict[str, Callable[[Served], object]]] = {
+        "tools": {
+            "tool calls": lambda s: parsed(s).calls,
+            "several tool calls": lambda s: parsed(s).calls[1:],
+        },
+        "reasoning": {
+            "reasoning": lambda s: parsed(s).reasoning and (parsed(s).content or parsed(s).calls),
+            "a grammar after reasoning": after_reasoning,
+        },
+        "structured": {"structured output": is_constrained},
+    }
+    for feature, named in triggers.items():
+        if feature in model.chat_features:
+            yield from (
+                Trigger(name, holds, "no streamed reply had it", _SCRIPT) for name, holds in named.items()
+            )
+        else:
+            name, holds = next(iter(named.items()))
+            yield Trigger(name, holds, *_LACKING[feature], in_standard=False)
+
+
 def _beyond_standard(engine: EngineInfo) -> Iterator[Trigger]:
     def unmet(
         name: str, reason: str, flag: str, holds: Callable[[Served], object] = lambda _: False
@@ -189,18 +229,5 @@ def _beyond_standard(engine: EngineInfo) -> Iterator[Trigger]:
         yield unmet("graphs", "the engine ran eagerly", "--engine enforce_eager=false")
     for name in ("other values of k", "other engine settings"):
         yield unmet(name, "each needs another engine start", "specparity fuzz")
-    own = "they need requests of your own"
-    yield unmet("tool calls and reasoning", own, _CASES, lambda served: has_parsed_parts(served.output.text))
-    yield unmet("images", own, _CASES, _has_image)
+    yield unmet("images", "they need requests of your own", _CASES, lambda s: has_media(s.request.prompt))
     yield unmet("LoRA adapters", "each is served as a model of its own", "--model ADAPTER")
-
-
-def _has_image(served: Served) -> bool:
-    messages = served.request.prompt if isinstance(served.request.prompt, tuple) else ()
-    parts = (
-        part
-        for message in messages
-        if isinstance(message.get("content"), list)
-        for part in message["content"]
-    )
-    return any("image" in part.get("type", "") for part in parts)

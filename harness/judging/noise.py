@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from specparity.backends import Distribution, ModelInfo, Request, TokenScore
+from specparity.backends.logprobs import has_raw_logits
 from specparity.judging.pairs import Scores
 
 # Floor and cap in nats. Two ways of computing SmolLM2-135M's float32 logits agree to 8e-5, and real
@@ -57,8 +58,7 @@ class Noise:
 
 def decodes_from_raw_logits(request: Request, model: ModelInfo) -> bool:
     """Any other option might be a penalty, a bias or a grammar, which prompt logprobs ignore."""
-    neutral = request.options.keys() <= set(model.neutral_options)
-    return request.temperature == 0 and neutral and not request.min_tokens
+    return request.temperature == 0 and has_raw_logits(request, model.neutral_options)
 
 
 def crosses_rope_length(request: Request, tokens: int, model: ModelInfo) -> bool:

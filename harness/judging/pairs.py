@@ -44,6 +44,8 @@ class Judgement:
     message: str = ""
     #: Tells causes apart within one verdict: a rule's name, or an error without its numbers.
     cause: str = ""
+    #: Of a reply that parsers have split: the part that is wrong.
+    part: str = ""
     symptoms: tuple[Symptom, ...] = ()
     first_divergence: int | None = None
     #: The first token beyond the noise. After a harmless tie it is later than the first divergence.

@@ -14,7 +14,7 @@ from specparity.backends import UsageError
 from specparity.cases.case import Case
 from specparity.cases.selection import Selected, Selection, select
 from specparity.collecting import Collector, Ending
-from specparity.config import config_from_options
+from specparity.config import config_from_options, most_requests
 from specparity.files import write_atomically
 from specparity.judging.verdicts import Outcome
 from specparity.pytest_plugin.arguments import option_values, refuse_repeats, suite_requested
@@ -55,7 +55,12 @@ class PluginState:
             refuse_repeats(pytest_config)
             self.config = config_from_options(values)
             if self.wants_cases:
-                self._selection = select(values["suite"] or (), values["cases"] or (), values["only"] or ())
+                self._selection = select(
+                    values["suite"] or (),
+                    values["cases"] or (),
+                    values["only"] or (),
+                    most_requests(values["max_requests"]),
+                )
         except UsageError as error:
             self.stop(error)
         self._collector = Collector(self.out)

@@ -48,7 +48,7 @@ def make_result(
     return Result(
         case=case,
         spec=spec,
-        **{name: value for name, value in vars(judgement).items() if name not in ("cause", "pooled")},
+        **{name: value for name, value in vars(judgement).items() if name not in ("cause", "pooled", "part")},
         _cause=judgement.cause,
         _pooled=judgement.pooled,
         plain=plain if isinstance(plain, Generation) else Generation(),

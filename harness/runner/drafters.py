@@ -8,8 +8,9 @@ from pathlib import Path
 from specparity.backends import ModelInfo, Setup, Spec, UsageError, boundaries
 from specparity.backends.registry import find_backend
 from specparity.backends.values import DEFAULT_K
-from specparity.cases.tiny.store import HEAD_METHODS, ModelStore
+from specparity.cases.tiny.store import HEAD_METHODS, ModelStore, is_script
 from specparity.config import expand_home
+from specparity.specs import draft_length
 
 # With k=4, about one draft in four is accepted whole, and the rest break off at every position.
 DEFAULT_ERROR_RATE = 0.3
@@ -24,6 +25,13 @@ def resolve_drafter(spec: Spec, store: ModelStore, setup: Setup, info: ModelInfo
             spec, model=store.head(setup.model, info.fingerprint or "", spec.method, spec.k or DEFAULT_K)
         )
     options = dict(spec.options)
+    if (
+        spec.method == "draft"
+        and spec.model is None
+        and "error_rate" not in options
+        and is_script(setup.model)
+    ):
+        return replace(spec, model=store.script_drafter(setup.model, draft_length(spec)))
     # A copy of a tiny target costs nothing, so it needs no asking for.
     default = DEFAULT_ERROR_RATE if tiny and spec.method == "draft" and spec.model is None else None
     error_rate = options.pop("error_rate", default)

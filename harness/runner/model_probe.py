@@ -64,6 +64,7 @@ class ModelProbe:
             search=self._backend.search,
             batches=not self._backend.independent_requests,
             request_keys=model.request_keys,
+            chat_features=model.chat_features if model.has_chat_template else (),
             characters=self._characters,
             tiny=self._tiny,
             on_accelerator=engine.device not in ("", "cpu"),

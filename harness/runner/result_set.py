@@ -155,7 +155,8 @@ class ResultSet:
     def matcher(self) -> BugMatcher:
         engines = self._engines
         return BugMatcher(
-            backend=engines.setup.backend, model=engines.model, engine=engines.info, spec=self.spec
+            # Behind the openai backend is an engine with bugs of its own.
+            backend=(engines.info and engines.info.settings.get("server")) or engines.setup.backend, model=engines.model, engine=engines.info, spec=self.spec
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from specparity.backends import ModelInfo, Request, UsageError
+from specparity.backends.chat import has_media
 from specparity.backends.values import OPTIONAL_KEYS
 from specparity.cases import suites
 from specparity.cases.case import Case
@@ -15,6 +16,9 @@ from specparity.cases.selection import Selected, where
 from specparity.options import DEFAULT_MAX_TOKENS
 from specparity.reporting.wording import counted, listed
 from specparity.runner.pool import Engine
+
+# A logged request with no limit must get as far as the end of its call or its JSON.
+_AGENT_TOKENS = 512
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -54,7 +58,8 @@ def make_job(selected: Selected, engine: Engine, max_tokens: int | None) -> Job:
         if selected.suite and selected.suite not in (*suites.FITTED, suites.SEARCHED):
             case, prompt_ids = _fit_to_context(case, prompt_ids, engine.model, max_tokens)
         if case.max_tokens is None:
-            case = replace(case, max_tokens=max(max_tokens or DEFAULT_MAX_TOKENS, case.min_tokens))
+            budget = max_tokens or _default_budget(selected, len(prompt_ids), engine.model)
+            case = replace(case, max_tokens=max(budget, case.min_tokens))
         _check_keys(case, engine.model)
         request = _request(case, prompt_ids)
         _check_ids(request, engine.model)
@@ -106,6 +111,12 @@ def shuffled(job: Job) -> int:
     )
 
 
+def _default_budget(selected: Selected, prompt: int, model: ModelInfo) -> int:
+    if not (selected.logged and selected.case.options.keys() & {"tools", "response_format"}):
+        return DEFAULT_MAX_TOKENS
+    return max(min(_AGENT_TOKENS, (model.context_length or prompt + _AGENT_TOKENS) - prompt), 1)
+
+
 def _wave(job: Job) -> int:
     return job.case.wave
 
@@ -118,6 +129,11 @@ def _prompt_ids(case: Case, engine: Engine) -> tuple[int, ...]:
     if not engine.model.has_chat_template:
         raise UsageError(
             "It has messages, but the model has no chat template. Give a prompt, or a chat model."
+        )
+    if has_media(case.messages) and "media" not in engine.model.chat_features:
+        raise UsageError(
+            "It has an image or audio, and this backend takes only text. Run it on a server, with --launch "
+            "or --spec-url."
         )
     return engine.encode(case.messages, case.options)
 

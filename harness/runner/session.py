@@ -10,7 +10,7 @@ from specparity.backends.registry import find_backend
 from specparity.backends.worker.forks import shared_imports
 from specparity.cases import suites
 from specparity.cases.selection import Selected, Selection
-from specparity.cases.tiny.store import ModelStore, is_tiny
+from specparity.cases.tiny.store import ModelStore, is_tiny, script_notes
 from specparity.cases.tiny.sweep import ALL
 from specparity.config import RunConfig
 from specparity.files import cache_root
@@ -64,6 +64,8 @@ class Session:
     def cases(self, selection: Selection) -> list[Selected]:
         """The selection's cases. A fitted suite starts the plain engine, unless its answers are cached."""
         fitted: list[Selected] = []
+        remarks = (*self.config.notes, *script_notes(self.engines.setup.model), *selection.notes)
+        self.config = replace(self.config, notes=tuple(dict.fromkeys(remarks)))
         for name in selection.fitted:
             self._progress.doing("Making cases from what the plain engine says")
             ground = self.probe.ground()

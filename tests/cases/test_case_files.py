@@ -144,9 +144,9 @@ def test_openai_requests() -> None:
     body = {"model": "m", "messages": HI, "max_completion_tokens": 5, "n": 1, "stop": None}
     batch_line = {"custom_id": "job", "method": "POST", "url": "/v1/chat/completions", "body": body}
     assert load_items(body, batch_line, {"model": "m", "prompt": [1, 2]}) == [
-        {"id": "c-1", "messages": HI, "max_tokens": 5},
-        {"id": "job", "messages": HI, "max_tokens": 5},
-        {"id": "c-3", "prompt_ids": [1, 2]},
+        {"id": "c-1", "messages": HI, "max_tokens": 5, "temperature": 1},
+        {"id": "job", "messages": HI, "max_tokens": 5, "temperature": 1},
+        {"id": "c-3", "prompt_ids": [1, 2], "temperature": 1},
     ]
 
 

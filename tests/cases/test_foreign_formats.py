@@ -59,12 +59,12 @@ def test_the_file_says_what_it_was_taken_for():
         ),
         ({"conversations": HI, "tools": "[]"}, {"messages": HI}),
         (
-            {"messages": HI, "functions": [FUNCTION], "function_call": "auto"},
-            {"messages": HI, "options": {"tools": TOOLS, "tool_choice": "auto"}},
+            {"messages": HI, "functions": [FUNCTION], "function_call": "none"},
+            {"messages": HI, "options": {"tools": TOOLS, "tool_choice": "none"}},
         ),
         (
             {"model": "m", "messages": HI, "logprobs": True, "top_logprobs": 3, "top_k": -1, "tools": None},
-            {"messages": HI, "logprobs": 3},
+            {"messages": HI, "logprobs": 3, "temperature": 1},
         ),
         (
             {"messages": HI, "frequency_penalty": 0, "extra_body": {"top_k": 2, "repetition_penalty": 1.1}},
@@ -72,10 +72,10 @@ def test_the_file_says_what_it_was_taken_for():
         ),
         (
             {"time": 1, "request": {"messages": HI, "new_switch": 0, "presence_penalty": 1}},
-            {"messages": HI, "options": {"new_switch": 0, "presence_penalty": 1}},
+            {"messages": HI, "temperature": 1, "options": {"new_switch": 0, "presence_penalty": 1}},
         ),
-        ({"body": {"text": "a", "sampling_params": {"max_new_tokens": 3}}}, {"prompt": "a", "max_tokens": 3}),
-        ({"body": {"input": "Hi", "max_output_tokens": 3}}, {"messages": HI, "max_tokens": 3}),
+        ({"body": {"text": "a", "sampling_params": {"max_new_tokens": 3}}}, {"prompt": "a", "max_tokens": 3, "temperature": 1}),
+        ({"body": {"input": "Hi", "max_output_tokens": 3}}, {"messages": HI, "max_tokens": 3, "temperature": 1}),
     ],
 )
 def test_rows_and_requests(row, case):
@@ -106,7 +106,7 @@ BODY = '{"prompt": "It\'s é\\n$5"}'
 )
 def test_every_curl_command_gives_the_same_case(name, text):
     Path("body.json").write_text(BODY, encoding="utf-8")
-    assert load(name, text) == [{"prompt": "It's é\n$5"}]
+    assert load(name, text) == [{"prompt": "It's é\n$5", "temperature": 1}]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from specparity.backends import Counters, Failure, Generation, Vocabulary
+from specparity.backends.values import ParsedReply
 from specparity.judging.judge import judge
 from specparity.judging.noise import assume_noise, measure_noise
 from specparity.judging.outcomes import rollback_warning, why_unproven
@@ -179,11 +180,11 @@ class TestWithNoPlainSide:
         assert verdict(pair(None, [*PLAIN, 8]), Evidence(prefill_on_speculative=AGREES))[0] == "overrun"
 
     @pytest.mark.parametrize(
-        ("streamed", "expected"), [("abd", "bad_response"), ("<tool_call>f(", "no_baseline")]
+        ("parsed", "expected"), [(None, "bad_response"), (ParsedReply(calls=(("f", ""),)), "no_baseline")]
     )
-    def test_a_parsers_own_quirks_are_not_blamed_on_speculation(self, streamed, expected):
+    def test_a_parsers_own_quirks_are_not_blamed_on_speculation(self, parsed, expected):
         evidence = Evidence(prefill_on_speculative=AGREES)
-        assert verdict(pair(None, output(PLAIN, streamed=Generation(text=streamed))), evidence)[0] == expected
+        assert verdict(pair(None, output(PLAIN, streamed=Generation(text="abd", parsed=parsed))), evidence)[0] == expected
 
 
 class TestNothingHidesBehindATie:

@@ -9,6 +9,7 @@ from itertools import count, islice
 
 from specparity.backends import Counters, Distribution, Failure, Generation, Request
 from specparity.backends.errors import EngineError
+from specparity.backends.logprobs import has_raw_logits
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.suites import FITTED
 from specparity.cases.tiny.store import is_tiny
@@ -36,6 +37,10 @@ BRIEF_ROUND = 1000, 1
 # Each further sample costs a prefill, however few tokens it gives.
 MOST_FURTHER_SAMPLES = 256
 _WAVE = 16
+_LEFT_TO_COPY = (
+    "It breaks no rule, but its distribution was not tested: prompt logprobs ignore grammars, penalties and "
+    "images. Its greedy copy has the verdict."
+)
 
 
 @dataclass
@@ -111,6 +116,19 @@ class SamplingCheck:
         self._spec.checks["sampling"] = check
         for case in self._cases:
             case.among_others = judgements[case.case_id]
+        self._leave_to_greedy_copies(pool)
+
+    def _leave_to_greedy_copies(self, pool: Pool) -> None:
+        """No number of samples can pass under a grammar, so a logged request's greedy copy decides."""
+        neutral = self._engines.model.neutral_options
+        copied = [
+            c for c in self._cases if c.job.source.logged and not has_raw_logits(c.job.request, neutral)
+        ]
+        for case in copied:
+            if case.among_others and case.among_others.outcome is Outcome.INCONCLUSIVE:
+                case.among_others = replace(case.among_others, outcome=Outcome.SKIPPED, message=_LEFT_TO_COPY)
+        if len(copied) == len(self._cases) and pool.conclusion[0] is Outcome.INCONCLUSIVE:
+            self._spec.checks["sampling"] = replace(self._spec.checks["sampling"], outcome=Outcome.SKIPPED)
 
     def _must_be_brief(self) -> bool:
         """One by one on a real model, a whole round would take longer than the rest of `standard`."""

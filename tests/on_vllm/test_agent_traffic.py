@@ -1,0 +1,51 @@
+"""Tool calls, reasoning and request logs on real vLLM, with a model that recites."""
+
+import pytest
+
+import specparity
+from support.agent_traffic import FOR_TEMPLATES, FOR_VLLM, write_agent_tokenizer, write_log
+
+pytestmark = [pytest.mark.vllm, pytest.mark.long]
+
+SUITES = ["tools", "reasoning", "structured"]
+
+
+@pytest.fixture
+def options(vllm_python, tmp_path):
+    return {"python": vllm_python, "model": f"script:{write_agent_tokenizer(tmp_path / 'tokenizer')}"}
+
+
+@pytest.fixture
+def log(tmp_path):
+    return write_log(tmp_path / "log.jsonl", FOR_TEMPLATES | FOR_VLLM)
+
+
+def launch_line(tools, reasoning):
+    return (
+        f"vllm serve big/model -tp 8 --enable-auto-tool-choice --tool-call-parser {tools} "
+        f"""--reasoning-parser {reasoning} --speculative-config '{{"method": "mtp", "num_speculative_tokens": 3}}'"""
+    )
+
+
+def assert_the_log_passes(report):
+    outcomes = {result.case.id: result.outcome for result in report.results}
+    for name in FOR_TEMPLATES.keys() - {"completion"} | FOR_VLLM.keys():
+        assert outcomes.get(f"{name}:greedy", outcomes[name]) == "pass", report
+    assert report.outcome == "pass", report
+
+
+def test_the_deepseek_parser_cuts_the_arguments(options):
+    report = specparity.run(launch=launch_line("deepseek_v31", "deepseek_v3"), suites=["tools"], **options)
+    assert report.outcome == "fail"
+    assert any("""arguments are '{"city": "Lima", "days": 5' where""" in result.message for result in report.results)
+
+
+def test_hermes_passes_with_a_log(options, log):
+    report = specparity.run(launch=launch_line("hermes", "qwen3"), suites=SUITES, cases=[log], max_tokens=24, **options)
+    assert_the_log_passes(report)
+    tested = report.to_dict()["coverage"]["tested"]
+    assert {"several tool calls", "a grammar after reasoning", "structured output"} <= set(tested)
+
+
+def test_a_log_in_process(options, log):
+    assert_the_log_passes(specparity.run(backend="vllm", suites=["structured"], cases=[log], max_tokens=24, **options))
