@@ -138,7 +138,8 @@ class OpenAIBackend(Backend):
             dtype=logged or self.setup.dtype or "",
             device="cpu" if self._launched and self._launched.on_cpu else "",
             room_for_another=self._launched is None,
-            settings={"served_model": server.weights} | ({"server": "vllm"} if server.owner == "vllm" else {}),
+            settings={"served_model": server.weights}
+            | ({"server": "vllm"} if server.owner == "vllm" else {}),
             batch_size=concurrency_of(self.setup.options),
         )
 

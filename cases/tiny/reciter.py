@@ -110,7 +110,7 @@ def _rules(
 
 
 class _Layout:
-    """Of the hidden state: two constants, a flag for each kind of cue, the id, and the codes."""
+    """Of the hidden state: a constant, a flag for each kind of cue, the id, and the codes."""
 
     def __init__(self, size: int, known: Sequence[int], window: int, cues: Sequence[Sequence[int]]) -> None:
         self.window, self.kinds = window, len(cues)
@@ -122,11 +122,13 @@ class _Layout:
         flags = -torch.ones(size, self.kinds)
         for kind, group in enumerate(cues):
             flags[list(group), kind] = 1.0
-        self.embedding = torch.cat([torch.ones(size, 2), flags, self.id_signs, self.codes], dim=1)
+        self.embedding = torch.cat([torch.ones(size, 1), flags, self.id_signs, self.codes], dim=1)
         self.embedded, self.bits = self.embedding.shape[1], self.codes.shape[1]
-        self.ids = slice(2 + self.kinds, self.embedded - self.bits)
+        self.ids = slice(1 + self.kinds, self.embedded - self.bits)
+        # Two constants that a head fetches. In half precision they are then rounded as the codes are.
+        self.threshold = self.slot(self.heads).stop
         # transformers wants a multiple of the heads, and kernels one of 8.
-        self.width = -(-self.slot(self.heads).stop // (8 * self.heads)) * 8 * self.heads
+        self.width = -(-(self.threshold + 2) // (8 * self.heads)) * 8 * self.heads
 
     def slot(self, number: int) -> slice:
         """0 is the token's own code. The tokens before it follow, and then the cues."""
@@ -145,10 +147,12 @@ def _set_attention(attention: Any, layout: _Layout) -> None:
     outputs = attention.o_proj.weight.view(-1, layout.heads, _HEAD)
     attention.k_proj.weight[:_TURNING_PAIRS, 0] = 1.0
     attention.v_proj.weight[: id_bits + layout.bits, layout.ids.start : layout.embedded].fill_diagonal_(1.0)
+    attention.v_proj.weight[-1, 0] = 1.0
+    outputs[layout.threshold : layout.threshold + 2, 0, -1] = 1.0
     for head in range(layout.heads):
         outputs[layout.slot(head + 1), head, id_bits : id_bits + layout.bits] = torch.eye(layout.bits)
         if (kind := head + 1 - layout.window) >= 0:
-            attention.k_proj.weight[half - 1 - kind, 2 + kind] = 1.0
+            attention.k_proj.weight[half - 1 - kind, 1 + kind] = 1.0
             queries[head, half - 1 - kind, 0] = _SHARPNESS
         else:
             # Turned back by so many positions, the query lines up with the key there alone.
@@ -166,7 +170,7 @@ def _set_neurons(mlp: Any, layout: _Layout, rules: Sequence[_Rule]) -> None:
             gate[layout.slot(number)] = _GATE * layout.codes[token]
         # One wrong sign shuts the gate. In two parts, the threshold is exact in bfloat16.
         high, low = divmod(len(wanted) * layout.bits - 1, 16)
-        gate[0], gate[1] = -_GATE * 16 * high, -_GATE * low
+        gate[layout.threshold], gate[layout.threshold + 1] = -_GATE * 16 * high, -_GATE * low
         erased = 0 if rule.erase is None else layout.id_signs[rule.erase]
         mlp.down_proj.weight[layout.ids, neuron] = layout.id_signs[rule.write] - erased
     mlp.up_proj.weight[:, 0] = 1.0

@@ -68,6 +68,15 @@ class TranscriptFormat(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
             or (message.calls[1:] and self.between_calls is None)
         )
 
+    def writable(self, message: AssistantMessage) -> AssistantMessage:
+        """Without what it has no way to write."""
+        calls = message.calls[: 0 if self.call is None else 1 if self.between_calls is None else None]
+        return AssistantMessage(
+            reasoning=message.reasoning if self.reasoning else "",
+            content="" if calls and self.preamble is None else message.content or ("" if calls else "Done."),
+            calls=calls,
+        )
+
     def write(self, message: AssistantMessage) -> str:
         """What the model generates after `prompt_for(message)`, up to `stop`."""
         text = _fill(self.reasoning, text=message.reasoning) if message.reasoning else ""

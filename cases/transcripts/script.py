@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from msgspec.structs import replace
-
 from specparity.backends import Setup, UsageError
 from specparity.backends.errors import did_you_mean
-from specparity.cases.transcripts.formats import ParserKind, TranscriptFormat, formats_for, load_formats
+from specparity.cases.transcripts.formats import ParserKind, TranscriptFormat, load_formats
 from specparity.cases.transcripts.messages import AssistantMessage, ToolCall
+from specparity.cases.transcripts.transcript import ParserSetup, formats_of
 
 _THOUGHT = "They ask about Lima, so I check"
 _LIMA = ToolCall("get_weather", {"city": "Lima", "days": 5})
@@ -31,7 +30,6 @@ REPLIES = {
 _LONGEST_STEP = 17
 # Every length up to this is tried, and then only the longest that k allows.
 _ALL_UP_TO = 4
-_FLAGS: dict[ParserKind, str] = {"tool": "tool_call_parser", "reasoning": "reasoning_parser"}
 
 
 def reply_cue(name: str) -> str:
@@ -49,27 +47,28 @@ def step_cues(k: int) -> Iterator[tuple[str, str]]:
             yield f"steps-of-{length}-from-{phase}", f"<|every:{length}|><|from:{phase}|>"
 
 
-def parsers_of(setup: Setup) -> dict[ParserKind, str]:
+def parsers_of(setup: Setup) -> ParserSetup:
     """Those that its launch command or its engine options name."""
     words = [part for word in setup.serve_arguments or () for part in word.split("=", 1)]
     given = {flag.lstrip("-").replace("-", "_"): value for flag, value in pairwise(words)} | dict(
         setup.options
     )
-    return {kind: str(given[flag]) for kind, flag in _FLAGS.items() if given.get(flag)}
+    return ParserSetup(given.get("tool_call_parser") or None, given.get("reasoning_parser") or None)
 
 
 def script_for(setup: Setup) -> dict[str, Any]:
     """As JSON, for the worker. With no parser named, the tokenizer's markers choose among the formats."""
     engine = "sglang" if setup.backend == "sglang" else "vllm"
-    named = {kind: _formats(engine, kind, parser) for kind, parser in parsers_of(setup).items()}
-    formats = [_combined(named)] if named else [each for each in load_formats().values() if each.call]
+    formats = [each for each in load_formats().values() if each.call]
+    if (parsers := parsers_of(setup)) != ParserSetup():
+        formats = [_format_of(engine, parsers)]
     return {
         "formats": [
             {
                 "markers": each.markers,
                 "special": each.special,
                 "stop": each.stop,
-                "texts": [each.write(_within(each, message)) for message in REPLIES.values()],
+                "texts": [each.write(each.writable(message)) for message in REPLIES.values()],
             }
             for each in formats
         ],
@@ -86,33 +85,15 @@ def thinking_switches() -> dict[str, Any]:
     return {key: value for each in load_formats().values() for key, value in each.thinking.items()}
 
 
-def _formats(engine: str, kind: ParserKind, parser: str) -> list[TranscriptFormat]:
-    if found := formats_for(engine, kind, parser):
-        return list(found.values())
-    known = [name for each in load_formats().values() for name in each.parsers.get(engine, {}).get(kind, ())]
-    raise UsageError(
-        f"A script: model has nothing to recite for the {kind} parser {parser!r}."
-        f"{did_you_mean(parser, known)} Test that parser with the real model."
-    )
-
-
-def _combined(named: dict[ParserKind, list[TranscriptFormat]]) -> TranscriptFormat:
-    """A format that both parsers read, or else the calls of the one with the reasoning of the other."""
-    calling, thinking = named.get("tool") or named["reasoning"], named.get("reasoning") or named["tool"]
-    if shared := [each for each in calling if each in thinking]:
-        return shared[0]
-    return replace(
-        calling[0],
-        reasoning=thinking[0].reasoning,
-        markers=(*calling[0].markers, *thinking[0].markers),
-        special=(*calling[0].special, *thinking[0].special),
-    )
-
-
-def _within(form: TranscriptFormat, message: AssistantMessage) -> AssistantMessage:
-    """Without what the format has no way to write."""
-    calls = message.calls[: 0 if form.call is None else 1 if form.between_calls is None else None]
-    content = "" if calls and form.preamble is None else message.content or ("" if calls else _ANSWER)
-    return AssistantMessage(
-        reasoning=message.reasoning if form.reasoning else "", content=content, calls=calls
-    )
+def _format_of(engine: str, parsers: ParserSetup) -> TranscriptFormat:
+    named: dict[ParserKind, str | None] = {"tool": parsers.tool_parser, "reasoning": parsers.reasoning_parser}
+    for kind, parser in named.items():
+        known = [
+            name for each in load_formats().values() for name in each.parsers.get(engine, {}).get(kind, ())
+        ]
+        if parser and parser not in known:
+            raise UsageError(
+                f"A script: model has nothing to recite for the {kind} parser {parser!r}."
+                f"{did_you_mean(parser, known)} Test that parser with the real model."
+            )
+    return formats_of(engine, parsers)[0]

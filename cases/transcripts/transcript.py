@@ -1,11 +1,13 @@
 """A message as one setup's parsers get it: the request, the model's tokens, and the right reply."""
 
 import json
+from itertools import product
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
-from specparity.cases.transcripts.formats import TranscriptFormat
+from specparity.cases.transcripts.formats import TranscriptFormat, formats_for
 from specparity.cases.transcripts.messages import AssistantMessage, ToolCall, tools_for
 
 #: How many tokens each step has.
@@ -99,4 +101,27 @@ def make_transcript(setup: ParserSetup, form: TranscriptFormat, message: Assista
         request=request,
         tokens=(*form.tokens(form.write(message)), form.stop),
         right=ReceivedReply(reasoning=message.reasoning, content=message.content, calls=calls),
+    )
+
+
+def formats_of(backend: str, setup: ParserSetup) -> list[TranscriptFormat]:
+    of_tool = formats_for(backend, "tool", setup.tool_parser or "")
+    of_reasoning = formats_for(backend, "reasoning", setup.reasoning_parser or "")
+    if not (setup.tool_parser and setup.reasoning_parser):
+        return [*of_tool.values(), *of_reasoning.values()]
+    shared = [form for name, form in of_tool.items() if name in of_reasoning]
+    return shared or [_mixed(*pair) for pair in product(of_tool.values(), of_reasoning.values())][:1]
+
+
+def _mixed(calls: TranscriptFormat, reasoning: TranscriptFormat) -> TranscriptFormat:
+    """As of a model that was distilled from another family's reasoning."""
+    return replace(
+        calls,
+        markers=(*calls.markers, *reasoning.markers),
+        special=(*calls.special, *reasoning.special),
+        ids=reasoning.ids,
+        splits=reasoning.splits,
+        thinking_prompt=reasoning.thinking_prompt or reasoning.prompt,
+        thinking=reasoning.thinking,
+        reasoning=reasoning.reasoning,
     )

@@ -14,13 +14,13 @@ _ENFORCED = ("type", "required", "enum", "const", "additionalProperties")
 
 
 def parts_of(output: Generation) -> dict[str, object]:
-    """By name. Where a parser cuts at a marker, the whitespace beside it means nothing to a client."""
+    """By name, the gravest first. The whitespace beside a marker means nothing to a client."""
     parsed = output.parsed or ParsedReply(content=output.text or "")
     return {
-        "reasoning": parsed.reasoning.strip(),
-        "content": parsed.content.strip(),
         "calls": [name for name, _ in parsed.calls],
         "arguments": [_normal(arguments) for _, arguments in parsed.calls],
+        "reasoning": parsed.reasoning.strip(),
+        "content": parsed.content.strip(),
         "finish reason": output.finish_reason,
         "usage": output.completion_tokens,
         "reasoning tokens": parsed.reasoning_tokens,
@@ -36,7 +36,7 @@ def wrong_parts(expected: Generation, actual: Generation) -> list[str]:
 
 def _normal(arguments: str) -> str:
     with contextlib.suppress(ValueError, RecursionError):
-        return json.dumps(json.loads(arguments), ensure_ascii=False)
+        return json.dumps(json.loads(arguments or "{}"), ensure_ascii=False)
     return arguments
 
 
@@ -59,7 +59,7 @@ def _constrained(options: Mapping[str, Any], output: Generation) -> Iterator[tup
     ]
     for name, arguments in parsed.calls:
         if forces_a_call(options) or name in strict:
-            yield f"The call of {name!r}", arguments, tool_schemas(options).get(name, False)
+            yield f"The call of {name!r}", arguments or "{}", tool_schemas(options).get(name, False)
     wanted, given = options.get("response_format") or {}, options.get("structured_outputs") or {}
     schema = wanted.get("json_schema", {}).get("schema") or given.get("json")
     is_json = schema or wanted.get("type") == "json_object" or given.get("json_object")

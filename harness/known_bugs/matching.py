@@ -1,11 +1,12 @@
 """Recognises a failure as a known bug. In doubt it is a new one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from specparity.backends import EngineInfo, Failure, Generation, ModelInfo, Spec
 from specparity.cases.case import Case
+from specparity.cases.transcripts.transcript import ParserSetup
 from specparity.judging.pairs import Judgement, OutputPair
 from specparity.judging.tracebacks import frames_of
 from specparity.judging.triggers import settings_of
@@ -36,9 +37,13 @@ class BugMatcher:
     model: ModelInfo
     engine: EngineInfo | None
     spec: Spec
+    #: Those of a server that we launch.
+    parsers: ParserSetup = field(default_factory=ParserSetup)
 
     def of_case(self, case: Case, pair: OutputPair, judgement: Judgement) -> KnownBug | None:
         """Of a sample that has not failed by itself: the bug that can have skewed it."""
+        if judgement.part and judgement.cause == "streamed text":
+            return self._of_parsers(judgement.part)
         failure = judgement.verdict.value
         if judgement.outcome is not Outcome.FAIL:
             failure = "sampling"
@@ -61,6 +66,15 @@ class BugMatcher:
             ):
                 return bug.label()
         return None
+
+    def _of_parsers(self, part: str) -> KnownBug | None:
+        """The two together, or the one that writes that part."""
+        tool, reasoning = self.parsers.tool_parser, self.parsers.reasoning_parser
+        setups = [self.parsers]
+        setups += [] if part == "reasoning" else [ParserSetup(tool, None)]
+        setups += [ParserSetup(None, reasoning)] if part in ("reasoning", "content") else []
+        found = (parser_bug(self.backend, self.model.engine_version, str(setup), part) for setup in setups)
+        return next(filter(None, found), None)
 
     def _candidates(self, failure: str) -> Iterator[ListedBug]:
         listed = _listed_for(self.backend, self.model.engine_version, failure)

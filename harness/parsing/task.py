@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from specparity.backends.errors import EngineError
 from specparity.backends.parsing.client import EngineParsers
 from specparity.cases.transcripts.examples import DRAWN_MESSAGES, DrawnMessage
-from specparity.cases.transcripts.transcript import ParserSetup
+from specparity.cases.transcripts.transcript import ParserSetup, formats_of
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.options import DEFAULT_PARSER_EXAMPLES
-from specparity.parsing.setups import choose_setups, formats_of
+from specparity.parsing.setups import choose_setups
 from specparity.parsing.streaming import examine
 from specparity.reporting.parser_results import ParserReporter, result_of, without_fault
 from specparity.reporting.report import Finding, Report, Result

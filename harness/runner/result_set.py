@@ -7,6 +7,7 @@ from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.selection import Selected
 from specparity.cases.suites import FITTED
+from specparity.cases.transcripts.script import parsers_of
 from specparity.judging.causes import ObservedOutput
 from specparity.judging.chance import false_alarm_rate
 from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie
@@ -156,7 +157,11 @@ class ResultSet:
         engines = self._engines
         return BugMatcher(
             # Behind the openai backend is an engine with bugs of its own.
-            backend=(engines.info and engines.info.settings.get("server")) or engines.setup.backend, model=engines.model, engine=engines.info, spec=self.spec
+            backend=(engines.info and engines.info.settings.get("server")) or engines.setup.backend,
+            model=engines.model,
+            engine=engines.info,
+            spec=self.spec,
+            parsers=parsers_of(engines.setup),
         )
 
 

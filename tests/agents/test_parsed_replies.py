@@ -16,7 +16,14 @@ MODEL = ModelInfo(
 ROME = '{"city": "Rome"}'
 
 
-def reply(reasoning="Hm.", content="Look.", calls=(("weather", ROME),), finish="tool_calls", thinking=1, ids=(5, 6, 7)):
+def reply(
+    reasoning="Hm.",
+    content="Look.",
+    calls=(("weather", ROME),),
+    finish="tool_calls",
+    thinking=1,
+    ids=(5, 6, 7),
+):
     functions = [{"function": {"name": name, "arguments": arguments}} for name, arguments in calls]
     message = {"reasoning": reasoning, "content": content, "tool_calls": functions}
     usage = {"completion_tokens": len(ids), "completion_tokens_details": {"reasoning_tokens": thinking}}
@@ -25,7 +32,9 @@ def reply(reasoning="Hm.", content="Look.", calls=(("weather", ROME),), finish="
 
 
 def judged(plain, speculative, temperature=0.0, **options):
-    request = Request(prompt_ids=(1,), prompt=tuple(ASK), max_tokens=9, temperature=temperature, options=options)
+    request = Request(
+        prompt_ids=(1,), prompt=tuple(ASK), max_tokens=9, temperature=temperature, options=options
+    )
     return judge_by_rules(OutputPair(request=request, model=MODEL, plain=plain, speculative=speculative))
 
 
@@ -59,7 +68,10 @@ def test_a_flaw_of_the_plain_stream_excuses_no_other_part():
 
 
 def test_whitespace_at_a_marker_or_between_json_tokens_is_no_fault():
-    assert judged(streaming(), streaming(content="Look.\n", calls=[("weather", '{"city":"Rome"}')])).outcome == "pass"
+    assert (
+        judged(streaming(), streaming(content="Look.\n", calls=[("weather", '{"city":"Rome"}')])).outcome
+        == "pass"
+    )
     assert judged(streaming(), streaming(calls=[("weather", '{"city": "Ro me"}')])).outcome == "fail"
 
 

@@ -88,7 +88,9 @@ def test_requests_that_cannot_be_sent_again_are_named(log):
     embedding = {"url": "/v1/embeddings", "body": {"model": "m", "input": "a"}}
     selection = select((), [log({"prompt": "a"}, stored, embedding)])
     assert len(selection.cases) == 1
-    assert ["have not passed" in note and f"(line {n})" in note for n, note in enumerate(selection.notes, 2)] == [True] * 2
+    assert [
+        "have not passed" in note and f"(line {n})" in note for n, note in enumerate(selection.notes, 2)
+    ] == [True] * 2
     with pytest.raises(UsageError, match=r"log.jsonl:1: .*previous_response_id"):
         load_cases(log(stored))
 
@@ -105,7 +107,11 @@ def test_each_sampled_request_gets_a_greedy_copy(tmp_path):
 
 def test_a_long_log_is_sampled_with_its_rare_requests_and_a_case_file_is_not(log):
     common = [{"model": "m", "prompt": f"Hello {n}", "temperature": 0} for n in range(100, 400)]
-    rare = [{"id": name, "model": "m", **body, "temperature": 0} for name, body in FOR_VLLM.items() if name != "choices"]
+    rare = [
+        {"id": name, "model": "m", **body, "temperature": 0}
+        for name, body in FOR_VLLM.items()
+        if name != "choices"
+    ]
     selection = select((), [log(*common, *rare)], (), 10)
     assert len(selection.cases) == 10
     assert {item.case.id for item in selection.cases} >= {line["id"] for line in rare}
@@ -119,6 +125,8 @@ def test_a_grammar_is_passed_on_or_refused(name):
     options = {key: value for key, value in FOR_VLLM[name].items() if key not in ("messages", "temperature")}
     request = Request(prompt_ids=(1,), prompt=tuple(ASK), max_tokens=1, options=options)
     (grammar,) = decoding_options(request, has_grammars=True).values()
-    assert grammar == {"json_object": True} if name == "object" else json.dumps(WEATHER) in json.dumps(grammar)
+    assert (
+        grammar == {"json_object": True} if name == "object" else json.dumps(WEATHER) in json.dumps(grammar)
+    )
     with pytest.raises(UsageError, match="needs a grammar, and this engine has none"):
         decoding_options(request)

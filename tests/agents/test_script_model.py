@@ -8,7 +8,16 @@ import specparity
 from specparity.backends import Setup, UsageError
 from specparity.cases.transcripts.script import REPLIES, reply_cue, script_for, step_cues
 from specparity.config import make_config
-from support.agent_traffic import ASK, FOR_TEMPLATES, FOR_VLLM, HISTORY, IMAGE, TOOLS, write_agent_tokenizer, write_log
+from support.agent_traffic import (
+    ASK,
+    FOR_TEMPLATES,
+    FOR_VLLM,
+    HISTORY,
+    IMAGE,
+    TOOLS,
+    write_agent_tokenizer,
+    write_log,
+)
 
 K = 3
 
@@ -92,8 +101,12 @@ def test_a_log_gets_a_verdict_in_process(tmp_path):
 def test_the_template_gets_the_tools_the_calls_and_the_switches(tmp_path):
     from specparity.backends.chat import render
 
-    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(write_agent_tokenizer(tmp_path))
-    text = render(tokenizer, HISTORY[:2], {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}})
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(
+        write_agent_tokenizer(tmp_path)
+    )
+    text = render(
+        tokenizer, HISTORY[:2], {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}}
+    )
     assert json.dumps(TOOLS) in text
     assert text.endswith("<s>assistant\nweather Rome</s>\n<s>assistant\nNo thoughts.\n")
     assert "No thoughts" not in render(tokenizer, ASK, {})

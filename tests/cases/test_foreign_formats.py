@@ -74,8 +74,14 @@ def test_the_file_says_what_it_was_taken_for():
             {"time": 1, "request": {"messages": HI, "new_switch": 0, "presence_penalty": 1}},
             {"messages": HI, "temperature": 1, "options": {"new_switch": 0, "presence_penalty": 1}},
         ),
-        ({"body": {"text": "a", "sampling_params": {"max_new_tokens": 3}}}, {"prompt": "a", "max_tokens": 3, "temperature": 1}),
-        ({"body": {"input": "Hi", "max_output_tokens": 3}}, {"messages": HI, "max_tokens": 3, "temperature": 1}),
+        (
+            {"body": {"text": "a", "sampling_params": {"max_new_tokens": 3}}},
+            {"prompt": "a", "max_tokens": 3, "temperature": 1},
+        ),
+        (
+            {"body": {"input": "Hi", "max_output_tokens": 3}},
+            {"messages": HI, "max_tokens": 3, "temperature": 1},
+        ),
     ],
 )
 def test_rows_and_requests(row, case):

@@ -184,7 +184,10 @@ class TestWithNoPlainSide:
     )
     def test_a_parsers_own_quirks_are_not_blamed_on_speculation(self, parsed, expected):
         evidence = Evidence(prefill_on_speculative=AGREES)
-        assert verdict(pair(None, output(PLAIN, streamed=Generation(text="abd", parsed=parsed))), evidence)[0] == expected
+        assert (
+            verdict(pair(None, output(PLAIN, streamed=Generation(text="abd", parsed=parsed))), evidence)[0]
+            == expected
+        )
 
 
 class TestNothingHidesBehindATie:

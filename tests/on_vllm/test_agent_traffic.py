@@ -21,9 +21,10 @@ def log(tmp_path):
 
 
 def launch_line(tools, reasoning):
+    speculation = '{"method": "mtp", "num_speculative_tokens": 3}'
     return (
         f"vllm serve big/model -tp 8 --enable-auto-tool-choice --tool-call-parser {tools} "
-        f"""--reasoning-parser {reasoning} --speculative-config '{{"method": "mtp", "num_speculative_tokens": 3}}'"""
+        f"--reasoning-parser {reasoning} --speculative-config '{speculation}'"
     )
 
 
@@ -37,15 +38,21 @@ def assert_the_log_passes(report):
 def test_the_deepseek_parser_cuts_the_arguments(options):
     report = specparity.run(launch=launch_line("deepseek_v31", "deepseek_v3"), suites=["tools"], **options)
     assert report.outcome == "fail"
-    assert any("""arguments are '{"city": "Lima", "days": 5' where""" in result.message for result in report.results)
+    assert any(
+        """arguments are '{"city": "Lima", "days": 5' where""" in result.message for result in report.results
+    )
 
 
 def test_hermes_passes_with_a_log(options, log):
-    report = specparity.run(launch=launch_line("hermes", "qwen3"), suites=SUITES, cases=[log], max_tokens=24, **options)
+    report = specparity.run(
+        launch=launch_line("hermes", "qwen3"), suites=SUITES, cases=[log], max_tokens=24, **options
+    )
     assert_the_log_passes(report)
     tested = report.to_dict()["coverage"]["tested"]
     assert {"several tool calls", "a grammar after reasoning", "structured output"} <= set(tested)
 
 
 def test_a_log_in_process(options, log):
-    assert_the_log_passes(specparity.run(backend="vllm", suites=["structured"], cases=[log], max_tokens=24, **options))
+    assert_the_log_passes(
+        specparity.run(backend="vllm", suites=["structured"], cases=[log], max_tokens=24, **options)
+    )

@@ -20,7 +20,12 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}
 #: Any engine with a chat template can take these.
 FOR_TEMPLATES = {
     "tools": {"messages": ASK, "tools": TOOLS, "tool_choice": "auto", "user": "u", "metadata": {"a": "b"}},
-    "history": {"messages": HISTORY, "tools": TOOLS, "stream": True, "stream_options": {"include_usage": True}},
+    "history": {
+        "messages": HISTORY,
+        "tools": TOOLS,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    },
     "kwargs": {"messages": ASK, "chat_template_kwargs": {"enable_thinking": False}, "temperature": 0},
     "logprobs": {"messages": ASK, "logprobs": True, "top_logprobs": 2, "temperature": 0},
     "completion": {"prompt": ["1, 2, 3, 1, 2,", "a b a b a"], "temperature": 0},
@@ -36,7 +41,11 @@ FOR_TEMPLATES = {
     },
 }
 FOR_VLLM = {
-    "named": {"messages": ASK, "tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "weather"}}},
+    "named": {
+        "messages": ASK,
+        "tools": TOOLS,
+        "tool_choice": {"type": "function", "function": {"name": "weather"}},
+    },
     "required": {"messages": ASK, "tools": TOOLS, "tool_choice": "required", "temperature": 0},
     "schema": {
         "messages": ASK,
@@ -56,7 +65,9 @@ _TEMPLATE = (
 
 
 def write_log(path, bodies):
-    lines = ({"custom_id": name, "method": "POST", "body": {"model": "m", **body}} for name, body in bodies.items())
+    lines = (
+        {"custom_id": name, "method": "POST", "body": {"model": "m", **body}} for name, body in bodies.items()
+    )
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     return path
 

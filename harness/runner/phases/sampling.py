@@ -116,9 +116,9 @@ class SamplingCheck:
         self._spec.checks["sampling"] = check
         for case in self._cases:
             case.among_others = judgements[case.case_id]
-        self._leave_to_greedy_copies(pool)
+        self._leave_to_greedy_copies(check)
 
-    def _leave_to_greedy_copies(self, pool: Pool) -> None:
+    def _leave_to_greedy_copies(self, check: Check) -> None:
         """No number of samples can pass under a grammar, so a logged request's greedy copy decides."""
         neutral = self._engines.model.neutral_options
         copied = [
@@ -127,8 +127,8 @@ class SamplingCheck:
         for case in copied:
             if case.among_others and case.among_others.outcome is Outcome.INCONCLUSIVE:
                 case.among_others = replace(case.among_others, outcome=Outcome.SKIPPED, message=_LEFT_TO_COPY)
-        if len(copied) == len(self._cases) and pool.conclusion[0] is Outcome.INCONCLUSIVE:
-            self._spec.checks["sampling"] = replace(self._spec.checks["sampling"], outcome=Outcome.SKIPPED)
+        if len(copied) == len(self._cases) and check.outcome is Outcome.INCONCLUSIVE:
+            self._spec.checks["sampling"] = replace(check, outcome=Outcome.SKIPPED)
 
     def _must_be_brief(self) -> bool:
         """One by one on a real model, a whole round would take longer than the rest of `standard`."""
