@@ -16,10 +16,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mutation.sides import VARIABLES
 from mutation.targets import SETUPS
 from mutation.trials import LOWER_ACCEPTANCE, NOTHING, OTHER_DRAFTS, VISIBLE, Trials
 
-from specparity.backends.worker.forks import shared_imports
+from specparity.backends.worker import forks
 from specparity.config import make_config
 from specparity.files import write_atomically
 
@@ -66,7 +67,9 @@ def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
     def load(setup: str) -> Trials:
         model, spec = setup.split()
         python = given.vllm_python if engine == "vllm" else None
-        config = make_config(backend=engine, model=model, specs=[spec], python=python, cache=False)
+        config = make_config(
+            backend=engine, model=model, specs=[spec], python=python, env=VARIABLES, cache=False
+        )
         trials = stack.enter_context(Trials(config))
         if given.passes:
             trials.run_unmutated()
@@ -86,7 +89,7 @@ def run_engine(engine: str, count: int, given: argparse.Namespace) -> None:
                 saved.put(try_mutant(setups[setup], row, effects))
         setups[setup].close()
 
-    with ExitStack() as stack, shared_imports(), ThreadPoolExecutor() as threads:
+    with ExitStack() as stack, forks.shared_imports(), ThreadPoolExecutor() as threads:
         setups = dict(zip(SETUPS[engine], threads.map(load, SETUPS[engine]), strict=True))
         every = {mutant for trials in setups.values() for mutant in trials.mutants}
         say(f"{len(every)} mutants are on lines that the workload runs")
@@ -165,9 +168,11 @@ def main() -> None:
         type=int,
         choices=range(4),
         default=1,
-        help="which get the default run: 0, none; 1, the visible; 2, also those that lower acceptance; 3, all",
+        help="which get the default run: 0, none; 1, the visible; 2, those that lower acceptance too; 3, all",
     )
     given = parser.parse_args()
+    # On a busy machine the import of vLLM outlasts the usual limit, and each engine would then repeat it.
+    forks._IMPORT_SECONDS = 3600.0
     given.folder.mkdir(parents=True, exist_ok=True)
     for engine in SETUPS:
         if count := getattr(given, engine):

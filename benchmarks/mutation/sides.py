@@ -14,7 +14,7 @@ from specparity.backends.registry import find_backend
 from specparity.backends.worker.client import Worker
 
 # GNU OpenMP, which Numba would choose, does not survive a fork. Four vLLMs are loaded, each with a cache.
-_VARIABLES = {"NUMBA_THREADING_LAYER": "workqueue", "VLLM_CPU_KVCACHE_SPACE": "1"}
+VARIABLES = {"NUMBA_THREADING_LAYER": "workqueue", "VLLM_CPU_KVCACHE_SPACE": "1"}
 _LOAD_SECONDS = 3600.0
 _HEALTHY_SECONDS = 120.0
 # A mutant hangs if it takes this much CPU time, and this many times what the unmutated engine took.
@@ -35,7 +35,7 @@ class Side:
     def __init__(self, setup: Setup, spec: Spec | None) -> None:
         backend = find_backend(setup.backend)
         self._independent = backend.independent_requests
-        self._host = Worker(setup.python, _VARIABLES, backend.preload)
+        self._host = Worker(setup.python, setup.env, backend.preload)
         self._host.create("mutation.host:Host", Path(__file__).parent, (), setup, spec)
         self.info = replace(self._call("load"), room_for_another=True)
         self._healthy: dict[tuple[str, int], Reply] = {}
