@@ -70,7 +70,13 @@ def hanging_after_a_failure(*prefix):
 
 @pytest.mark.parametrize(
     "mistake",
-    [["--modle", "x"], ["--cases", "missing.jsonl"], ["--timeout", "soon"], ["--model", "other"], ["--spec"]],
+    [
+        ["--modle", "x"],
+        ["--cases", "missing.jsonl"],
+        ["--timeout", "soon"],
+        ["--backend", "other"],
+        ["--spec"],
+    ],
 )
 def test_bad_usage_leaves_no_pass_and_loses_none(mistake):
     assert (status(*arguments()), status(*arguments(), *mistake)) == (0, 2)

@@ -29,7 +29,9 @@ def in_checkout(*arguments):
 
 class TestInTheCheckout:
     def test_a_backend_selects_the_parity_suite_alone(self):
-        done = in_checkout("--backend", "transformers", "--spec", "ngram", "--spec", "draft", "--co", "-q")
+        done = in_checkout(
+            "--backend=transformers", "--suite=smoke", "--spec", "ngram", "--spec", "draft", "--co", "-q"
+        )
         names = [line for line in done.stdout.splitlines() if "::" in line]
         assert len(names) == 16
         assert names[0] == "parity::test_parity[ngram-smoke/counting]"
@@ -108,7 +110,9 @@ class TestInAnotherProject:
 
     def test_our_long_names_serve_where_the_short_ones_are_taken(self, pytester):
         pytester.makeconftest(OPT_IN + OWN_OPTIONS)
-        result = pytester.runpytest_subprocess("--specparity-backend", "transformers", "--co", "-q")
+        result = pytester.runpytest_subprocess(
+            "--specparity-backend", "transformers", "--suite=smoke", "--co", "-q"
+        )
         result.stdout.fnmatch_lines(["8 tests collected*"])
 
     def test_unasked_we_register_nothing_and_import_next_to_nothing(self, pytester):
@@ -124,7 +128,7 @@ class TestInAnotherProject:
 
     def test_a_path_after_a_space_does_not_hide_a_conftest_under_tests(self, pytester):
         (pytester.mkdir("tests") / "conftest.py").write_text(OPT_IN)
-        result = pytester.runpytest_subprocess("--python", sys.executable, "--co", "-q")
+        result = pytester.runpytest_subprocess("--python", sys.executable, "--suite=smoke", "--co", "-q")
         result.stdout.fnmatch_lines(["8 tests collected*"])
 
     @pytest.mark.engine

@@ -20,13 +20,17 @@ def test_deepseek_v31_cuts_the_arguments_and_hermes_passes(vllm_python):
 
 @pytest.fixture(scope="module")
 def sweep(vllm_python, tmp_path_factory):
-    return specparity.parsers(python=vllm_python, allow_known_bugs=True, out=tmp_path_factory.mktemp("parsers"))
+    return specparity.parsers(
+        python=vllm_python, allow_known_bugs=True, out=tmp_path_factory.mktemp("parsers")
+    )
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["tool/", "reasoning/"])
 def test_four_in_five_parsers_pass_or_show_a_fault(sweep, kind):
-    own = [result for result in sweep.results if result.case.id.startswith(kind) and "+" not in result.case.id]
+    own = [
+        result for result in sweep.results if result.case.id.startswith(kind) and "+" not in result.case.id
+    ]
 
     assert sum(result.outcome in ("pass", "fail") for result in own) >= 0.8 * len(own) > 0
 

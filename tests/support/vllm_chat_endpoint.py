@@ -50,9 +50,13 @@ async def served(script, steps):
     options = server._effective_chat_template_kwargs(chat)
     chat = server._make_parser(chat, tokenizer, options).adjust_request(chat)
     prompt_ids, *ids = ([tokenizer.ids_by_text[t] for t in step] for step in (request["prompt"], *steps))
-    sent = SimpleNamespace(request_id="1", prompt_token_ids=prompt_ids, sampling_params=chat.to_sampling_params(99, {}))
+    sent = SimpleNamespace(
+        request_id="1", prompt_token_ids=prompt_ids, sampling_params=chat.to_sampling_params(99, {})
+    )
     results = outputs(ids, prompt_ids, IncrementalDetokenizer.from_new_request(tokenizer, sent))
-    events = server.chat_completion_stream_generator(chat, results, "1", "model", [], tokenizer, MagicMock(), options)
+    events = server.chat_completion_stream_generator(
+        chat, results, "1", "model", [], tokenizer, MagicMock(), options
+    )
     return [json.loads(event.removeprefix("data: ")) async for event in events if "[DONE]" not in event]
 
 
@@ -70,7 +74,9 @@ def check(bundle):
         script["reply_of"](lambda steps: deltas(asyncio.run(served(script, steps))), steps)
         for steps in (singly, script["STEPS"])
     )
-    wrong = script["wrong_parts"](script["RIGHT"], speculative, but=script["wrong_parts"](script["RIGHT"], plain))
+    wrong = script["wrong_parts"](
+        script["RIGHT"], speculative, but=script["wrong_parts"](script["RIGHT"], plain)
+    )
     return {"status": script["check"](), "served_wrong": wrong[:1] == [script["PART"]], "served": speculative}
 
 
