@@ -77,7 +77,7 @@ def write_parser_bundle(folder: Path, report: Report, finding: Finding, fault: P
             standalone_parser, manifest, data + source_of(import_module(PARSER_MODULES[backend]))
         ),
         "issue.md": _ISSUE.format(
-            parsers=code_span(case.id),
+            parsers=code_span(transcript.setup),
             release=code_span(f"{backend} {release}"),
             message=finding.message,
             steps=code_block("\n".join(json.dumps(step, ensure_ascii=False) for step in transcript.steps())),
@@ -86,7 +86,7 @@ def write_parser_bundle(folder: Path, report: Report, finding: Finding, fault: P
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
-    words = re.sub(r"[^a-z0-9_]+", "-", f"{case.id} {part}".lower())
+    words = re.sub(r"[^a-z0-9_]+", "-", case.id.lower())
     return f"{words}-{fingerprint.digest(files[MANIFEST])[:_DIGEST_LENGTH]}"
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from specparity.backends import UsageError
+from specparity.backends.parsing.client import require_parsers
 from specparity.cases.selection import Selection, select
 from specparity.cli.output import EXIT_USAGE, CommandOutput
 from specparity.cli.progress import TerminalProgress
@@ -65,6 +66,7 @@ def parsers_task(values: _Values, progress: Progress) -> Task:
     _set_hypothesis_folder()
     from specparity.parsing.task import ParserChoice, ParsersTask
 
+    require_parsers(values["backend"])
     config = make_config(**{key: values[key] for key in ("backend", "python", "allow_known_bugs")})
     choice = ParserChoice(
         tool_parsers=values["tool_call_parser"],

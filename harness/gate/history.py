@@ -27,6 +27,11 @@ def why_unchecked(finding: EarlierFinding, cell: Cell, step: GateStep, record: R
         return "Its cases did not run."
     if not record.has_speculated:
         return "No draft was accepted, so speculation was not tested."
+    if step.source == "parsers":
+        # A parser that passes has one result, under its name, where one that fails has one for each fault.
+        name = (finding.case or {}).get("prompt")
+        passes = any(result.case == name and result.outcome is Outcome.PASS for result in record.results)
+        return None if passes else f"{name} has not passed."
     if step.source == "bundle":
         # It runs with settings of its own, and its cases can pass without showing that the fault is gone.
         if record.report.outcome is not Outcome.PASS:

@@ -36,8 +36,8 @@ class ParsersTask:
         self._reporter = ParserReporter(config.setup, "")
         self._results: list[Result] = []
         self._findings: dict[tuple[ParserSetup, str], Finding] = {}
-        #: The setups in which cuts were tried.
-        self._tested = 0
+        #: How many setups there are, and in how many of them cuts were tried.
+        self._setups = self._tested = 0
 
     def finish(self) -> Report:
         setup, choice = self._config.setup, self._choice
@@ -48,42 +48,47 @@ class ParsersTask:
                 setup.backend, parsers.names, choice.tool_parsers, choice.reasoning_parsers
             )
             drawn = draw(DRAWN_MESSAGES, choice.examples, str(choice.seed))
-            self._progress.expect(len(setups))
+            self._setups = len(setups)
+            self._progress.expect(self._setups)
             for each in setups:
                 self._progress.doing(str(each), brief=True)
-                self._results.append(result := self._test(parsers, each, drawn))
-                self._progress.judged(result)
-                if result.outcome is Outcome.FAIL:
+                results = self._test(parsers, each, drawn)
+                self._results += results
+                self._progress.judged(results[0])
+                if results[0].outcome is Outcome.FAIL:
                     self._progress.found()
         return self.report(cut_short="")
 
     def report(self, *, cut_short: str) -> Report:
         # A parser that the user has named must pass. Of all that an engine has, half must be tested.
         is_named = self._choice.tool_parsers or self._choice.reasoning_parsers
-        too_few = not (is_named or cut_short) and 2 * self._tested < len(self._results)
+        too_few = not (is_named or cut_short) and 2 * self._tested < self._setups
         results = [
             replace(result, outcome=Outcome.INCONCLUSIVE)
             if (is_named or too_few) and result.verdict in (Verdict.REFUSED, Verdict.NO_BASELINE)
             else result
             for result in self._results
         ]
-        few = f"Only {self._tested} of {len(results)} could be tested, and a pass needs half."
+        few = f"Only {self._tested} of {self._setups} could be tested, and a pass needs half."
         return self._reporter.report(results, list(self._findings.values()), few if too_few else cut_short)
 
-    def _test(self, parsers: EngineParsers, setup: ParserSetup, drawn: Sequence[DrawnMessage]) -> Result:
+    def _test(
+        self, parsers: EngineParsers, setup: ParserSetup, drawn: Sequence[DrawnMessage]
+    ) -> list[Result]:
+        """One result, or one for each fault."""
         if not (forms := formats_of(parsers.setup.backend, setup)):
-            return result_of(setup, Verdict.REFUSED, Outcome.SKIPPED, "specparity has no transcript for it.")
+            return [
+                result_of(setup, Verdict.REFUSED, Outcome.SKIPPED, "specparity has no transcript for it.")
+            ]
         try:
             evidence = examine(parsers, setup, forms, drawn)
         except EngineError as error:
-            if error.failure.kind == "refused":
-                return result_of(setup, Verdict.REFUSED, Outcome.SKIPPED, f"It does not load: {error}")
-            return result_of(
-                setup, Verdict(error.failure.kind), Outcome.INCONCLUSIVE, f"It gave no reply: {error}"
-            )
+            if (verdict := Verdict(error.failure.kind)) is Verdict.REFUSED:
+                return [result_of(setup, verdict, Outcome.SKIPPED, f"It does not load: {error}")]
+            return [result_of(setup, verdict, Outcome.INCONCLUSIVE, f"It gave no reply: {error}")]
         self._tested += bool(evidence.cuts)
         if not evidence.faults:
-            return without_fault(setup, evidence)
+            return [without_fault(setup, evidence)]
         # Each of a pair was tested alone before, and has its own findings.
         alone = (
             ParserSetup(tool_parser=setup.tool_parser),
@@ -94,13 +99,10 @@ class ParsersTask:
             for wrong in evidence.faults
             if not any((each, wrong.part) in self._findings for each in alone)
         }
-        if not own:
-            return result_of(setup, Verdict.BAD_RESPONSE, Outcome.SKIPPED, "the faults of its parsers alone")
         self._findings |= {(setup, part): found for part, found in own.items()}
-        message = ", ".join(f"{part} (known)" if found.known_bug else part for part, found in own.items())
-        # A known bug must not stand for the setup while it has a new one.
-        first = min(own.values(), key=lambda found: found.known_bug is not None)
-        return replace(first.results[0], message=f"wrong: {message}")
+        return [found.results[0] for found in own.values()] or [
+            result_of(setup, Verdict.BAD_RESPONSE, Outcome.SKIPPED, "the faults of its parsers alone")
+        ]
 
     def _command(self, setup: ParserSetup) -> str:
         choice, engine = self._choice, self._config.setup

@@ -35,9 +35,12 @@ class ParserReporter:
         parsers, longest = wrong.transcript.setup, max(wrong.transcript.cut)
         bug = parser_bug(self.setup.backend, self.version, str(parsers), wrong.part)
         plain, speculative = str(wrong.plain), str(wrong.reply)
-        message = f"With a step of {longest} tokens (k={longest - 1}), {_HARM[wrong.part]}."
+        message = f"When {parsers} gets a step of {longest} tokens (k={longest - 1}), {_HARM[wrong.part]}."
+        cause = f"{parsers}: {wrong.part}"
         result = replace(
             result_of(parsers, Verdict.BAD_RESPONSE, Outcome.FAIL, message),
+            case=Case(id=cause, prompt=str(parsers)),
+            _cause=wrong.part,
             plain=Generation(text=plain),
             speculative=Generation(text=speculative),
             first_divergence=len(commonprefix([plain, speculative])),  # noqa: RUF071
@@ -47,7 +50,7 @@ class ParserReporter:
         steps = [json.dumps(step, ensure_ascii=False) for step in wrong.transcript.steps() if step[1:]]
         return Finding(
             kind=result.verdict.value,
-            cause=f"{parsers}: {wrong.part}",
+            cause=cause,
             message=message,
             symptoms=(),
             spec=PARSERS,
@@ -75,6 +78,7 @@ class ParserReporter:
 
 
 def result_of(parsers: ParserSetup, verdict: Verdict, outcome: Outcome, message: str) -> Result:
+    """Its case has no prompt to send, and holds the setup's name in that place."""
     return Result(
         case=Case(id=str(parsers), prompt=str(parsers)),
         spec=PARSERS,

@@ -15,7 +15,8 @@ def test_deepseek_v31_cuts_the_arguments_and_hermes_passes(vllm_python):
 
     cut = next(finding for finding in report.findings if finding.cause == "tool/deepseek_v31: arguments")
     assert cut.needs == ('["}", "<｜tool▁call▁end｜>"] in one step',)
-    assert [result.outcome for result in report.results] == ["fail", "pass"]
+    assert [r.case.id for r in report.results if r.outcome != "fail"] == ["tool/hermes"]
+    assert report.results[-1].outcome == "pass"
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +29,10 @@ def sweep(vllm_python, tmp_path_factory):
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["tool/", "reasoning/"])
 def test_four_in_five_parsers_pass_or_show_a_fault(sweep, kind):
-    own = [
-        result for result in sweep.results if result.case.id.startswith(kind) and "+" not in result.case.id
-    ]
+    outcomes = {result.case.prompt: result.outcome for result in sweep.results}
+    own = [outcome for name, outcome in outcomes.items() if name.startswith(kind) and "+" not in name]
 
-    assert sum(result.outcome in ("pass", "fail") for result in own) >= 0.8 * len(own) > 0
+    assert sum(outcome in ("pass", "fail") for outcome in own) >= 0.8 * len(own) > 0
 
 
 @pytest.mark.long
