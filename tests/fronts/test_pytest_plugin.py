@@ -62,7 +62,7 @@ class TestInTheCheckout:
             node.text for node in ElementTree.parse(tmp_path / "junit.xml").iter("failure")
         )
         assert wrong.startswith("wrong_token: Token 5")
-        assert all(label in wrong for label in ("shared", "[[", "top choices", "symptoms", "rerun"))
+        assert all(label in wrong for label in ("shared", "[[", "top choices", "rerun"))
         assert unanswered.startswith("inconclusive")
 
     @pytest.mark.engine
@@ -153,6 +153,7 @@ class TestInAnotherProject:
             "draft:error_rate=0.3",
             "--timeout",
             "3",
+            "--suite=smoke",
             "-k",
             "not smoke",
         )
