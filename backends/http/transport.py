@@ -111,6 +111,10 @@ class Transport:
         if not isinstance(document, dict):
             raise EngineError(self._failure("crash", "the reply is not a JSON object", text))
         if document.get("error") or document.get("object") == "error":
+            # A stream has begun with 200 by the time that vLLM looks at the request.
+            error = document["error"] if isinstance(document.get("error"), dict) else document
+            if error.get("code") in (400, 422) and declines(reason := self._reason(text)):
+                raise self._status_error(error["code"], reason)
             message = f"the server reported an error in its reply: {self._reason(text)}"
             raise AnsweredError(self._failure("crash", message), 200)
         return document

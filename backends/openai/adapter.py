@@ -30,7 +30,7 @@ from ..values import (
 from ..vllm import sampling, speculation
 from ..vllm.search import cycle, request_options
 from . import repro
-from .bodies import check_options
+from .bodies import check_options, serve_arguments
 from .by_bias import follow_by_bias
 from .totals import OwnTotals
 
@@ -95,6 +95,8 @@ class OpenAIBackend(Backend):
             servers.append(self._connect(self.setup.spec_url))
             check_twins(*servers)
         tokenizer = servers[0].tokenizer
+        flags = serve_arguments(self.setup) if self._launched else ()
+        has_reasoning_parser = any(flag.replace("_", "-").startswith("--reasoning-parser") for flag in flags)
         has_template = tokenizer is None or tokenizer.has_chat_template()
         return ModelInfo(
             engine_version=servers[-1].version(),
@@ -102,7 +104,7 @@ class OpenAIBackend(Backend):
             vocabulary=servers[0].vocabulary(),
             context_length=min(filter(None, (server.context_length for server in servers)), default=None),
             has_chat_template=has_template,
-            chat_features=servers[0].chat_features() if has_template else (),
+            chat_features=servers[0].chat_features(has_reasoning_parser) if has_template else (),
             fingerprint=None,
             neutral_options=_neutral_options(),
             request_keys=servers[0].request_keys,

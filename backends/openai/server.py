@@ -110,9 +110,9 @@ class OpenAIServer:
             return dict(EXTENSIONS)
         return {}
 
-    def chat_features(self) -> tuple[ChatFeature, ...]:
+    def chat_features(self, has_reasoning_parser: bool) -> tuple[ChatFeature, ...]:
         """Found with a short request for each. Whether the model takes images shows when it is sent one."""
-        found: list[ChatFeature] = ["media"]
+        found: list[ChatFeature] = ["media", "reasoning"] if has_reasoning_parser else ["media"]
         for feature, options in _PROBES.items():
             tokens = _PROBE_TOKENS if feature == "reasoning" else 1
             probe = Request(
@@ -124,7 +124,7 @@ class OpenAIServer:
                 counts = (reply.get("usage") or {}).get("completion_tokens_details")
                 if feature != "reasoning" or counts or read_choices([reply], probe).parsed:
                     found.append(feature)
-        return tuple(found)
+        return tuple(dict.fromkeys(found))
 
     def streamed_singly(self, request: Request, output: Generation | Failure) -> Generation | Failure:
         """A plain stream is the control only if it brings one token at a time. A busy server joins them."""

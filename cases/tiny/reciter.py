@@ -23,6 +23,8 @@ _TURNING_PAIRS = 16
 _SHARPNESS = 40.0 * _HEAD**0.5
 _GATE, _LOUDNESS = 16.0, 2.0
 _NOISY_HEADS = 3
+# Of the noise. A drafter's then differs from the model's in about one token of four.
+_DRAFTER_ERROR = 0.08
 
 
 class _Rule(NamedTuple):
@@ -75,7 +77,7 @@ def write_reciter(
         layer.input_layernorm.weight.fill_((layout.embedded / layout.width) ** 0.5)
         layer.post_attention_layernorm.weight.fill_(1.0)
         model.model.norm.weight[layout.ids] = _LOUDNESS
-        _set_attention(layer.self_attn, layout)
+        _set_attention(layer.self_attn, layout, _DRAFTER_ERROR if longest_period else 0.0)
         _set_neurons(layer.mlp, layout, rules)
     model.to(torch.bfloat16).save_pretrained(folder)
 
@@ -140,7 +142,7 @@ def _signs(numbers: Any) -> Any:
     return (numbers[:, None] >> bits & 1) * 2.0 - 1.0
 
 
-def _set_attention(attention: Any, layout: _Layout) -> None:
+def _set_attention(attention: Any, layout: _Layout, error: float) -> None:
     half, id_bits = _HEAD // 2, layout.id_signs.shape[1]
     speeds = _THETA ** (-torch.arange(_TURNING_PAIRS) / half)
     queries = attention.q_proj.weight.view(layout.heads, _HEAD, -1)
@@ -159,7 +161,8 @@ def _set_attention(attention: Any, layout: _Layout) -> None:
             queries[head, :_TURNING_PAIRS, 0] = _SHARPNESS * torch.cos((head + 1) * speeds)
             queries[head, half : half + _TURNING_PAIRS, 0] = -_SHARPNESS * torch.sin((head + 1) * speeds)
         if head < _NOISY_HEADS:
-            outputs[layout.ids, head, :id_bits] = unit_noise(str(head), (id_bits, id_bits), 0) / id_bits**0.5
+            shared, own = (unit_noise(str(head), (id_bits, id_bits), seed) for seed in (0, 1))
+            outputs[layout.ids, head, :id_bits] = (shared + error * own) / id_bits**0.5
 
 
 def _set_neurons(mlp: Any, layout: _Layout, rules: Sequence[_Rule]) -> None:

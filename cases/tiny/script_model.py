@@ -34,7 +34,8 @@ def write_script_model(
         marker: kind == "special"
         for kind in ("markers", "special")
         for marker in form[kind]
-        if not is_known(marker) and any(marker in text for text in form["texts"])
+        # A parser looks for them all as it starts, even those that only a prompt would have.
+        if not is_known(marker)
     }
     cues = {cue: False for group in script["cues"] for cue in group}
     for text, special in (added | cues).items():

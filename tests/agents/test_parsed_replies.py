@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from specparity.backends import Generation, ModelInfo, Request, Vocabulary
+from specparity.backends import Generation, ModelInfo, Request, Spec, Vocabulary
 from specparity.backends.completions import read_completion
+from specparity.cases.case import Case
+from specparity.cases.transcripts.transcript import ParserSetup
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.pairs import OutputPair
+from specparity.known_bugs.matching import BugMatcher
 from support.agent_traffic import ASK, FOR_VLLM, TOOLS
 
 MODEL = ModelInfo(
@@ -98,3 +101,25 @@ def test_a_schema_that_cannot_be_used_is_no_fault():
     wanted = {"type": "json_schema", "json_schema": {"schema": {"$ref": "other.json"}}}
     sides = (Generation(text=f"[{n}]", token_ids=(n,), finish_reason="stop") for n in (5, 6))
     assert judged(*sides, 1.0, response_format=wanted).outcome != "fail"
+
+
+@pytest.mark.parametrize(
+    ("parser", "wrong", "name"),
+    [
+        ("deepseek_v31", {"calls": [("weather", ROME[:-1])]}, "vllm-parser-deepseek-arguments"),
+        ("deepseek_v31", {"calls": (), "finish": "stop"}, "vllm-parser-deepseek-lost-call"),
+        ("deepseek_v31", {"reasoning": "H"}, None),
+        ("hermes", {"calls": ()}, None),
+    ],
+)
+def test_a_known_bug_is_told_by_its_parser_and_part(parser, wrong, name):
+    model, parsers = replace(MODEL, engine_version="0.32.0"), ParserSetup(parser, "qwen3")
+    matcher = BugMatcher(backend="vllm", model=model, engine=None, spec=Spec(), parsers=parsers)
+    pair = OutputPair(
+        request=Request(prompt_ids=(1,), max_tokens=9),
+        model=model,
+        plain=streaming(),
+        speculative=streaming(**wrong),
+    )
+    bug = matcher.of_case(Case(prompt="a"), pair, judge_by_rules(pair))
+    assert (bug and bug.id) == name

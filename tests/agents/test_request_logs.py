@@ -115,7 +115,7 @@ def test_a_long_log_is_sampled_with_its_rare_requests_and_a_case_file_is_not(log
     selection = select((), [log(*common, *rare)], (), 10)
     assert len(selection.cases) == 10
     assert {item.case.id for item in selection.cases} >= {line["id"] for line in rare}
-    assert "296 of its 306 requests were left out, and have not passed" in selection.notes[0]
+    assert "295 of its 305 requests were left out, and have not passed" in selection.notes[0]
     own = select((), [log(*({"prompt": line["prompt"]} for line in common))], (), 10)
     assert (len(own.cases), own.notes) == (300, [])
 

@@ -35,9 +35,12 @@ def assert_the_log_passes(report):
     assert report.outcome == "pass", report
 
 
-def test_the_deepseek_parser_cuts_the_arguments(options):
-    report = specparity.run(launch=launch_line("deepseek_v31", "deepseek_v3"), suites=["tools"], **options)
-    assert report.outcome == "fail"
+def test_the_deepseek_parser_has_three_known_bugs(options):
+    report = specparity.run(
+        launch=launch_line("deepseek_v31", "deepseek_v3"), specs=["k=16"], suites=["tools"], **options
+    )
+    names = {finding.known_bug and finding.known_bug.id for finding in report.findings}
+    assert names == {f"vllm-parser-deepseek-{name}" for name in ("arguments", "lost-call", "lost-text")}
     assert any(
         """arguments are '{"city": "Lima", "days": 5' where""" in result.message for result in report.results
     )

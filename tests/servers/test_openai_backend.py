@@ -77,6 +77,10 @@ def test_the_same_failure_on_the_plain_side_is_no_fault(serve):
         (lambda h: h.answer("one three"), "bad_response"),
         (lambda h: h.send(200, 'data: {"choices": [{"text": "one"}]}\n\n'), "crash"),
         (lambda h: h.send(200, 'data: {"error": {"message": "died"}}\n\ndata: [DONE]\n\n'), "crash"),
+        (
+            lambda h: h.send(200, 'data: {"error": {"message": "not yet supported", "code": 400}}\n\n'),
+            "refused",
+        ),
     ],
 )
 def test_a_stream_is_held_against_the_whole_reply(serve, streamed, verdict):

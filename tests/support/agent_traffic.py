@@ -54,7 +54,6 @@ FOR_VLLM = {
     "object": {"messages": ASK, "response_format": {"type": "json_object"}, "temperature": 0},
     "choices": {"messages": ASK, "n": 2, "temperature": 0.8, "seed": 1},
     "penalty": {"messages": ASK, "frequency_penalty": 0.5, "temperature": 0},
-    "bias": {"messages": ASK, "logit_bias": {"50": -100}, "temperature": 0},
 }
 _TEMPLATE = (
     "{% if tools %}<s>system\n{{ tools | tojson }}</s>\n{% endif %}"
