@@ -48,7 +48,8 @@ def _for_template(message: Message) -> Json:
 def decoding_options(request: Request, *, has_grammars: bool = False) -> Json:
     """Without those that went into the prompt, and with a grammar as vLLM's `structured_outputs`."""
     options = request.options
-    for key in () if isinstance(request.prompt, tuple) else options.keys() & {*PROMPT_OPTIONS, "tool_choice"}:
+    # Token ids may be a chat that the template has made, as when a case is shrunk.
+    for key in options.keys() & {*PROMPT_OPTIONS, "tool_choice"} if isinstance(request.prompt, str) else ():
         raise UsageError(f"{key!r} is for the chat template, and the case has no 'messages'. Give it some.")
     rest = {key: value for key, value in options.items() if key not in (*PROMPT_OPTIONS, *_GRAMMAR_OPTIONS)}
     try:

@@ -12,6 +12,7 @@ from specparity.cases.files.requests import (
     OPENAI_NAMES,
     is_logged,
     is_responses_request,
+    lift,
     rename,
     translate_body,
     translate_request,
@@ -60,6 +61,7 @@ def to_cases(item: object, line: int, usage: Usage) -> tuple[list[Case], bool]:
     entry = LocatedDict()
     try:
         logged = _fill(entry, item, line)
+        lift(entry, "extra_body")
         if logged and entry.get("temperature") is None:
             entry["temperature"] = _API_TEMPERATURE
         prompts = entry.get("prompt")

@@ -78,7 +78,6 @@ def translate_body(body: LocatedDict) -> None:
 
 
 def translate_request(entry: LocatedDict) -> None:
-    lift(entry, "extra_body")
     for old, new in OPENAI_NAMES.items():
         if entry.get(old) is not None:
             rename(entry, old, new, entry[old])

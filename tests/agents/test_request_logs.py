@@ -33,6 +33,7 @@ def log(tmp_path):
         ({"model": "m", "messages": ASK}, 1),
         ({"model": "m", "prompt": "a", "temperature": None}, 1),
         ({"model": "m", "prompt": "a", "temperature": 0}, 0),
+        ({"model": "m", "prompt": "a", "extra_body": {"temperature": 0.5}}, 0.5),
         ({"model": "m", "input": "a"}, 1),
         ({"custom_id": "a", "body": {"messages": ASK}}, 1),
     ],
@@ -130,3 +131,9 @@ def test_a_grammar_is_passed_on_or_refused(name):
     )
     with pytest.raises(UsageError, match="needs a grammar, and this engine has none"):
         decoding_options(request)
+
+
+def test_tools_go_with_a_chat_or_its_ids_but_not_with_a_text():
+    assert decoding_options(Request(prompt_ids=(1,), max_tokens=1, options={"tools": TOOLS})) == {}
+    with pytest.raises(UsageError, match="has no 'messages'"):
+        decoding_options(Request(prompt_ids=(1,), prompt="a", max_tokens=1, options={"tools": TOOLS}))
