@@ -171,7 +171,7 @@ class MlxBackend(Backend):
             return as_failure(error)
         token_ids = tuple(response.token for response in own)
         rows = [standalone.listed(r.logprobs, r.token) for r in own if request.logprobs is not None]
-        steps = _steps([response.from_draft for response in own], self._k, request.max_tokens)
+        steps = steps_of([response.from_draft for response in own], self._k, request.max_tokens)
         return Generation(
             token_ids=token_ids,
             text="".join(response.text for response in own),
@@ -183,7 +183,7 @@ class MlxBackend(Backend):
         )
 
 
-def _steps(from_draft: Sequence[bool], k: int, budget: int) -> tuple[tuple[int, int], ...]:
+def steps_of(from_draft: Sequence[bool], k: int, budget: int) -> tuple[tuple[int, int], ...]:
     """A token that is not the drafter's ends a step. A last step that is cut short has no rejection."""
     steps, first = [], 0
     for place, is_drafted in enumerate(from_draft):

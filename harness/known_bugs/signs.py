@@ -99,7 +99,21 @@ def _stop_forbidden_at_bonus(failed: FailedRequest) -> bool:
     )
 
 
+def _penalty_misses_prompt(failed: FailedRequest) -> bool:
+    request, position = failed.request, failed.position
+    # mlx-lm's penalties look back 20 tokens, unless the request says otherwise.
+    window = max([20, *(size for key, size in request.options.items() if key.endswith("_context_size"))])
+    forgotten = request.prompt_ids[:-1][-window:] if position < window else ()
+    rivals = [choice.token_id for choice in failed.judgement.top_choices[:1]]
+    rivals += (failed.output.token_ids or ())[position : position + 1]
+    return any(key.endswith("_penalty") for key in request.options) and not set(rivals).isdisjoint(forgotten)
+
+
 SIGNS = {
+    "penalty misses the prompt": Sign(
+        "the request has a penalty, and the wrong or the right token is among the prompt's last",
+        _penalty_misses_prompt,
+    ),
     "stop inside a step": Sign("the string ends before the last token of a step", _stop_inside_step),
     "budget inside the last step": Sign("the surplus is all in the last step", _budget_inside_last_step),
     "prompt ends in a stop": Sign(

@@ -42,6 +42,8 @@ def interpreter(version):
 def engine_options(engine, version):
     if engine == "vllm":
         return ("--python", needed("SPECPARITY_TEST_VLLM"))
+    if engine == "mlx":
+        return ("--python", str(Path(needed("SPECPARITY_TEST_MLX"), f"mlx-{version}")))
     if engine == "llama-cpp":
         return ("--engine", f"llama_server={needed('SPECPARITY_TEST_LLAMA_SERVER')}")
     return ("--python", python) if (python := interpreter(version)) else ()
@@ -62,6 +64,7 @@ def found_by(options, more):
 
 def examples():
     marks = {"transformers": pytest.mark.engine, "vllm": pytest.mark.vllm, "llama-cpp": pytest.mark.llama_cpp}
+    marks["mlx"] = pytest.mark.mlx
     for bug in (bug for bug in listed_bugs() if not bug.match.parsers):
         for version in bug.versions:
             # The older releases take the first example, which any of them can load.
