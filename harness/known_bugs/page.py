@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from specparity.known_bugs.listing import ListedBug, listed_bugs
 
-_ENGINES = {"transformers": "transformers", "vllm": "vLLM", "llama-cpp": "llama.cpp", "sglang": "SGLang", "mlx": "mlx-lm"}
+_ENGINES = {
+    "transformers": "transformers",
+    "vllm": "vLLM",
+    "llama-cpp": "llama.cpp",
+    "sglang": "SGLang",
+    "mlx": "mlx-lm",
+}
 _INTRODUCTION = """\
 # Known bugs
 

@@ -33,7 +33,9 @@ def test_steps_are_told_from_which_tokens_were_drafted():
 @pytest.mark.mlx
 @pytest.mark.parametrize("release", ["0.30.4", "0.32.2"])
 def test_the_adapter_conforms(release):
-    done = command("backends", "--check", "--backend", "mlx", "--model", "tiny:llama", "--python", python(release))
+    done = command(
+        "backends", "--check", "--backend", "mlx", "--model", "tiny:llama", "--python", python(release)
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -48,4 +50,6 @@ def test_the_bundles_script_shows_the_bug_without_specparity(tmp_path):
     report = specparity.run(backend="mlx", model="tiny:qwen3_next", python=python("0.30.4"), cases=[CASE])
     (finding,) = write_bundles(report, tmp_path).findings
     done = run_script(finding.bundle, python("0.30.4"))
-    assert (finding.kind, done.returncode, "nats below" in done.stdout) == ("wrong_token", 1, True), done.stdout
+    assert (finding.kind, done.returncode, "nats below" in done.stdout) == ("wrong_token", 1, True), (
+        done.stdout
+    )
