@@ -76,6 +76,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Check that speculative decoding gives the plain model's output.
 
+    Start with `specparity run --suite smoke`. Each command has a --help.
+
     Exit status: 0 pass, 1 faults found, 2 bad usage, input or environment, 3 inconclusive.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -14,7 +14,9 @@ _Command = Callable[..., None]
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document on stdout, and all else on stderr."
 )
-out_option = click.option("--out", metavar="DIR", help="Write report.json and the bundles there.")
+out_option = click.option(
+    "--out", metavar="DIR", help="Write the reports (JSON, JUnit XML, Markdown, HTML) and the bundles there."
+)
 
 
 def answering(command: Callable[..., int]) -> _Command:

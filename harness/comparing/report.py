@@ -59,13 +59,17 @@ class ComparisonReport:
         several = len({row.spec for row in self.rows}) > 1
         blocks: list[Iterable[Text]] = [self._differences(), *(_row_lines(row, several) for row in self.rows)]
         blocks += [[render_finding(finding)] for finding in self.findings]
-        verdict = Text.assemble(
-            (self.outcome.upper(), f"bold {STYLES[self.outcome]}"),
-            f": with a margin of {100 * self.margin:g}% of the baseline's rate, "
-            f"and at most {TAIL:.1%} false alarms over the whole comparison",
-        )
+        verdict = Text.assemble((self.outcome.upper(), f"bold {STYLES[self.outcome]}"), self._conclusion())
         blocks.append([*(Text(one_line(note), "yellow") for note in self.notes), verdict])
         return Text("\n\n").join(Text("\n").join(block) for block in blocks)
+
+    def _conclusion(self) -> str:
+        if self.outcome is Outcome.FAIL:
+            return f": {counted(len(self.findings), 'finding')}. False alarms come in at most {TAIL:.1%} of comparisons."
+        drop = f"a drop in acceptance of over {100 * self.margin:g}% of the baseline's rate"
+        return (
+            f": {drop} is {'ruled out' if self.outcome is Outcome.PASS else 'neither shown nor ruled out'}."
+        )
 
     def _differences(self) -> Iterator[Text]:
         yield Text("Baseline -> candidate" + ("" if self.differences else ": nothing differs"), "bold")

@@ -41,6 +41,9 @@ def plan(scope: Scope, recorded: int) -> tuple[Text, dict[str, Any]]:
     if recorded:
         totals.append(f"{recorded} already in the journal")
     lines.append(Text(f"\n{', '.join(totals)}. Nothing was run.", "bold"))
+    lines.append(
+        Text("A cell is one engine, model, dtype and option set; a step is one of its specs.", "dim")
+    )
     lines.append(Text("The cache saves starts. A crash, or room for only one engine, adds some.", "dim"))
     cells = [
         {
@@ -84,6 +87,9 @@ def _cell(cell: CellDoc) -> Iterator[Text]:
     yield from (_indented(note, "dim", by=2) for note in cell.notes)
     for spec in cell.specs:
         figures = "" if spec.rate is None else f", acceptance {spec.rate:.1%}"
+        # The table of specs has the rate on the ordinary prompts alone.
+        if spec.acceptance and spec.acceptance.rate not in (None, spec.rate):
+            figures += " over all cases"
         if figures and (past := spec.baseline) and past.rate is not None:
             release = "" if past.release in ("", version) else f" on {past.release}"
             figures += f" (baseline {past.rate:.1%}{release})"
@@ -92,7 +98,8 @@ def _cell(cell: CellDoc) -> Iterator[Text]:
         )
         for gap in spec.gaps:
             label = f"{gap.what} (allowed)" if gap.allowed else gap.what
-            yield _indented(f"{label}: {gap.message}", "dim" if gap.allowed else "yellow")
+            said = gap.message if label == spec.outcome.value else f"{label}: {gap.message}"
+            yield _indented(said, "dim" if gap.allowed else "yellow")
         yield from (_indented(note, "dim") for note in spec.notes)
 
 
@@ -110,7 +117,9 @@ def _past(document: GateReport) -> Iterator[Text]:
 
 
 def _forgiven(finding: GateFinding) -> Iterator[Text]:
-    yield Text.assemble((f"{finding.status:<11}", "cyan"), _title(finding), (f"  {finding.identity}", "dim"))
+    why = " (the baseline has it too)" if finding.status == "known" else ""
+    identity = (f"  identity {finding.identity}", "dim")
+    yield Text.assemble((f"{finding.status:<11}", "cyan"), _title(finding), why, identity)
     if waiver := finding.waiver:
         until = f" (until {waiver.expires})" if waiver.expires else ""
         yield _indented(waiver.reason + until, "dim", by=11)
@@ -125,7 +134,7 @@ def _new(finding: GateFinding) -> Iterator[Text]:
     yield Text(many_lines(finding.excerpt)) if finding.excerpt else _indented(finding.message, by=2)
     rows = {
         "case": listed(finding.spread or finding.cases, 1),
-        "needs": "; ".join(finding.needs),
+        "only with": "; ".join(finding.needs),
         **known_bug_rows(finding.known_bug),
         "identity": finding.identity,
         "rerun": finding.command,
@@ -145,7 +154,7 @@ def _closing(document: GateReport) -> Iterator[Text]:
         gap.what for cell in document.cells for spec in cell.specs for gap in spec.gaps if not gap.allowed
     }
     if words := ", ".join(f'"{what}"' for what in sorted(gaps - {"error", "unfinished"})):
-        yield Text(f"Gaps that are expected can be allowed in the gate file: allow = [{words}]", "dim")
+        yield Text(f"To pass with that untested, put in the gate file: allow = [{words}]", "dim")
     outcome, about = document.outcome, document.gate
     scope = f" ({about.part})" if about.part else ""
     scope += f" against {about.baseline}" if about.baseline else ""

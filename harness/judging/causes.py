@@ -17,8 +17,8 @@ class BatchContext(Enum):
     """What a wrong token needed in order to come again on a new engine."""
 
     NONE = "It also fails alone, on a new engine."
-    BATCH = "It needs the batch: alone it passes, and with its wave it fails again."
-    HISTORY = "It needs earlier requests, or comes only at times: on a new engine its wave passes."
+    BATCH = "It needs the batch: alone it passes, and with the same neighbours it fails again."
+    HISTORY = "It needs earlier requests, or comes only at times: on a new engine its batch passes."
 
 
 _OF_KIND = {

@@ -45,7 +45,7 @@ def why_unproven(counters: Counters | None, volume: Volume | None = None) -> str
             "back empty. A pass needs half. Leave out the cases that the engine cannot serve."
         )
     if counters is None:
-        return "Speculation is unproven: the engine gives no draft counters."
+        return "Speculation is unproven: the engine gives no draft counters, so it may not have run at all."
     if not counters.drafted:
         return (
             "Nothing was drafted, so speculation was not tested. "
@@ -76,7 +76,9 @@ def rollback_warning(counters: Counters | None) -> str | None:
     rejections = counters.drafted - counters.accepted if counters.rejections is None else counters.rejections
     if rejections:
         return None
-    return "No draft was rejected, so rollback was not tested. Try a worse drafter: draft:error_rate=0.3."
+    return (
+        "No draft was rejected, so rollback was not tested. Try a worse drafter: --spec draft:error_rate=0.3."
+    )
 
 
 def combine(outcomes: Collection[Outcome]) -> Outcome:

@@ -35,7 +35,7 @@ def render_outputs(result: ResultDoc, case: Case | None, command: str | None = N
         rows.append(labelled("plain", _head("".join(_units(result.plain, by_token=False)))))
     if result.top_choices:
         listed = (f'"{one_line(c.text)}" #{c.token_id} {c.logprob:.3f}' for c in result.top_choices)
-        rows.append(labelled("top choices", ", ".join(listed)))
+        rows.append(labelled("top logprobs", ", ".join(listed), Text("  (plain)", "dim")))
     if symptoms := named(result.symptoms):
         rows.append(labelled("symptoms", symptoms))
     log = (result.log or "").strip().splitlines()[-_LOG_LINES:]
@@ -52,7 +52,9 @@ def _divergence(result: ResultDoc, index: int) -> Iterator[Text]:
     speculative = _units(result.speculative, by_token)
     count = counted(index, "token" if by_token else "character")
     yield labelled(
-        "shared", _tail("".join(speculative[:index])), Text(f"  ({count})" if index else "(nothing)", "dim")
+        "both begin",
+        _tail("".join(speculative[:index])),
+        Text(f"  ({count})" if index else "(differently)", "dim"),
     )
     for name, (output, colour) in sides.items():
         units = _units(output, by_token)

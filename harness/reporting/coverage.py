@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from specparity.judging.coverage import STANDARD
 from specparity.reporting.schema import CoverageDoc, UntestedDoc, recast
 
 
@@ -30,3 +31,19 @@ def describe_gaps(coverage: CoverageDoc) -> Iterator[tuple[str, str]]:
     for (reason, flag, specs), triggers in groups.items():
         which = f" with {', '.join(specs)}" if specs else ""
         yield ", ".join(triggers) + which, f"{reason}; use {flag}" if flag else reason
+
+
+def describe_gaps_briefly(coverage: CoverageDoc) -> Iterator[str]:
+    """For a terminal: where there is a way to reach a trigger, that stands for the reason."""
+    groups: dict[tuple[str | None, str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for gap in coverage.not_tested:
+        groups[gap.flag, "" if gap.flag else gap.reason, gap.specs].append(gap.trigger)
+    further = []
+    for (flag, reason, specs), triggers in groups.items():
+        names = ", ".join(triggers) + (f" with {', '.join(specs)}" if specs else "")
+        if flag in (STANDARD, None):
+            yield f"{names} ({reason or f'use {flag}'})"
+        else:
+            further.append(f"{names} (use {flag})")
+    if further:
+        yield "; ".join(further)

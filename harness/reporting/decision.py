@@ -23,7 +23,7 @@ _NOT_TIMED = (
 )
 _TOO_FEW_TIMINGS = (
     "There are too few timings to tell which spec is fastest: cases that run as one batch give one. "
-    "Give the cases 4 or more different `wave` numbers."
+    "Split them into 4 or more batches, by giving them different `wave` numbers in the case file."
 )
 _BENCHMARKS = {
     "vllm": "`vllm bench serve`",
@@ -103,7 +103,11 @@ def figures(row: DecisionRow) -> tuple[str, str, str]:
     """Under the last three of COLUMNS."""
     speed = "-" if row.speedup is None else f"{row.speedup:.2f}x"
     if row.speedup is not None:
-        speed += " ({:.2f} to {:.2f})".format(*row.speedup_interval) if row.speedup_interval else " (rough)"
+        speed += (
+            " ({:.2f} to {:.2f})".format(*row.speedup_interval)
+            if row.speedup_interval
+            else " (too few timings)"
+        )
     return (
         "-" if row.acceptance is None else f"{row.acceptance:.1%}",
         "-" if row.mean_length is None else f"{row.mean_length:.2f}",

@@ -9,7 +9,7 @@ from rich.text import Text
 from specparity.judging.families import describe_family
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.comparison import labelled, render_result
-from specparity.reporting.coverage import describe_gaps
+from specparity.reporting.coverage import describe_gaps_briefly
 from specparity.reporting.decision import render_decisions
 from specparity.reporting.escaping import one_line
 from specparity.reporting.parser_evidence import PARSERS
@@ -17,7 +17,7 @@ from specparity.reporting.parser_table import parser_table
 from specparity.reporting.report import Finding, Report, Result, SpecSummary
 from specparity.reporting.schema import CoverageDoc, release_name
 from specparity.reporting.searches import describe_search
-from specparity.reporting.wording import counted, known_bug_rows, listed
+from specparity.reporting.wording import counted, describe_verdicts, known_bug_rows, listed
 
 STYLES = {Outcome.PASS: "green", Outcome.FAIL: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.SKIPPED: "dim"}
 # A screenful. The JSON has everything.
@@ -50,7 +50,8 @@ def _spec_lines(report: Report, summary: SpecSummary) -> list[Text]:
         return [_spec_heading(shown), *_notes(summary)]
     results = [r for r in report.results if (r.spec, r.model) == (summary.spec, summary.model)]
     if summary.model:
-        return [_spec_heading(summary), *_reasons(results), *_notes(replace(summary, checks=()))]
+        heading = _spec_heading(summary, alone=True)
+        return [heading, *_reasons(results), *_notes(replace(summary, checks=()))]
     return [_spec_heading(summary), *_rows(results), *_reasons(results), *_notes(summary)]
 
 
@@ -76,9 +77,12 @@ def _heading(report: Report) -> Text:
     return Text(one_line(", ".join(part for part in parts if part)), "bold")
 
 
-def _spec_heading(summary: SpecSummary) -> Text:
+def _spec_heading(summary: SpecSummary, *, alone: bool = False) -> Text:
+    """A spec shows one rate: that of its acceptance check, which follows unless the heading stands `alone`."""
     counts = ""
-    if summary.drafted:
+    if shown := next((check for check in summary.checks if check.name == "acceptance" and check.lines), None):
+        counts = f", acceptance {shown.figures['rate']:.0%}" if alone else ""
+    elif summary.drafted:
         rate = (summary.accepted or 0) / summary.drafted
         counts = f", {summary.accepted} of {summary.drafted} drafted tokens accepted ({rate:.0%})"
     outcome = (summary.outcome.value, STYLES[summary.outcome])
@@ -107,11 +111,12 @@ def _details(result: Result) -> str:
     if result.speculative.token_ids is not None:
         details.append(counted(len(result.speculative.token_ids), "token"))
     if counters := result.speculative.counters:
-        details.append(f"{counters.accepted}/{counters.drafted} accepted")
+        details.append(f"{counters.accepted}/{counters.drafted} drafted tokens accepted")
     if result.first_divergence is not None:
-        details.append(f"diverges at {result.first_divergence}")
-    if result.regret is not None:
-        details.append(f"regret {result.regret:.3g}")
+        unit = "character" if result.speculative.token_ids is None else "token"
+        details.append(f"diverges at {unit} {result.first_divergence}")
+    if result.regret is not None and result.verdict is Verdict.NEAR_TIE:
+        details.append(f"within rounding ({result.regret:.2g} nats)")
     return ", ".join(details)
 
 
@@ -122,7 +127,8 @@ def _reasons(results: Sequence[Result]) -> Iterator[Text]:
         if result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
             by_reason[result.verdict, result.message].append(result)
     for (verdict, message), group in list(by_reason.items())[:_MOST_ROWS]:
-        yield Text(f"  {verdict} ({_names(group)}): {one_line(message)}", "yellow")
+        state = "refused" if verdict is Verdict.REFUSED else "not judged"
+        yield Text(f"  {state} ({_names(group)}): {one_line(message)}", "yellow")
 
 
 def render_finding(finding: Finding) -> Text:
@@ -139,8 +145,8 @@ def render_finding(finding: Finding) -> Text:
         lines += [Text(f"  {one_line(line)}") for line in finding.message.splitlines()]
     lines += [labelled("" if n else "clues", one_line(clue)) for n, clue in enumerate(finding.clues)]
     rows = {
-        "likely": finding.family and describe_family(finding.family),
-        "needs": "; ".join(finding.needs),
+        "likely cause": finding.family and describe_family(finding.family),
+        "only with": "; ".join(finding.needs),
         **known_bug_rows(finding.known_bug),
         "bundle": finding.bundle,
         "rerun": finding.command,
@@ -156,31 +162,48 @@ def _coverage_lines(coverage: CoverageDoc) -> Iterator[Text]:
     if coverage.tested:
         yield Text(one_line(f"Tested: {', '.join(coverage.tested)}."))
     yield Text("Not tested:")
-    yield from (Text(one_line(f"  {triggers}: {why}")) for triggers, why in describe_gaps(coverage))
+    yield from (Text(one_line(f"  {line}")) for line in describe_gaps_briefly(coverage))
 
 
 def _closing_lines(report: Report) -> Iterator[Text]:
     if coverage := report.coverage:
         yield from _coverage_lines(coverage)
-    if report.noise and report.noise["measured"] is not None:
-        yield Text(
-            "Noise: the largest regret of {tokens} plain tokens is {measured:.3g}; "
-            "the tolerance is {tolerance:.3g} nats.".format(**report.noise),
-            "dim",
-        )
     yield from (Text(one_line(note), "yellow") for note in report.notes)
     yield from (Text(one_line(line)) for line in (describe_search(report.search) if report.search else ()))
+    if advice := _next_step(report):
+        yield Text(advice)
     verdicts = Counter(report.search["verdicts"] if report.search else (r.verdict for r in report.results))
-    counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
-    findings = f"; {counted(len(report.findings), 'finding')}" if report.findings and report.specs else ""
+    counts = f" Outputs: {describe_verdicts(verdicts)}." if verdicts else ""
+    outcome = (report.outcome.upper(), f"bold {STYLES[report.outcome]}")
+    yield Text.assemble(outcome, f": {_conclusion(report)}.{counts}")
+
+
+def _next_step(report: Report) -> str | None:
+    if report.outcome is not Outcome.FAIL or not report.findings:
+        return None
+    unknown = [finding for finding in report.findings if not finding.known_bug]
+    if not unknown:
+        return "Every finding is a known engine bug. To let those pass, add --allow-known-bugs."
+    # A replay's findings have no command, and whoever replays has the report already.
+    if not (fresh := [finding for finding in unknown if finding.bundle and finding.command]):
+        return None
+    advice = "To report a finding, paste its bundle's issue.md and attach the folder."
+    if not report.search and any(finding.results and finding.spec != PARSERS for finding in fresh):
+        advice += " `specparity shrink BUNDLE` makes it smaller."
+    return advice
+
+
+def _conclusion(report: Report) -> str:
+    findings = counted(len(report.findings), "finding")
     if known := sum(finding.known_bug is not None for finding in report.findings):
         findings += f" ({known} known{' and allowed' if any(f.allowed for f in report.findings) else ''})"
-        if known == len(report.findings) and report.outcome is Outcome.FAIL:
-            yield Text(
-                "Every finding is a known engine bug. To let those pass, add --allow-known-bugs.", "dim"
-            )
-    outcome = (report.outcome.upper(), f"bold {STYLES[report.outcome]}")
-    yield Text.assemble(outcome, f": {counts or 'no results'}{findings}")
+    if report.outcome is Outcome.INCONCLUSIVE:
+        return "not enough was tested for a pass, as said above" + (
+            f"; {findings}" if report.findings else ""
+        )
+    return (
+        findings if report.findings else "no fault found" if report.outcome is Outcome.PASS else "see above"
+    )
 
 
 def _name(result: Result) -> str:

@@ -85,12 +85,12 @@ def _is_aimed(jobs: Sequence[Job]) -> bool:
 
 def _lines(acceptance: Acceptance, speedup: Speedup | None, is_part: bool) -> Iterator[str]:
     positions = " ".join(f"{share:.0%}" for share in (acceptance.per_position or ())[:_POSITIONS_SHOWN])
-    which = " on ordinary prompts" if is_part else ""
-    yield f"acceptance{which} {acceptance}" + (f", by position {positions}" if positions else "")
+    which = " on the ordinary prompts" if is_part else ""
+    yield f"Acceptance{which}: {acceptance}" + (f", by draft position {positions}." if positions else ".")
     if speedup:
-        rough = "rough: too few waves" + (" to leave out the warm-up" if speedup.includes_warm_up else "")
-        detail = "{:.2f} to {:.2f}".format(*speedup.interval) if speedup.interval else rough
-        yield f"speed-up over plain {speedup.factor:.2f}x ({detail})"
+        rough = "rough: it includes the warm-up" if speedup.includes_warm_up else "rough: too few timings"
+        detail = "95% interval {:.2f} to {:.2f}".format(*speedup.interval) if speedup.interval else rough
+        yield f"Speed-up over plain decoding: {speedup.factor:.2f}x ({detail})."
 
 
 def _figures(acceptance: Acceptance, speedup: Speedup | None) -> dict[str, Any]:

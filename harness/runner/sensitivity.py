@@ -49,8 +49,10 @@ def state_sensitivity(
     rare = f"fewer than 1 token in {round(1 / rate):,}"
     lines = [f"Checked {tokens:,} greedy tokens. A fault could have been missed if it hits {rare}{small}."]
     if once and once > regret:
-        lines.append(f"A token that comes only once is put down to rounding up to {once:.2g} nats.")
-    seen = [f"a lean of {blur:.2g} nats at ties"] if blur else []
+        lines.append(
+            f"A single token up to {once:.2g} nats below the best counts as rounding, unless it recurs."
+        )
+    seen = [f"a bias of {blur:.2g} nats between nearly equal tokens"] if blur else []
     if drift:
         seen.append(f"logprobs that are off by {drift:.2g} nats")
     if seen:

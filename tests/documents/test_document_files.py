@@ -54,11 +54,11 @@ Token 2 (id 10) scores 2.5 nats below the best; rounding explains 0.001.
 
 ```text
 prompt       prompt ngram
-shared       b  (1 token)
+both begin   b  (1 token)
 plain        [[c]]de  (#6)
 speculative  [[f]]gh  (#9)
 token 2      bf[[g]]h
-top choices  "d" #7 -0.500, "z" #29 -9.000
+top logprobs "d" #7 -0.500, "z" #29 -9.000  (plain)
 ```
 
 ```text

@@ -62,7 +62,7 @@ class TestInTheCheckout:
             node.text for node in ElementTree.parse(tmp_path / "junit.xml").iter("failure")
         )
         assert wrong.startswith("wrong_token: Token 5")
-        assert all(label in wrong for label in ("shared", "[[", "top choices", "rerun"))
+        assert all(label in wrong for label in ("both begin", "[[", "top logprobs", "rerun"))
         assert unanswered.startswith("inconclusive")
 
     @pytest.mark.engine

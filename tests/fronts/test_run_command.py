@@ -16,16 +16,16 @@ FINDING = """\
 transformers VERSION, model, float32, cpu
 
 ngram:k=3: fail, 3 of 6 drafted tokens accepted (50%)
-  overrun      stop  6 tokens, 3/6 accepted, diverges at 2
+  overrun      stop  6 tokens, 3/6 drafted tokens accepted, diverges at token 2
 
 overrun in stop with ngram:k=3
   It runs past the stop string 'pZ': 6 tokens where it must end after 2.
   prompt       abpZ(ab
-  shared       pZ  (2 tokens)
+  both begin   pZ  (2 tokens)
   plain        (ends here)
   speculative  [[(]]pQ[  (#12)
   symptoms     overrun
-  likely       a request ends too late or too early
+  likely cause a request ends too late or too early
   bundle       BUNDLE
   rerun        COMMAND
   The bundle holds your own prompts and their outputs. Read it before sharing.

@@ -23,7 +23,7 @@ baseline_option = click.option(
     "baselines",
     metavar="FILE",
     multiple=True,
-    help="An earlier report, in place of the gate file's. Repeatable.",
+    help="The last release's report or --out folder, in place of the gate file's. Repeatable.",
 )
 
 
@@ -33,7 +33,11 @@ baseline_option = click.option(
 @click.option("--dry-run", is_flag=True, help="Check the file, and list the cells and the engine starts.")
 @baseline_option
 @click.option(
-    "--python", "pythons", metavar="ENGINE=PATH", multiple=True, help="Another interpreter. Repeatable."
+    "--python",
+    "pythons",
+    metavar="ENGINE=PATH",
+    multiple=True,
+    help="Run that engine under this interpreter. Repeatable.",
 )
 @click.option(
     "--cell",
@@ -56,7 +60,8 @@ baseline_option = click.option(
 def gate(as_json: bool, **values: Any) -> None:
     """Run a matrix of engines, models and specs, and say whether it is worse than the baseline.
 
-    Exits 1 for a new finding, and 3 if a cell could not tell. A gate that was cut short resumes.
+    A cell is one engine, model, dtype and option set. Exits 1 for a new finding, and 3 if a cell tested too
+    little. A gate that was cut short resumes.
     """
     from specparity.cli.gate_command import GateOptions, gate_command
     from specparity.cli.output import deliver

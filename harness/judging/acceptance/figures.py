@@ -44,9 +44,9 @@ class Acceptance:
     def __str__(self) -> str:
         if self.rate is None or self.interval is None:
             return "nothing drafted"
-        text = f"{self.rate:.1%} ({self.interval[0]:.1%} to {self.interval[1]:.1%})"
+        text = f"{self.rate:.1%} (95% interval {self.interval[0]:.1%} to {self.interval[1]:.1%})"
         if self.mean_length is not None:
-            text += f", mean length {self.mean_length:.2f}"
+            text += f", mean accepted length {self.mean_length:.2f}"
         return text
 
 

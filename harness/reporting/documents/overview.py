@@ -122,9 +122,9 @@ class FindingView:
         case = Case.from_dict(finding.case) if finding.case and result is self.results[0] else None
         rows = [render_outputs(result, case), *(labelled("clue", one_line(clue)) for clue in finding.clues)]
         if finding.family:
-            rows.append(labelled("likely", one_line(describe_family(finding.family))))
+            rows.append(labelled("likely cause", one_line(describe_family(finding.family))))
         if finding.needs:
-            rows.append(labelled("needs", "; ".join(finding.needs)))
+            rows.append(labelled("only with", "; ".join(finding.needs)))
         return "\n".join(line.removeprefix("  ") for row in rows for line in row.plain.split("\n"))
 
 

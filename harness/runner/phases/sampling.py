@@ -293,9 +293,12 @@ def _set_aside(judgement: Judgement) -> Judgement:
 
 def _as_check(pool: Pool) -> Check:
     outcome, message = pool.conclusion
-    line = f"sampling: {pool.tokens:,} tokens tested, false-alarm rate {FALSE_ALARM_RATE:.1%}"
-    if pool.sensitivity:
-        line += f", sensitive to a shift of {100 * pool.sensitivity:.1f} points"
+    line = f"Checked {pool.tokens:,} sampled tokens against the plain model's probabilities."
+    if pool.sensitivity and outcome is not Outcome.FAIL:
+        line += (
+            " A skew could have been missed if it raises the likeliest token's share by under "
+            f"{100 * pool.sensitivity:.1f} percentage points."
+        )
     return Check(
         name="sampling",
         outcome=outcome,
