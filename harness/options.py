@@ -52,21 +52,37 @@ ENGINE_OPTIONS = (
     Option(
         "--spec",
         "SPEC",
-        "The speculation: ngram, draft:model=DIR,k=4, draft:error_rate=0.3, or JSON. k=2..8 sweeps k. "
-        "Default: ngram.",
+        "The speculative config, as METHOD:KEY=VALUE,... or JSON: ngram, draft:model=DIR,k=4, "
+        "eagle3:model=HEAD, mtp. k is the number of drafted tokens, and k=2..8 tries each. Default: ngram.",
         repeatable=True,
     ),
     Option("--dtype", "DTYPE", "float32, bfloat16, float16 or auto. Default: float32 on a CPU, else auto."),
-    Option("--python", "PATH", "The interpreter that has the engine. Default: this one."),
-    Option("--engine", "KEY=VALUE", "An option of the engine, for both sides.", repeatable=True),
-    Option("--env", "KEY=VALUE", "An environment variable, for both sides.", repeatable=True),
-    Option("--timeout", "SECONDS", f"A request that takes longer is a hang. Default: {DEFAULT_TIMEOUT:g}."),
+    Option("--python", "PATH", "The interpreter or environment that has the engine. Default: this one."),
+    Option(
+        "--engine",
+        "KEY=VALUE",
+        "An argument of the engine, as JSON or text, both with and without speculation.",
+        repeatable=True,
+    ),
+    Option(
+        "--env", "KEY=VALUE", "An environment variable, both with and without speculation.", repeatable=True
+    ),
+    Option(
+        "--timeout",
+        "SECONDS",
+        "A request that takes longer is a hang. A batch gets this for every 16 requests, and a start "
+        f"ten times as much, at least 120. Default: {DEFAULT_TIMEOUT:g}.",
+    ),
     Option("--plain-url", "URL", "A running server without speculation."),
-    Option("--spec-url", "URL", "A running server with speculation. Alone, it is judged by its own scores."),
+    Option(
+        "--spec-url",
+        "URL",
+        "A running server with speculation. Alone, it is judged by its own prompt logprobs.",
+    ),
     Option(
         "--launch",
         "FILE",
-        "Your server's command or its file, to start with and without speculation.",
+        "Your server's command, script, Compose file or manifest, to start with and without speculation.",
     ),
 )
 CASE_OPTIONS = (
@@ -78,11 +94,17 @@ CASE_OPTIONS = (
         "quotation, json, scripts, chat, sampling, long-context, all.",
         repeatable=True,
     ),
-    Option("--cases", "FILE", "Your cases: JSON Lines, JSON, YAML, CSV or text.", repeatable=True),
+    Option(
+        "--cases",
+        "FILE",
+        "Your prompts or logged requests: JSON Lines, JSON, YAML, CSV, Parquet, curl commands or text. "
+        "They replace the default suite.",
+        repeatable=True,
+    ),
     Option("--only", "ID", "Run only the case with this id.", repeatable=True),
     Option("--max-tokens", "N", f"For cases that set no max_tokens. Default: {DEFAULT_MAX_TOKENS}."),
 )
-STRICT = Option("--strict", None, "Fail on near-ties too.")
+STRICT = Option("--strict", None, "Fail on any changed token, even where rounding explains it.")
 ALLOW_KNOWN_BUGS = Option("--allow-known-bugs", None, "Do not fail on a finding that is a known engine bug.")
 RUN_OPTIONS = (
     *ENGINE_OPTIONS,
@@ -95,10 +117,18 @@ RUN_OPTIONS = (
     Option("--min-acceptance", "RATE", "Fail a spec whose acceptance rate is surely below this fraction."),
     STRICT,
     ALLOW_KNOWN_BUGS,
-    Option("--screen", None, "Decode plainly only the cases that one teacher-forced pass leaves in doubt."),
+    Option(
+        "--screen",
+        None,
+        "Save time: check outputs by prompt logprobs, and decode without speculation only if in doubt.",
+    ),
     Option("--drift", None, "Compare the logprobs in a second pass, even where no outputs diverge."),
-    Option("--no-float32", None, "Do not run near-ties again in float32."),
-    Option("--no-cache", None, "Neither read nor write the cache of plain results."),
+    Option("--no-float32", None, "Do not rerun in float32 the outputs that differ only by rounding."),
+    Option(
+        "--no-cache",
+        None,
+        "Neither reuse nor keep outputs without speculation. Cached ones give no speed-up figure.",
+    ),
 )
 FUZZ_OPTIONS = (
     Option(

@@ -65,7 +65,8 @@ class ComparisonReport:
 
     def _conclusion(self) -> str:
         if self.outcome is Outcome.FAIL:
-            return f": {counted(len(self.findings), 'finding')}. False alarms come in at most {TAIL:.1%} of comparisons."
+            findings = counted(len(self.findings), "finding")
+            return f": {findings}. Equal setups fail at most {TAIL:.1%} of comparisons."
         drop = f"a drop in acceptance of over {100 * self.margin:g}% of the baseline's rate"
         return (
             f": {drop} is {'ruled out' if self.outcome is Outcome.PASS else 'neither shown nor ruled out'}."

@@ -78,7 +78,7 @@ def _heading(report: Report) -> Text:
 
 
 def _spec_heading(summary: SpecSummary, *, alone: bool = False) -> Text:
-    """A spec shows one rate: that of its acceptance check, which follows unless the heading stands `alone`."""
+    """A spec shows one rate: its acceptance check's, which follows unless the heading stands `alone`."""
     counts = ""
     if shown := next((check for check in summary.checks if check.name == "acceptance" and check.lines), None):
         counts = f", acceptance {shown.figures['rate']:.0%}" if alone else ""

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def run(output: "CommandOutput", **values: Any) -> int:
     """Run cases on an engine with and without speculation, and judge the differences.
 
-    The plain side is the engine without speculation. Exits 0 for a pass, 1 for a fault, 2 for bad usage, and 3
-    if too little was tested to tell.
+    The plain side is the engine without speculation. Exits 0 for a pass, 1 for a fault, 2 for bad usage, and
+    3 if too little was tested to tell.
     """
     values["model"], *values["more_models"] = dict.fromkeys(values["model"]) or [None]
     if values["dry_run"]:
