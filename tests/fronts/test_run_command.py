@@ -18,7 +18,7 @@ transformers VERSION, model, float32, cpu
 ngram:k=3: fail, 3 of 6 drafted tokens accepted (50%)
   overrun      stop  6 tokens, 3/6 drafted tokens accepted, diverges at token 2
 
-overrun in stop with ngram:k=3
+overrun in stop with ngram:k=3 (a known bug)
   It runs past the stop string 'pZ': 6 tokens where it must end after 2.
   prompt       abpZ(ab
   both begin   pZ  (2 tokens)
@@ -26,12 +26,17 @@ overrun in stop with ngram:k=3
   speculative  [[(]]pQ[  (#12)
   symptoms     overrun
   likely cause a request ends too late or too early
+  known bug    transformers-stop-string-overrun: SUMMARY
+  workaround   Cut the text at the stop string yourself, or stop on token ids.
+  upstream     https://github.com/huggingface/transformers/issues/48039
   bundle       BUNDLE
   rerun        COMMAND
   The bundle holds your own prompts and their outputs. Read it before sharing.
   Left out of the bundle as secret: SOME_TOKEN.
 
-FAIL: 1 overrun; 1 finding
+COVERAGE
+Every finding is a known engine bug. To let those pass, add --allow-known-bugs.
+FAIL: 1 finding (1 known). Outputs: 1 ending too late.
 """
 
 
@@ -63,6 +68,8 @@ def test_a_finding_is_shown_saved_and_reproduced_by_its_command(tmp_path):
 
     again = subprocess.run(shlex.split(finding["command"]), capture_output=True, text=True, cwd=tmp_path)
     shown = re.sub(r"(?<=  bundle       ).*", "BUNDLE", again.stdout.replace(finding["command"], "COMMAND"))
+    shown = shown.replace(finding["known_bug"]["summary"], "SUMMARY")
+    shown = re.sub(r"(Tested: .*\n)?Not tested:\n(  .*\n)+", "COVERAGE\n", shown)
     assert (again.returncode, shown.replace(document["setup"]["engine_version"], "VERSION")) == (1, FINDING)
 
 
