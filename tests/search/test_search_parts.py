@@ -40,8 +40,8 @@ class Probe:
     def length(self, case):
         return len(str(case.messages)) // 4
 
-    def works(self, cases):
-        return [True] * len(cases)
+    def decode(self, cases):
+        return [SAMPLE] * len(cases)
 
 
 def reduce(parts, holds):
