@@ -59,6 +59,11 @@ class Ground:
         return min(self.longest, _CHEAP_REACH if self.cheap else _REACH) if self.brief else self.longest
 
     @property
+    def thrifty(self) -> bool:
+        """Whether each token counts against the time of `standard`."""
+        return self.brief and not self.cheap
+
+    @property
     def wide(self) -> bool:
         """Whether there is time for many short requests."""
         return self.batches or not self.brief
@@ -89,7 +94,7 @@ class Ground:
             # One for each length of an accepted run.
             firsts = {scores[start][0]: start for start in reversed(best)}
             ranked += [(scores[start], sample.window(start, 2 * self.span)) for start in firsts.values()]
-        ranked.sort(key=lambda pair: pair[0], reverse=True)
+        ranked.sort(key=lambda pair: (pair[0], 0 if self.tiny else -len(pair[1].prompt_ids)), reverse=True)
         whole = [window for (run, _), window in ranked if run == self.k]
         partly = [window for (run, _), window in ranked if 0 < run < self.k]
         mixed = (window for pair in zip_longest(whole, partly) for window in pair if window)

@@ -10,7 +10,7 @@ from specparity.cases.samples import ENDINGS
 _OUTPUT = 24
 # Filling a larger cache takes longer than all the other suites together.
 LARGEST_FILLED_CACHE = 16384
-_CROWD, _NATURAL = 8, 6
+_CROWD, _NATURAL, _SMALL_BLOCK = 8, 6, 32
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
@@ -32,9 +32,12 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
         "twins": natural[:2] * 2,
         "again": natural[:1],
         "pressure": filling_the_cache(ground),
-        "after": natural[:3],
+        "after": natural[: 1 if ground.thrifty else 3],
         **_two_turns(ground, probe),
     }
+    # Other suites have mixed batches and repeats too.
+    for name in ("mixed", "twins", "again") if ground.thrifty else ():
+        waves[name] = []
     for wave, (name, cases) in enumerate(waves.items()):
         yield from (replace(case, id=f"{name}-{n}", wave=wave) for n, case in enumerate(cases, start=1))
     if ground.batches and not (waves["pressure"] or ground.brief):
@@ -68,7 +71,9 @@ def _by_length(ground: Ground) -> list[Case]:
 def _sharing_a_prefix(ground: Ground, endings: range) -> list[Case]:
     if not ground.material:
         return []
-    length = min(2 * ground.boundaries.get("block", 16) + 3, max(ground.longest // 2, 1))
+    length = min(
+        (1 if ground.thrifty else 2) * ground.boundaries.get("block", 16) + 3, max(ground.longest // 2, 1)
+    )
     prompts = [(*ground.filler(length), *ground.filler(1 + 2 * n, variety=n + 1)) for n in endings]
     return [_case(ground, prompt) for prompt in prompts if len(prompt) < ground.longest]
 
@@ -76,7 +81,7 @@ def _sharing_a_prefix(ground: Ground, endings: range) -> list[Case]:
 def _diverging_within_a_block(ground: Ground) -> list[Case]:
     """Each matches a cached block in all but its end, or only in its start, and then goes on."""
     block = ground.boundaries.get("block", 16)
-    if not ground.material or 4 * block >= ground.longest:
+    if not ground.material or 4 * block >= ground.longest or (ground.thrifty and block > _SMALL_BLOCK):
         return []
     shared, rest = ground.filler(2 * block + 3), ground.filler(block + 2, variety=1)
     return [_case(ground, (*shared[:length], *rest)) for length in (2 * block - 1, block + 1)]

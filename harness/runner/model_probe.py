@@ -18,7 +18,7 @@ from specparity.runner.scenario import Job, encode_case, make_job, make_scenario
 from specparity.runner.waves import play
 from specparity.specs import draft_length
 
-_SAMPLES = 6
+_SAMPLES, _SHORT_REPEATS = 6, 4
 _SAMPLE_TOKENS = 32
 # A tiny model with no context has no late boundary either, and its recurrence is computed slowly.
 _LONGEST_IF_TINY = 1024
@@ -87,9 +87,23 @@ class ModelProbe:
         room = max(self._longest() - budget, 1)
         spread = self._texts[:: max(len(self._texts) // _SAMPLES, 1)][:_SAMPLES]
         cases = [case if len(ids) <= room else with_prompt(case, ids[-room:]) for case, ids in spread]
-        samples = self.decode([replace(case, id="", origin="", max_tokens=budget) for case in cases])
+        cases = [replace(case, id="", origin="", max_tokens=budget) for case in cases]
+        samples = self.decode([*cases, *self._short_repeats()])
         found = [sample for sample in samples if sample and sample.pieces]
         return (*found, *self._echoes(found))
+
+    def _short_repeats(self) -> list[Case]:
+        """Prompts are most of the cost of short outputs, and a trained model goes on copying even these."""
+        span = Ground(k=self._k()).span
+        special = set(self._engines.model.vocabulary.special_ids)
+        distinct = ([id_ for id_ in dict.fromkeys(ids) if id_ not in special] for _, ids in self._texts)
+        units = [tuple(ids[-span - 1 :]) for ids in distinct if len(ids) > span][:_SHORT_REPEATS]
+        if self._tiny or self._longest() < 5 * span:
+            return []
+        return [
+            Case(prompt_ids=(*unit * (1 + n % 2), *unit[:3]), max_tokens=2 * span)
+            for n, unit in enumerate(units)
+        ]
 
     def _echoes(self, samples: Sequence[Sample]) -> list[Sample]:
         """A model that copies nothing accepts no n-gram draft, unless its prompt holds what it will say."""

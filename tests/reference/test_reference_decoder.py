@@ -61,7 +61,7 @@ def by_transformers(model, request):
 
 
 def uncounted(generations):
-    return [replace(generation, counters=None, steps=None) for generation in generations]
+    return [replace(generation, counters=None, steps=None, events=()) for generation in generations]
 
 
 @pytest.mark.parametrize(

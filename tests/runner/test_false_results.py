@@ -39,7 +39,11 @@ class TestEvidenceFloor:
 
     def test_a_suite_that_is_nearly_all_refused(self):
         report = specparity.run(
-            backend="scripted", model="made-up", specs=["ngram:refuses=true,only=e"], dtype="float32"
+            backend="scripted",
+            model="made-up",
+            specs=["ngram:refuses=true,only=e"],
+            dtype="float32",
+            suites=["smoke"],
         )
         assert {result.outcome for result in report.results} == {"skipped", "pass"}
         assert (report.outcome, "A pass needs half" in str(report)) == ("inconclusive", True)
