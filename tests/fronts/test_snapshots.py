@@ -130,6 +130,7 @@ def test_compare(cli, snapshot):
 
 
 @engine
+@pytest.mark.long
 def test_selftest(cli, snapshot):
     assert cli("selftest", "--fault", "first-always-accepted", "--max-tokens", "8") == snapshot
 

@@ -57,6 +57,7 @@ def test_a_drop_in_acceptance_fails_though_a_case_was_added_and_the_file_renamed
     )
 
 
+@pytest.mark.long
 def test_a_known_crash_is_new_in_another_case_and_a_gap_if_that_does_not_recur(drafting, tmp_path):
     (tmp_path / "gate.toml").write_text("allow = ['acceptance']" + (tmp_path / "gate.toml").read_text())
     drafting.faults["prompt 0"] = crash
@@ -100,7 +101,7 @@ def test_a_failure_is_on_disk_before_its_step_ends_and_is_not_resumed(drafting, 
 
 def test_a_gate_that_exited_2_does_not_resume_from_a_server(drafting, tmp_path):
     with (tmp_path / "gate.toml").open("a") as file:
-        file.write("[engines.reference]\nmodels = 'tiny:no-such-model'\n")
+        file.write("[engines.reference]\nmodels = 'tiny:no-such-model'\nsuites = 'smoke'\n")
     assert gate("gate.toml", "out")[0] == 2
     drafting.faults["prompt 3"] = crash
     assert gate("gate.toml", "out")[0] == 1

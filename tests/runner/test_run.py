@@ -53,6 +53,7 @@ def test_a_drafter_with_another_tokenizer(python, tmp_path):
     assert old or report.specs[0].drafted > 0
 
 
+@pytest.mark.long
 def test_rounding_passes_in_bfloat16_and_fails_when_strict(tiny_llama, monkeypatch):
     # One engine at a time, so that scoring has to wait for a second start of the plain one.
     monkeypatch.setenv("SPECPARITY_ONE_ENGINE", "1")
