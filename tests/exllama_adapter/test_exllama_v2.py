@@ -128,7 +128,7 @@ def test_the_adapter_conforms(tiny_llama):
 
 @pytest.mark.long
 def test_the_shortfall_is_a_length_finding_and_no_wrong_token(tmp_path):
-    report = run(max_tokens=16)
+    report = run(suites=["smoke"], max_tokens=16)
     assert [finding.kind for finding in report.findings] == ["truncated"]
     assert script_status(report, tmp_path) == 1
 

@@ -106,7 +106,9 @@ class TestInAnotherProject:
                 assert (values["strict"], values["timeout"], bool(values["python"])) == (True, None, True)
         """)
         monkeypatch.setenv("PYTEST_ADDOPTS", f"--python {shlex.quote(sys.executable)}")
-        pytester.runpytest_subprocess("--strict", "--suite=smoke", "-m", "not specparity").assert_outcomes(passed=1)
+        pytester.runpytest_subprocess("--strict", "--suite=smoke", "-m", "not specparity").assert_outcomes(
+            passed=1
+        )
 
     def test_our_long_names_serve_where_the_short_ones_are_taken(self, pytester):
         pytester.makeconftest(OPT_IN + OWN_OPTIONS)

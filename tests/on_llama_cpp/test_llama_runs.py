@@ -37,7 +37,9 @@ def test_the_adapter_conforms(llama_server, gguf_file, name):
 
 @pytest.mark.parametrize(("model", "dtype"), [(None, "float32"), ("tiny:llama-q8_0", "quantised")])
 def test_it_passes_with_drafts_accepted_and_rejected(llama_server, model, dtype):
-    report = run(llama_server, model=model, specs=["ngram", "draft"], cases=None, max_tokens=32)
+    report = run(
+        llama_server, model=model, specs=["ngram", "draft"], cases=None, suites=["smoke"], max_tokens=32
+    )
     assert (report.exit_code, report.setup["dtype"]) == (0, dtype)
     assert [0 < spec.accepted < spec.drafted for spec in report.specs] == [True, True]
     assert not [child for child in psutil.Process().children(recursive=True) if "llama" in child.name()]

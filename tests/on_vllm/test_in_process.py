@@ -65,7 +65,7 @@ def test_out_of_memory_at_the_start_is_a_usage_error_with_the_log(vllm_python, t
 
 
 def test_an_unsupported_method_is_refused_in_vllms_words(vllm_python, tiny_llama):
-    arguments = {"model": tiny_llama, "python": vllm_python, "max_tokens": 1}
+    arguments = {"model": tiny_llama, "python": vllm_python, "suites": ["smoke"], "max_tokens": 1}
     report = specparity.run(backend="vllm", specs=["telepathy:k=2"], **arguments)
     assert ({result.verdict.value for result in report.results}, report.exit_code) == ({"refused"}, 3)
     assert "Input should be 'ngram'" in report.results[0].message

@@ -85,7 +85,7 @@ class TestRunningServers:
         assert [result.verdict for result in report.results] == ["consistent", "no_baseline", "no_baseline"]
 
     def test_a_server_that_does_not_speculate_is_no_pass(self, servers):
-        report = specparity.run(spec_url=servers["plain_url"])
+        report = specparity.run(spec_url=servers["plain_url"], suites=["smoke"])
         assert (report.exit_code, "does not speculate" in str(report)) == (3, True)
 
     def test_swapped_servers(self, servers):

@@ -36,7 +36,12 @@ def test_it_conforms_on_servers(serve):
 @pytest.mark.long
 def test_a_healthy_engine_passes_with_drafts_accepted_and_rejected():
     report = specparity.run(
-        backend="sglang", model="tiny:llama", dtype="float32", env=ENV, specs=["ngram", "draft"]
+        backend="sglang",
+        model="tiny:llama",
+        dtype="float32",
+        env=ENV,
+        specs=["ngram", "draft"],
+        suites=["smoke"],
     )
     assert report.exit_code == 0
     assert [0 < spec.accepted < spec.drafted for spec in report.specs] == [True, True]
