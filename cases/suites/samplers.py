@@ -58,9 +58,11 @@ def _variants(ground: Ground, wave: int, *, every: bool) -> dict[str, dict[str, 
     name = list(extras)[wave % len(extras)]
     if ground.wide:
         return both | (extras if every else {name: extras[name]})
+    if wave == 1:
+        return {"unseeded": {}}
     # A setting's only case has no stop, since a bug of stop strings would leave the setting untested.
     alone = {name: {key: value for key, value in extras[name].items() if key != "stop"}}
-    return {0: {"stopped": extras["streamed"], **alone}, 1: {"unseeded": {}}}.get(wave, alone)
+    return alone if wave else {"stopped": extras["streamed"], **alone}
 
 
 def _prompts(ground: Ground, probe: Probe) -> list[Case]:
