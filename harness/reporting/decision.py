@@ -23,7 +23,7 @@ _NOT_TIMED = (
 )
 _TOO_FEW_TIMINGS = (
     "There are too few timings to tell which spec is fastest: cases that run as one batch give one. "
-    "Split them into 4 or more batches, by giving them different `wave` numbers in the case file."
+    "Give --cases of your own, in 4 or more batches, each with a `wave` number."
 )
 _BENCHMARKS = {
     "vllm": "`vllm bench serve`",

@@ -181,11 +181,13 @@ def _closing_lines(report: Report) -> Iterator[Text]:
 def _next_step(report: Report) -> str | None:
     if report.outcome is not Outcome.FAIL or not report.findings:
         return None
+    # A replay's findings have no command. It takes no --allow-known-bugs, and its bug is reported already.
+    if not any(finding.command for finding in report.findings):
+        return None
     unknown = [finding for finding in report.findings if not finding.known_bug]
     if not unknown:
         return "Every finding is a known engine bug. To let those pass, add --allow-known-bugs."
-    # A replay's findings have no command, and whoever replays has the report already.
-    if not (fresh := [finding for finding in unknown if finding.bundle and finding.command]):
+    if not (fresh := [finding for finding in unknown if finding.bundle]):
         return None
     advice = "To report a finding, paste its bundle's issue.md and attach the folder."
     if not report.search and any(finding.results and finding.spec != PARSERS for finding in fresh):
