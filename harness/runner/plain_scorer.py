@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from specparity.backends import Distribution, Failure, Generation, Request, UsageError
 from specparity.backends.errors import EngineError
+from specparity.cases.suites import FITTED
 from specparity.judging.noise import (
     Noise,
     crosses_rope_length,
@@ -27,6 +28,8 @@ from specparity.spool import Spool
 
 # Some thousands of tokens. More would cost a pass each and barely move the largest regret.
 NOISE_SAMPLE_CASES = 64
+# Of a made-up prompt. A longer one costs a whole prefill for a dozen tokens' scores.
+_LONGEST_SCORED_FOR_NOISE = 256
 # The scores of a token take most of a kilobyte, and the disk has them too.
 _MOST_TOKENS_REMEMBERED = 32_768
 _Method = Literal["score", "follow", "distributions"]
@@ -200,7 +203,8 @@ class PlainScorer:
         for whole in self._scenarios:
             jobs = jobs_of(whole)
             # A screened run must not decode all its cases for the sake of the noise.
-            if len(jobs) > NOISE_SAMPLE_CASES and not self._recall(whole):
+            is_screened = self._parts[id(whole)] is not whole
+            if is_screened and len(jobs) > NOISE_SAMPLE_CASES and not self._recall(whole):
                 sample = in_waves(jobs[:NOISE_SAMPLE_CASES])
                 outputs: Mapping[Job, Output] = dict(
                     zip(jobs_of(sample), self._decode("outputs", sample), strict=True)
@@ -210,7 +214,10 @@ class PlainScorer:
             for job, output in outputs.items():
                 prompt = job.request.prompt_ids or job
                 is_raw = decodes_from_raw_logits(job.request, self._engines.model)
-                if isinstance(output, Generation) and is_raw and prompt not in prompts:
+                is_dear = (
+                    job.source.suite in FITTED and len(job.request.prompt_ids) > _LONGEST_SCORED_FOR_NOISE
+                )
+                if isinstance(output, Generation) and is_raw and prompt not in prompts and not is_dear:
                     prompts.add(prompt)
                     self._progress.doing("Measuring the rounding noise")
                     yield self.prefill(job.request, output) or ()
