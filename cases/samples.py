@@ -140,6 +140,12 @@ def _two_strings(sample: Sample, position: int, order: int) -> Case | None:
     return replace(sample.case, stop=stops[::order]) if len(stops) == 2 else None
 
 
+def _same_end(sample: Sample, position: int) -> Case | None:
+    """Both end at one character, and the text is cut at whichever the engine takes."""
+    case = _stop_string(sample, position, fewest=2)
+    return case and replace(case, stop=[stop for stop in (case.stop[0][1:], case.stop[0]) if stop])
+
+
 def _second_id(sample: Sample, position: int) -> Case | None:
     ids = sample.token_ids[position : position + 2][::-1]
     return replace(sample.case, stop_token_ids=ids) if len(set(ids)) == 2 else None
@@ -154,6 +160,7 @@ def _string_at_min_tokens(sample: Sample, position: int, beyond: int) -> Case | 
 COMBINED_ENDINGS: Mapping[str, Callable[[Sample, int], Case | None]] = {
     "two-strings": partial(_two_strings, order=1),
     "two-strings-reversed": partial(_two_strings, order=-1),
+    "same-end": _same_end,
     "second-id": _second_id,
     "string-allowed": partial(_string_at_min_tokens, beyond=0),
     "string-forbidden": partial(_string_at_min_tokens, beyond=1),

@@ -32,4 +32,6 @@ def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
                 logprobs = _LISTED if asks and (row // 2 + column + column // 2) % 2 else None
                 yield replace(case, id=f"{name}+{label}", stream=(row + column) % 2 == 1, logprobs=logprobs)
     for number, case in enumerate(ground.short_cases(4 if ground.wide else 2) if asks else ()):
-        yield replace(case, id=f"logprobs-{number + 1}", logprobs=(_LISTED, 0, 1, _LISTED)[number], wave=1)
+        # An engine sizes its rows by the most that the batch asks for, so a batch asks for none too.
+        listed = (_LISTED, 0, 1, _LISTED)[number]
+        yield replace(case, id=f"logprobs-{number + 1}", logprobs=listed, wave=1 if listed else 2)

@@ -242,7 +242,8 @@ def test_a_case_is_never_altered(backend, tmp_path):
     text = (
         f"git clone ssh://git@example.com {Path.home()}/x {HOME_MARK} api_key=abcdef hf_A0123456789abcdefgh"
     )
-    options = {"response_format": {"schema": {"password": "string"}}}
+    schema = {"name": "login", "schema": {"password": "string"}}
+    options = {"response_format": {"type": "json_schema", "json_schema": schema}}
     failing = pair([5], Failure(kind="crash", message="died"), stop=(text,), options=options)
     bundle = bundle_of(report_of(failing, prompt=text, backend=backend), tmp_path)
     (case,) = load_bundle(bundle).cases

@@ -30,8 +30,8 @@ from specparity.runner.result_set import CaseState, ResultSet
 from specparity.runner.scenario import Job, shuffled
 from specparity.runner.waves import play, wave_slices
 
-# Tokens and samples to reach: first always, then if that leaves a doubt. The subtlest planted fault takes
-# under 1,000 tokens (docs/benchmark.md), and a symptom needs 15 samples that show it.
+# Tokens and samples to reach: first always, then if that leaves a doubt. A greedy sampler shows within
+# 2,000 tokens (docs/benchmark.md), and a symptom needs 15 samples that show it.
 FIRST_ROUND, SECOND_ROUND = (2000, 1), (5000, 48)
 BRIEF_ROUND = 1000, 1
 # Each further sample costs a prefill, however few tokens it gives.
