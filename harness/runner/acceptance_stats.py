@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from specparity.backends import Generation, Spec
-from specparity.cases.suites import FITTED
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Acceptance, judge_floor, measure
 from specparity.judging.acceptance.speed import Speedup, Timing, measure_speedup
@@ -80,7 +79,7 @@ class AcceptanceStats:
 
 
 def _is_aimed(jobs: Sequence[Job]) -> bool:
-    return all(job.source.suite in FITTED for job in jobs)
+    return all(job.is_fitted for job in jobs)
 
 
 def _lines(acceptance: Acceptance, speedup: Speedup | None, is_part: bool) -> Iterator[str]:

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 
 from specparity.backends import Counters, Spec
-from specparity.cases.suites import FITTED
 from specparity.cases.tiny.store import MTP_PREFIX, is_tiny
 from specparity.config import RunConfig
 from specparity.judging.acceptance import Ruling, is_poor, is_trained, judge_drafter, measure
@@ -81,7 +80,7 @@ class DrafterHealth:
         """Made-up tokens, noise and constrained outputs are like nothing that a drafter was trained on."""
         request = job.request
         return (
-            job.source.suite not in FITTED
+            not job.is_fitted
             and job.case.prompt_ids is None
             and request.temperature <= 1
             and request.options.keys() <= set(self._engines.model.neutral_options)

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from specparity.backends import Distribution, Failure, Generation, Request, UsageError
 from specparity.backends.errors import EngineError
-from specparity.cases.suites import FITTED
 from specparity.judging.noise import (
     Noise,
     crosses_rope_length,
@@ -214,9 +213,7 @@ class PlainScorer:
             for job, output in outputs.items():
                 prompt = job.request.prompt_ids or job
                 is_raw = decodes_from_raw_logits(job.request, self._engines.model)
-                is_dear = (
-                    job.source.suite in FITTED and len(job.request.prompt_ids) > _LONGEST_SCORED_FOR_NOISE
-                )
+                is_dear = job.is_fitted and len(job.request.prompt_ids) > _LONGEST_SCORED_FOR_NOISE
                 if isinstance(output, Generation) and is_raw and prompt not in prompts and not is_dear:
                     prompts.add(prompt)
                     self._progress.doing("Measuring the rounding noise")

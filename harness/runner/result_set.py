@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from specparity.backends import Counters, Generation, Spec
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.selection import Selected
-from specparity.cases.suites import FITTED
 from specparity.cases.transcripts.script import parsers_of
 from specparity.judging.causes import ObservedOutput
 from specparity.judging.chance import false_alarm_rate
@@ -140,7 +139,7 @@ class ResultSet:
     def _result(self, case: CaseState, judgement: Judgement) -> Result:
         speculative = case.pair.speculative
         # We made it up, and the engine cannot serve it in any case. The coverage names what that leaves out.
-        if judgement.cause == PLAIN_FAILS and case.job.source.suite in FITTED:
+        if judgement.cause == PLAIN_FAILS and case.job.is_fitted:
             judgement = replace(judgement, outcome=Outcome.SKIPPED)
         if isinstance(speculative, Generation) and speculative.steps and judgement.outcome is Outcome.PASS:
             speculative = without_steps(speculative)

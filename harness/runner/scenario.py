@@ -33,6 +33,11 @@ class Job:
     def from_user(self) -> bool:
         return self.source.suite is None
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether a suite made it up for this setup."""
+        return self.source.suite in suites.FITTED
+
 
 #: Waves, in order. What happens in one scenario has no bearing on another.
 Scenario = tuple[tuple[Job, ...], ...]
@@ -86,7 +91,7 @@ def make_scenarios(jobs: Sequence[Job], *, independent: bool) -> list[Scenario]:
     # A fitted suite arranges its own waves, which other cases would disturb.
     groups: dict[str | None, list[Job]] = defaultdict(list)
     for job in jobs:
-        groups[job.source.suite if job.source.suite in suites.FITTED else None].append(job)
+        groups[job.source.suite if job.is_fitted else None].append(job)
     return [in_waves(group) for group in groups.values()]
 
 

@@ -11,7 +11,6 @@ from specparity.backends import Counters, Distribution, Failure, Generation, Req
 from specparity.backends.errors import EngineError
 from specparity.backends.logprobs import has_raw_logits
 from specparity.backends.values import is_crash_or_hang
-from specparity.cases.suites import FITTED
 from specparity.cases.tiny.store import is_tiny
 from specparity.judging.evidence import STOP_RULES, may_share_breach, shared_breach
 from specparity.judging.judge import judge_by_rules
@@ -133,7 +132,7 @@ class SamplingCheck:
     def _must_be_brief(self) -> bool:
         """One by one on a real model, a whole round would take longer than the rest of `standard`."""
         is_slow = self._context.independent and not is_tiny(self._context.config.setup.model)
-        return is_slow and all(case.job.source.suite in FITTED for case in self._cases)
+        return is_slow and all(case.job.is_fitted for case in self._cases)
 
     def _struck_by_known_bugs(self, pool: Pool) -> dict[Draw, KnownBug]:
         """Only where something fails: the samples that a known bug has spoilt, or can have skewed."""
