@@ -1,6 +1,7 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -26,6 +27,13 @@ def _isolated(shared_folder):
         # Tiny models gain nothing from threads, and tests run side by side.
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("FORCE_COLOR", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    """An adapter that a test calls directly sets variables, as it would in its worker."""
+    with mock.patch.dict(os.environ):
         yield
 
 
