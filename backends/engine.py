@@ -26,6 +26,7 @@ from .values import (
     Setup,
     Spec,
     TokenScore,
+    Trace,
 )
 from .worker.client import MissingModulesError, Worker, missing_engine
 
@@ -132,6 +133,12 @@ class Engine:
         self, request: Request, token_ids: Sequence[int]
     ) -> tuple[Distribution, ...] | None:
         return self._scores("drafter_distributions", request, token_ids)
+
+    def trace(self, requests: Sequence[Request], index: int, token_ids: Sequence[int]) -> Trace | None:
+        """Raises EngineError."""
+        limit = self.timeout * (2 + math.ceil(len(requests) / REQUESTS_PER_TIMEOUT))
+        trace: Trace | None = self._call("trace", requests, index, token_ids, timeout=limit)
+        return trace
 
     def counters(self) -> Counters | None:
         with contextlib.suppress(EngineError):

@@ -18,6 +18,7 @@ from .values import (
     Setup,
     Spec,
     TokenScore,
+    Trace,
 )
 
 
@@ -120,6 +121,13 @@ class Backend(ABC):
 
         An engine that cannot be made to emit given tokens scores them up to and including the first
         one that it would not have chosen. One that has no such scores returns None.
+        """
+        return None
+
+    def trace(self, requests: Sequence[Request], index: int, token_ids: Sequence[int]) -> Trace | None:
+        """On the speculative side: run the requests, and compare the model's insides with plain decoding's.
+
+        `token_ids` are the output of the request at `index`, up to a wrong token. See `backends.tracing`.
         """
         return None
 

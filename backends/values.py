@@ -261,6 +261,42 @@ class Distribution:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Difference:
+    """The first thing inside the target model that is not as in plain decoding."""
+
+    #: The pass begins at another place, is fed another token or position, or computes other states.
+    what: Literal["start", "token", "position", "states"]
+    #: Of the token, counted from the start of the prompt, and from the start of its forward pass.
+    index: int
+    offset: int
+    #: The token id or the position that was fed. For "start", the index that was due.
+    found: int = 0
+    #: Whether that token had been drafted there, and rejected.
+    was_rejected: bool = False
+    #: Of the request's pass before this one: its drafted tokens, and those of them that were wrong.
+    #: None if there was no such pass.
+    before: tuple[int, int] | None = None
+    #: For "states": where they first differ, if that stands out from the rounding, and by what share.
+    layer: int | None = None
+    module: str = ""
+    distance: float = 0.0
+    #: Whether the cache that the pass was given is plain decoding's, and how many tokens it holds, if known.
+    cache_is_right: bool | None = None
+    cache_length: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """A speculative run, held against plain decoding inside the model, up to one token of its output."""
+
+    token_ids: tuple[int, ...]
+    #: None if all that the token was computed from is right.
+    difference: Difference | None
+    #: What the model went on from in that token's place, if it went on.
+    next_input: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Vocabulary:
     size: int | None = None
     unk_id: int | None = None

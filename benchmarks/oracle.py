@@ -82,6 +82,8 @@ def caught(rows: Rows) -> Iterator[tuple[str, str]]:
     yield "the same, of all cases with a changed token", ratio(faults, "located", "changed")
     named = [row for row in faults if row["right_family"] is not None]
     yield "family right, of those named", share(named, lambda row: row["right_family"])
+    yield "stage right", share(faults, lambda row: row["named_stage"] and row["named_stage"] == row["stage"])
+    yield "stage wrong", share(faults, lambda row: row["named_stage"] not in (None, row["stage"]))
     drafters = [row for row in rows if row["family"] == "drafter"]
     yield "poor drafters, by the default run", share(drafters, lambda r: r["caught_as"] and not r["needed"])
     yield "poor drafters, by it or by `compare`", share(drafters, lambda row: row["caught_as"])

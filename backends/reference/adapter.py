@@ -20,6 +20,7 @@ from ..values import (
     Request,
     Spec,
     TokenScore,
+    Trace,
 )
 from .faults.catalogue import find_fault
 from .faults.fault import Site
@@ -160,6 +161,11 @@ class ReferenceBackend(Backend):
         from .following import follow
 
         return follow(self._model, self._settings, request, token_ids)
+
+    def trace(self, requests: Sequence[Request], index: int, token_ids: Sequence[int]) -> Trace | None:
+        from .tracing import trace
+
+        return trace(self._decoder, requests, index, token_ids)
 
     def _drafter(self, spec: Spec) -> "Drafter":
         from .drafters import ModelDrafter, NgramDrafter

@@ -38,7 +38,7 @@ class Runner:
             kind: self._additive([self.visible(feed, past, width, window) for feed in feeds])
             for kind, window in self.model.windows.items()
         }
-        batch = _BatchCache([feed.cache for feed in feeds], past)
+        batch = BatchCache(feeds, past)
         keep = max(1, *(feed.wanted for feed in feeds))
         # transformers has renamed both arguments.
         named = {name: keep for name in ("logits_to_keep", "num_logits_to_keep") if name in self._keywords}
@@ -76,12 +76,12 @@ class Runner:
         return torch.tensor([[0] * (width - len(row)) + row for row in rows], device=self.model.module.device)
 
 
-class _BatchCache(DynamicCache):  # type: ignore[misc]
+class BatchCache(DynamicCache):  # type: ignore[misc]
     """Shows the rows' caches to the model as one, and collects each layer's new entries."""
 
-    def __init__(self, caches: Sequence[Cache], past: int) -> None:
+    def __init__(self, feeds: Sequence[Feed], past: int) -> None:
         super().__init__()
-        self._caches, self._past = caches, past
+        self.feeds, self._caches, self._past = feeds, [feed.cache for feed in feeds], past
         self.fresh: list[Any] = []
 
     def get_seq_length(self, *_: object, **__: object) -> int:

@@ -21,9 +21,10 @@ from ..values import (
     Request,
     Spec,
     TokenScore,
+    Trace,
     stop_ids,
 )
-from . import arguments, loading, repro, scoring, speculation
+from . import arguments, loading, repro, scoring, speculation, tracing
 from .counting import DraftCounter
 from .refusals import is_refusal, ruins_the_process
 from .search import SEARCH
@@ -116,6 +117,11 @@ class TransformersBackend(Backend):
     def follow(self, request: Request, token_ids: Sequence[int]) -> Sequence[TokenScore]:
         keywords = arguments.for_request(request, self._vocabulary)
         return scoring.step_by_step(self._engine, self._checkpoint, keywords, token_ids)
+
+    def trace(self, requests: Sequence[Request], index: int, token_ids: Sequence[int]) -> Trace | None:
+        return tracing.trace(
+            self._engine, arguments.for_request(requests[index], self._vocabulary), token_ids
+        )
 
     def _generate_or_fail(self, request: Request) -> Generation | Failure:
         """The models are put back after an exception too, so most need no restart."""

@@ -1,12 +1,15 @@
 """Counts drafted and accepted tokens, which `generate` does not report."""
 
+from collections.abc import Callable
 from typing import Any
 
 
 class DraftCounter:
     """Listens to the candidate generator of a call, and changes nothing that it does."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_draft: Callable[[int], object] = lambda _: None) -> None:
+        """`on_draft` is told the length of the sequence with each draft."""
+        self._on_draft = on_draft
         #: Calls for a draft, whether or not one came.
         self.calls = 0
         self.steps: list[tuple[int, int]] = []
@@ -32,6 +35,7 @@ class DraftCounter:
             candidates = get_candidates(input_ids, *args, **kwargs)
             self._start = input_ids.shape[1]
             self._draft = candidates[0][0, self._start :].tolist()
+            self._on_draft(candidates[0].shape[1])
             return candidates
 
         def verified(input_ids: Any, scores: Any, num_matches: Any, *args: Any, **kwargs: Any) -> Any:

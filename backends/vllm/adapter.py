@@ -30,8 +30,9 @@ from ..values import (
     Request,
     Spec,
     TokenScore,
+    Trace,
 )
-from . import ascend, cpu, failures, repro, settings, sizing, speculation
+from . import ascend, cpu, failures, repro, settings, sizing, speculation, tracing
 from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, per_request_steps, total_counters
 from .sampling import NEUTRAL_OPTIONS, check_params, sampling_fields, stepping_fields
@@ -184,9 +185,7 @@ class VllmBackend(Backend):
     def generate(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
         from vllm.exceptions import VLLMValidationError
 
-        wave = [
-            {"prompt": r.prompt_ids, "params": sampling_fields(r), **stepping_fields(r)} for r in requests
-        ]
+        wave = list(map(_as_sent, requests))
         replies = run_wave(self._llm, wave, lambda error: isinstance(error, ValueError | VLLMValidationError))
         return list(map(self._reply, requests, replies))
 
@@ -207,6 +206,9 @@ class VllmBackend(Backend):
             return None
         rows = decoded_rows(self._llm, request.prompt_ids, sampling_fields(request), token_ids)
         return read_scores(rows, request.prompt_ids, token_ids, self._checkpoint.pieces)
+
+    def trace(self, requests: Sequence[Request], index: int, token_ids: Sequence[int]) -> Trace | None:
+        return tracing.trace(self._llm, _as_sent(requests[index]), token_ids)
 
     def counters(self) -> Counters | None:
         return total_counters(_samples(self._llm.get_metrics()))
@@ -265,6 +267,10 @@ class VllmBackend(Backend):
         if not rows and valid and len(request.prompt_ids) + 1 < (self._info.context_length or 0):
             raise RefusedError("the prompt logprobs of so long a prompt might not fit in memory")
         return rows
+
+
+def _as_sent(request: Request) -> dict[str, Any]:
+    return {"prompt": request.prompt_ids, "params": sampling_fields(request), **stepping_fields(request)}
 
 
 def _plugins(package: Path) -> list[str]:

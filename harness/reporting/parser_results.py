@@ -9,6 +9,7 @@ from specparity.backends import Generation, Setup
 from specparity.cases.case import Case
 from specparity.cases.transcripts.transcript import ParserSetup
 from specparity.judging.outcomes import combine
+from specparity.judging.stages import Stage
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.known_bugs.matching import parser_bug
 from specparity.reporting.parser_evidence import PARSERS, ParserEvidence, ParserFault, WrongReply
@@ -58,6 +59,7 @@ class ParserReporter:
             case=result.case,
             command=None,
             needs=tuple(f"{step} in one step" for step in steps),
+            stage=Stage.OUTPUT.value,
             known_bug=bug,
             allowed=result.allowed,
             _parser_fault=ParserFault(self.setup, wrong),

@@ -26,6 +26,7 @@ from specparity.reporting.schema import (
     DecisionDoc,
     FindingDoc,
     FindingKey,
+    LayerDoc,
     NoiseDoc,
     OutputDoc,
     RecurrenceDoc,
@@ -167,6 +168,10 @@ class Finding:
     #: Evidence toward the cause, and the kind of fault that it points to, if any.
     clues: tuple[str, ...] = ()
     family: str | None = None
+    #: Where it arises, as far as that is clear. `where` says so in a line, with the evidence.
+    stage: str | None = None
+    layer: LayerDoc | None = None
+    where: str | None = None
     #: Set if it showed only when near-ties were run again in that dtype.
     rerun_dtype: str | None = None
     #: As in each of its results.

@@ -212,6 +212,13 @@ class Keyed(Doc, frozen=True, kw_only=True):
         return self.kind, self.cause
 
 
+class LayerDoc(Doc, frozen=True, kw_only=True):
+    """The first layer whose states differ from plain decoding's, and the class of the module in it."""
+
+    index: Count
+    module: str
+
+
 class FindingDoc(Keyed, frozen=True, kw_only=True):
     """kind is a verdict or the name of a check. case is the smallest, as a line of a case file."""
 
@@ -220,6 +227,9 @@ class FindingDoc(Keyed, frozen=True, kw_only=True):
     needs: Sequence[str] = ()
     clues: Sequence[str] = ()
     family: str | None = None
+    stage: str | None = None
+    layer: LayerDoc | None = None
+    where: str | None = None
     rerun_dtype: str | None = None
     known_bug: KnownBug | None = None
     allowed: bool = False

@@ -145,7 +145,8 @@ def render_finding(finding: Finding) -> Text:
         lines += [Text(f"  {one_line(line)}") for line in finding.message.splitlines()]
     lines += [labelled("" if n else "clues", one_line(clue)) for n, clue in enumerate(finding.clues)]
     rows = {
-        "likely cause": finding.family and describe_family(finding.family),
+        "where": finding.where,
+        "likely cause": not finding.stage and finding.family and describe_family(finding.family),
         "only with": "; ".join(finding.needs),
         **known_bug_rows(finding.known_bug),
         "bundle": finding.bundle,

@@ -17,7 +17,7 @@ class Checks:
     sampling: bool = False
     #: Acceptance, speed and sensitivity.
     figures: bool = False
-    #: Each finding's case is tried without the requests beside it and before it.
+    #: Each finding's case is tried without the other requests, and traced to where it goes wrong.
     isolate: bool = False
     #: Of the false-alarm rate, where several runs share it.
     share: float = 1.0

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from specparity.backends import Spec
 from specparity.config import RunConfig
 from specparity.judging.causes import BatchContext, Cause, ObservedOutput, find_cause
+from specparity.judging.stages import CUT_AT_A_STOP, Location, locate_by_symptom, locate_by_traceback
 from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Finding
 from specparity.reporting.reproduction import Reproduction, Sent
+from specparity.reporting.schema import LayerDoc
 from specparity.runner.phases.isolate import Isolation
 from specparity.runner.pool import EnginePool
 from specparity.runner.rerun import rerun_command
@@ -52,8 +54,10 @@ def build_reproduction(
     case_ids: Sequence[str],
     passed: Sequence[ObservedOutput] = (),
     isolation: Isolation | None = None,
+    location: Location | None = None,
 ) -> Finding:
-    """`case_ids` are the cases that show it. `passed` are the spec's good outputs, for contrast."""
+    """`case_ids` show it. `passed` are the spec's good outputs, for contrast. `location` is by experiment."""
+    location = location or _locate(finding)
     label, config, engines, isolation = (
         finding.spec or "",
         origin.config,
@@ -82,8 +86,23 @@ def build_reproduction(
         command=origin.command(label, case_ids, finding.kind),
         clues=cause.clues,
         family=cause.family and cause.family.value,
+        stage=location.stage and location.stage.value,
+        layer=location.layer and LayerDoc(index=location.layer[0], module=location.layer[1]),
+        where=location.sentence,
         _reproduction=reproduction,
     )
+
+
+def _locate(finding: Finding) -> Location:
+    if not finding.results:
+        return locate_by_symptom(finding.kind, "")
+    result = finding.results[0]
+    if result.verdict is Verdict.CRASH:
+        return locate_by_traceback(result.log)
+    shorter, longer = sorted((result.plain.text or "", result.speculative.text or ""), key=len)
+    if result._cause == "text" and result.case and result.case.stop and longer.startswith(shorter):
+        return CUT_AT_A_STOP
+    return locate_by_symptom(finding.kind, result._cause)
 
 
 def _cause(

@@ -8,6 +8,7 @@ from specparity.backends import Counters
 from specparity.cases.selection import Selected
 from specparity.judging.evidence import Need, decide
 from specparity.judging.noise import Noise, measure_noise
+from specparity.judging.stages import Location
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.assembly import RunFacts, assemble_report
 from specparity.reporting.checks import Check
@@ -19,6 +20,7 @@ from specparity.runner.phases.fp32 import Wanted, for_float32, rerun_in_float32
 from specparity.runner.phases.fresh_plain import refresh_if_failing, score_afresh
 from specparity.runner.phases.generate import generate
 from specparity.runner.phases.isolate import Isolation, Isolator
+from specparity.runner.phases.locate import Locator, locate_in_samples, needs_experiments
 from specparity.runner.phases.logprobs import compare_logprobs, decode_with_logprobs
 from specparity.runner.phases.outliers import check_outliers, least_lone_regret
 from specparity.runner.phases.score import leave_out_lost_cases
@@ -51,6 +53,7 @@ class Run:
         self._jobs = {job.case.id: job for scenario in context.scenarios for job in jobs_of(scenario)}
         self._rerun: Run | None = None
         self._isolated: dict[CaseState, Isolation] = {}
+        self._located: dict[CaseState, Location] = {}
         self._equal: list[CaseState] = []
         self._notes: list[str] = []
         self._skipped: list[Selected] = []
@@ -110,7 +113,7 @@ class Run:
         return self.report()
 
     def isolate(self) -> None:
-        """For the case that each finding will show, if other requests ran beside it or before it."""
+        """For the case that each finding will show: which other requests it needs, and where it arises."""
         engines = self.context.engines
         for spec in self.context.specs if self.context.checks.isolate else ():
             if not spec.failed or spec.label in engines.failed_starts:
@@ -121,6 +124,11 @@ class Run:
                 if isolator.is_worthwhile(case):
                     self.context.progress.doing(f"Trying {case.case_id} by itself")
                     self._isolated[case] = isolator.isolate(case)
+                if needs_experiments(result := spec.results[case.case_id]) and not case.in_float32:
+                    self.context.progress.doing(f"Looking for where {case.case_id} goes wrong")
+                    scenario = self._isolated.get(case, Isolation()).scenario or case.scenario
+                    locator = Locator(engines, self.context.speculative(spec), result, case.job, scenario)
+                    self._located[case] = locator.locate()
 
     def repeat_failures(self, label: str, case_ids: Collection[str]) -> None:
         """Gives the first few of them a `recurrence`, which tells a steady failure from one by chance."""
@@ -245,7 +253,11 @@ class Run:
         if self._rerun and case and case.in_float32 and finding.results:
             return replace(self._rerun._trace(finding, case_ids), rerun_dtype="float32")
         isolation = self._isolated.get(case) if case and finding.results else None
-        return build_reproduction(self.origin, finding, case_ids, spec.passed, isolation)
+        location = self._located.get(case) if case and finding.results else None
+        is_sampled = finding.kind == Verdict.WRONG_TOKEN and case and case.job.request.temperature
+        if is_sampled or finding.kind == "sampling":
+            location = locate_in_samples(spec, case_ids, self.context.engines.model)
+        return build_reproduction(self.origin, finding, case_ids, spec.passed, isolation, location)
 
     def _isolator(self, spec: ResultSet) -> Isolator:
         self.origin.logs.setdefault(spec.label, self.context.engines.log_of(spec.label))

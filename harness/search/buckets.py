@@ -52,7 +52,9 @@ class Bucket:
     def finding(self) -> Finding:
         best, own = self.shrunk.best, _method(self.result)
         needed = best.scenario if self.shrunk.finished else None
-        finding = best.finding(Isolation(scenario=needed, recurrence=self.shrunk.recurrence))
+        finding = best.finding(
+            Isolation(scenario=needed, recurrence=self.shrunk.recurrence), self.shrunk.location
+        )
         methods = ", ".join(str(method) for method in self.methods if method != own)
         trigger = " + ".join(sorted(self.signature))
         notes = [*self.shrunk.notes]

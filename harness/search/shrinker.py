@@ -9,11 +9,14 @@ from typing import TypeVar
 
 from specparity.cases.case import Case
 from specparity.cases.samples import ENDINGS, Sample, with_prompt
+from specparity.judging.stages import Location
 from specparity.judging.verdicts import Outcome
 from specparity.reductions import FirstThatHolds, shortest_end, without_chunks
 from specparity.reporting.reproduction import Recurrence
+from specparity.runner.phases.locate import needs_experiments
 from specparity.search import settings, traits
 from specparity.search.candidates import Candidate, CandidateTester, OutOfTimeError, ShrinkLimits
+from specparity.search.locating import locate
 from specparity.search.variant_runner import CaseOutcome, Variant, VariantRunner
 from specparity.specs import draft_length, parse_spec
 
@@ -35,6 +38,8 @@ class Shrunk:
     finished: bool
     #: Of the first case, if it does not fail every time.
     recurrence: Recurrence | None = None
+    #: By experiment, for a wrong token.
+    location: Location | None = None
 
 
 class Shrinker:
@@ -58,6 +63,7 @@ class Shrinker:
         #: None until the work is done.
         self._recurred: bool | None = None
         self._recurrence: Recurrence | None = None
+        self._location: Location | None = None
 
     def shrink(self) -> None:
         with contextlib.suppress(OutOfTimeError):
@@ -82,6 +88,7 @@ class Shrinker:
             notes=tuple(notes),
             finished=bool(self._recurred),
             recurrence=self._recurrence,
+            location=self._location,
         )
 
     def _shrink(self) -> bool:
@@ -108,6 +115,9 @@ class Shrinker:
         if stateful and not self._tester.isolated and not self._stands_alone():
             # Our own tries had left something behind in the engine, such as a cached prefix.
             self._start_over_in_isolation()
+        # Before the setup changes: its engine is still loaded, and k=1 would leave less to see.
+        if needs_experiments(self.best.result):
+            self._location = locate(self._runner, self._tester, self.best)
         self._shrink_setup()
         return True
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from specparity.backends import Counters, Generation, UsageError
@@ -11,10 +12,12 @@ from specparity.cases.case import Case
 from specparity.cases.selection import Selected
 from specparity.config import RunConfig
 from specparity.judging.noise import Noise, is_precise
+from specparity.judging.stages import Location
 from specparity.reporting.assembly import describe_setup, make_finding
 from specparity.reporting.report import Finding, Result
 from specparity.runner.checks import NO_CHECKS, Checks
 from specparity.runner.phases.isolate import Isolation
+from specparity.runner.phases.locate import Locator
 from specparity.runner.plain_scorer import Output
 from specparity.runner.pool import EngineUsage
 from specparity.runner.progress import Progress, Uncounted
@@ -22,6 +25,7 @@ from specparity.runner.reproduction import RunOrigin, build_reproduction
 from specparity.runner.run import Run
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, up_to
 from specparity.runner.session import Session
+from specparity.runner.waves import Sender
 from specparity.specs import parse_spec
 
 #: What a new failure has to get past. A smaller case of a known one needs none.
@@ -81,10 +85,10 @@ class CaseOutcome:
         """The plain side's, if it was decoded."""
         return self.result.plain if self.result.plain != Generation() else self.result.speculative
 
-    def finding(self, isolation: Isolation | None = None) -> Finding:
+    def finding(self, isolation: Isolation | None = None, location: Location | None = None) -> Finding:
         origin, finding = replace(self.origin, scenarios=[self.scenario]), make_finding([self.result], None)
         return replace(
-            build_reproduction(origin, finding, [self.case.id], isolation=isolation),
+            build_reproduction(origin, finding, [self.case.id], isolation=isolation, location=location),
             rerun_dtype=self.variant.dtype,
         )
 
@@ -170,6 +174,11 @@ class VariantRunner(ExitStack):
         scenarios = list(dict.fromkeys(outcome.whole_scenario for outcome in outcomes))
         variant = outcomes[0].variant
         return self._run(self.use(variant), variant, scenarios, set(recorded), enough, recorded=recorded)
+
+    def locate(self, seen: CaseOutcome) -> Location:
+        session, label = self.use(seen.variant), seen.variant.label
+        sender = Sender(partial(session.engines.speculative, session.specs[label], label))
+        return Locator(session.engines, sender, seen.result, seen.job, seen.scenario).locate()
 
     def scenario(self, session: Session, cases: Sequence[Case]) -> Scenario:
         jobs = []

@@ -78,6 +78,7 @@ class DefaultRuns(ExitStack):
 
         with impatient("generate", "generate_with_logprobs", seconds=healthy.timeout):
             run, _ = until_failure(prepare, lambda _: fault.family is not None)
+            run.isolate()
         report = run.report()
         return FaultyRun(
             report=report,

@@ -12,6 +12,7 @@ from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report, Result
 from specparity.selftest.default_runs import DefaultRuns, FaultyRun
 from specparity.selftest.rivals import rivals_alarmed
+from specparity.selftest.true_stages import family_of, true_stage
 from specparity.specs import parse_spec
 
 SCREEN = "screen"
@@ -23,6 +24,8 @@ COMPARE, FLOAT32 = "compare", "float32"
 class Planted:
     fault: str
     family: str
+    #: Where it is planted. None if that is in none of the stages.
+    stage: str | None = None
     held_out: bool
     fired: bool = False
     #: The kinds of the findings. Empty if it was missed.
@@ -40,6 +43,9 @@ class Planted:
     located: int = 0
     #: Whether the family that the finding names is the right one. None if it names none.
     right_family: bool | None = None
+    #: The stage that the first finding names, if any, and its evidence.
+    named_stage: str | None = None
+    where: str | None = None
 
     @property
     def is_poor_drafter(self) -> bool:
@@ -49,8 +55,10 @@ class Planted:
 
 def plant(runs: DefaultRuns, fault: Fault, labels: Sequence[str]) -> Planted:
     """With the first spec that it can be planted in."""
-    assert fault.family is not None
-    planted = Planted(fault=fault.name, family=list(Family)[fault.family - 1].value, held_out=fault.held_out)
+    stage = true_stage(fault)
+    planted = Planted(
+        fault=fault.name, family=family_of(fault).value, stage=stage and stage.value, held_out=fault.held_out
+    )
     if label := next((label for label in labels if fault.method in (None, parse_spec(label).method)), None):
         _describe(planted, runs.faulty(label, fault))
     return planted
@@ -72,6 +80,8 @@ def _describe(planted: Planted, run: FaultyRun) -> None:
         planted.caught_as, planted.needed = kinds, COMPARE
     if named := {finding.family for finding in findings if finding.family}:
         planted.right_family = planted.family in named
+    if findings:
+        planted.named_stage, planted.where = findings[0].stage, findings[0].where
     planted.fired = bool(run.fired_at or planted.caught_as)
     planted.workload = STANDARD if planted.caught_as else None
     planted.tokens = _tokens(run.report)

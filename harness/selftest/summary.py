@@ -93,6 +93,8 @@ def _caught_lines(planted: Sequence[Planted]) -> Iterator[str]:
         yield f"The first wrong token is located exactly in {located} of {failing} failing cases."
     if named := [fault.right_family for fault in planted if fault.right_family is not None]:
         yield f"Where a likely family is named, it is the right one in {sum(named)} of {len(named)}."
+    if stages := [fault.named_stage == fault.stage for fault in planted if fault.named_stage]:
+        yield f"Where a stage is named, it is the right one in {sum(stages)} of {len(stages)}."
 
 
 def _clean_lines(clean: Sequence[Clean]) -> Iterator[str]:

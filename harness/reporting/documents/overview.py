@@ -121,7 +121,9 @@ class FindingView:
         result = result or self.results[0]
         case = Case.from_dict(finding.case) if finding.case and result is self.results[0] else None
         rows = [render_outputs(result, case), *(labelled("clue", one_line(clue)) for clue in finding.clues)]
-        if finding.family:
+        if finding.where:
+            rows.append(labelled("where", one_line(finding.where)))
+        if finding.family and not finding.stage:
             rows.append(labelled("likely cause", one_line(describe_family(finding.family))))
         if finding.needs:
             rows.append(labelled("only with", "; ".join(finding.needs)))
