@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from mutation.sides import VARIABLES
+from mutation.stages import true_stage
 from mutation.targets import SETUPS
 from mutation.trials import LOWER_ACCEPTANCE, NOTHING, OTHER_DRAFTS, VISIBLE, Trials
 
@@ -130,6 +131,13 @@ def figures(rows: list[Row]) -> Iterator[tuple[str, str]]:
     yield "**visible with no crash or hang, and caught**", share(silent, lambda row: row["caught_as"])
     for rule, name in RULES.items():
         yield f"the same, by {name}", share(silent, lambda row, rule=rule: rule in row["rules"])
+    for name, own in (("caught", visible), ("caught with no crash or hang", silent)):
+        caught = [row for row in own if row["caught_as"]]
+        yield f"{name}: stage right", share(caught, lambda row: row["stage"] == true_stage(row["mutant"]))
+        yield (
+            f"{name}: stage wrong",
+            share(caught, lambda r: r["stage"] not in (None, true_stage(r["mutant"]))),
+        )
     for effect in (LOWER_ACCEPTANCE, OTHER_DRAFTS, NOTHING):
         own = [row for row in rows if row["effect"] == effect]
         tried = [row for row in own if "caught_as" in row]

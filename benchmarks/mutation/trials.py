@@ -12,6 +12,7 @@ from specparity.cases.selection import select, select_cases
 from specparity.config import RunConfig
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Result
+from specparity.runner.phases.locate import needs_experiments
 from specparity.runner.run import Run
 from specparity.runner.session import Session
 from specparity.selftest.early_end import until_failure
@@ -96,17 +97,25 @@ class Trials(ExitStack):
         try:
             with self._as_workers():
                 run, failure = until_failure(partial(self._prepare, mutant), self._is_new)
+                if failure and needs_experiments(failure):
+                    run.isolate()
         except UsageError as error:
             return {"caught_as": None, "outcome": f"error: {error}"}
-        if failure:
-            return {"caught_as": failure.verdict.value, "case": failure.case.id}
         report, known = run.report(), {finding.key for finding in self.healthy.findings}
+        if failure:
+            finding = next(found for found in report.findings if failure in found.results)
+            return {"caught_as": failure.verdict.value, "case": failure.case.id, "stage": finding.stage}
         checks = (
-            found.kind
+            found
             for found in report.findings
             if not (found.results or found.known_bug) and found.key not in known
         )
-        return {"caught_as": next(checks, None), "outcome": report.outcome.value}
+        check = next(checks, None)
+        return {
+            "caught_as": check and check.kind,
+            "outcome": report.outcome.value,
+            "stage": check and check.stage,
+        }
 
     def _is_new(self, result: Result) -> bool:
         """Other drafts may meet a real bug in other cases. One that is not listed is told by its cause."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum
 
-from specparity.judging.tracebacks import frames_of
+from specparity.judging.tracebacks import frames_of, raising_line
 
 
 class Stage(Enum):
@@ -63,13 +63,13 @@ ONLY_SAMPLES = Location(Stage.ACCEPTANCE, "greedy requests are right, and only s
 
 # What engines call the code of each stage. The first that fits a name counts.
 _NAMES = {
-    Stage.DRAFTING: r"propos|drafter|draft_model|draft_token_ids|get_candidates|candidate_?generator",
-    Stage.ROLLBACK: r"crop|roll_?back|trim|rewind",
+    Stage.DRAFTING: r"propos|drafter|draft_token_ids|get_candidates|candidate_generator",
+    Stage.ROLLBACK: r"crop|roll_?back|trim_|rewind",
     Stage.LOGITS_PROCESSING: r"logits?_?process|penalt|bad_words|grammar|bitmask",
-    Stage.STOPPING: r"stop(?!ped)|eos",
-    Stage.OUTPUT: r"detokeni|logprobs|parser|parse_output|streamer|output_processor",
+    Stage.STOPPING: r"stop|eos",
+    Stage.OUTPUT: r"detokeni|logprobs|parser|parse_output|streamer",
     Stage.ACCEPTANCE: r"sampl|reject|accept|n_matches",
-    Stage.VERIFICATION: r"prepare_|forward|execute_model|attention|attn",
+    Stage.VERIFICATION: r"prepare_|execute_model|model_forward|modeling_|attention",
 }
 
 
@@ -80,15 +80,15 @@ def locate_by_symptom(kind: str, cause: str) -> Location:
 def locate_by_traceback(log: str) -> Location:
     """It is where the error was raised, which may be later than where things went wrong."""
     frames = frames_of(log)
-    named = [
-        (stage, frame)
-        for frame in frames
-        if (stage := _stage_named(frame.function) or _stage_named(frame.file))
-    ]
-    drafting = [(stage, frame) for stage, frame in named if stage is Stage.DRAFTING]
+    named = [(stage, frame) for frame in frames if (stage := _stage_named(frame.function))]
+    # A drafter runs a model, a sampler and a cache of its own.
+    named = [(stage, frame) for stage, frame in named if stage is Stage.DRAFTING][:1] or named
+    for frame in frames[-1:] if not named else ():
+        if stage := _stage_named(raising_line(log)) or _stage_named(frame.file):
+            named.append((stage, frame))
     if not named:
         return Location()
-    stage, frame = (drafting[:1] or named)[-1]
+    stage, frame = named[-1]
     return Location(stage, f"the error is raised under {frame.function} in {frame.file}")
 
 
