@@ -82,7 +82,7 @@ def locate_by_traceback(log: str) -> Location:
     frames = frames_of(log)
     named = [(stage, frame) for frame in frames if (stage := _stage_named(frame.function))]
     # A drafter runs a model, a sampler and a cache of its own.
-    named = [(stage, frame) for stage, frame in named if stage is Stage.DRAFTING][:1] or named
+    named = [pair for pair in named if pair[0] is Stage.DRAFTING][:1] or named
     for frame in frames[-1:] if not named else ():
         if stage := _stage_named(raising_line(log)) or _stage_named(frame.file):
             named.append((stage, frame))
