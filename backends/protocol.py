@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from .search import SearchSpace
 from .values import (
@@ -40,6 +40,8 @@ class Backend(ABC):
     default_model: ClassVar[str | None] = None
     #: `module:Class` that builds tiny models and noisy copies, for an engine with a format of its own.
     model_builder: ClassVar[str | None] = None
+    #: Whose EAGLE heads it loads. The two differ in labels, biases and the numbering of layers.
+    head_layout: ClassVar[Literal["vllm", "sglang"]] = "vllm"
     #: False for an engine whose environment need not have torch. Ours then builds the tiny models.
     has_torch: ClassVar[bool] = True
     #: Modules that the worker's interpreter must have.

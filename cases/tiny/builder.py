@@ -32,15 +32,15 @@ class TinyModelBuilder:
 
         write_noisy_copy(Path(folder), model, error_rate, options)
 
-    def eagle_head(self, folder: str, model: str, options: Mapping[str, Any]) -> None:
+    def eagle_head(self, folder: str, model: str, options: Mapping[str, Any], layout: str) -> None:
         from .eagle_head import write_eagle_head
 
-        write_eagle_head(Path(folder), Checkpoint(model, options))
+        write_eagle_head(Path(folder), Checkpoint(model, options), layout)
 
-    def eagle3_head(self, folder: str, model: str, options: Mapping[str, Any]) -> None:
+    def eagle3_head(self, folder: str, model: str, options: Mapping[str, Any], layout: str) -> None:
         from .eagle3_head import write_eagle3_head
 
-        write_eagle3_head(Path(folder), Checkpoint(model, options))
+        write_eagle3_head(Path(folder), Checkpoint(model, options), layout)
 
     def medusa_head(self, folder: str, model: str, options: Mapping[str, Any], k: int) -> None:
         from .medusa_head import write_medusa_head

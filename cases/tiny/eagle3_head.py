@@ -12,27 +12,29 @@ import torch
 
 from specparity.backends.checkpoint import Checkpoint
 
-from .fitting import fit, fit_narrow, normalise
-from .head_files import attention_biases, idle_layer, one_layer_settings, under, write_checkpoint
+from .fitting import fit, fit_narrow, normalise, whitening
+from .head_files import idle_layer, one_layer_settings, under, write_checkpoint
 from .llama_target import head_width, llama_config, load_target, unsuitable
 from .trace import record_trace
 
-# When every query and key is the same constant, rotary embedding scores distance 0 highest. At this
-# size the nearest rival is tens of nats behind.
-_SELF_ATTENTION_BIAS = 16.0
+# A position's query and key are the same whitened features, so it scores itself highest, or one much like
+# it. At this scale the others are tens of nats behind. Biases would be exact, but SGLang drops them.
+_SELF_ATTENTION_SCALE = 3.0
 
 
-def auxiliary_layers(depth: int) -> list[int]:
-    """The layers whose inputs the head reads. vLLM's default repeats a layer in a model of under seven."""
+def auxiliary_layers(depth: int, layout: str = "vllm") -> list[int]:
+    """The layers whose inputs the head reads. The default repeats a layer in a model of under seven."""
     default = [2, depth // 2, depth - 3]
-    return default if default == sorted(set(default)) else [depth - 2, depth - 1, depth]
+    # SGLang cannot read the last layer's output.
+    last = depth - 1 if layout == "sglang" else depth
+    return default if default == sorted(set(default)) else list(range(last + 1))[-3:]
 
 
-def write_eagle3_head(folder: Path, checkpoint: Checkpoint) -> None:
+def write_eagle3_head(folder: Path, checkpoint: Checkpoint, layout: str) -> None:
     config = llama_config(checkpoint)
     if config.num_hidden_layers < 2:
         raise unsuitable(checkpoint, "EAGLE-3 reads three states, and a model of one layer has two")
-    layers = auxiliary_layers(config.num_hidden_layers)
+    layers = auxiliary_layers(config.num_hidden_layers, layout)
     model = load_target(checkpoint)
     trace = record_trace(model, checkpoint, layers)
     true = normalise(trace.before_norm, config)
@@ -45,8 +47,12 @@ def write_eagle3_head(folder: Path, checkpoint: Checkpoint) -> None:
         "norm.weight": model.model.norm.weight,
         "lm_head.weight": model.lm_head.weight,
     }
-    settings = one_layer_settings(checkpoint) | {
-        "attention_bias": True,
+    settings = one_layer_settings(checkpoint) | {"eagle_aux_hidden_state_layer_ids": layers}
+    if layout == "sglang":
+        settings["architectures"] = ["LlamaForCausalLMEagle3"]
+        # It reads eagle_config, and names the layer that puts out a state. vLLM names the one that takes it.
+        layers = [layer - 1 for layer in layers]
+    settings |= {
         "draft_vocab_size": config.vocab_size,
         "eagle_config": {"eagle_aux_hidden_state_layer_ids": layers},
     }
@@ -59,14 +65,13 @@ def _stepping_layer(config: Any, given: Any, change: Any) -> dict[str, Any]:
     # The query heads of a group all return the same value, so each gives its share of the output.
     sharers = config.num_attention_heads // groups
     shares = output.reshape(hidden, groups, width).repeat_interleave(sharers, dim=1) / sharers
+    features = _SELF_ATTENTION_SCALE * whitening(given, width)
     return {
         **idle_layer(config),
-        **attention_biases(config, _SELF_ATTENTION_BIAS),
         "input_layernorm.weight": torch.ones(hidden),
         "hidden_norm.weight": torch.ones(hidden),
-        "self_attn.q_proj.weight": torch.zeros(config.num_attention_heads * width, 2 * hidden),
-        "self_attn.k_proj.weight": torch.zeros_like(value),
+        "self_attn.q_proj.weight": features.repeat(config.num_attention_heads, 1),
+        "self_attn.k_proj.weight": features.repeat(groups, 1),
         "self_attn.v_proj.weight": value,
         "self_attn.o_proj.weight": shares.flatten(start_dim=1),
-        "self_attn.o_proj.bias": torch.zeros(hidden),
     }

@@ -12,7 +12,7 @@ from .llama_target import llama_config, load_target
 from .trace import record_trace
 
 
-def write_eagle_head(folder: Path, checkpoint: Checkpoint) -> None:
+def write_eagle_head(folder: Path, checkpoint: Checkpoint, layout: str) -> None:
     config = llama_config(checkpoint)
     trace = record_trace(load_target(checkpoint), checkpoint)
     given = torch.cat([trace.chosen, trace.after_norm], dim=-1)
@@ -21,4 +21,9 @@ def write_eagle_head(folder: Path, checkpoint: Checkpoint) -> None:
         "fc.weight": fit(given[:, :-1], trace.after_norm[:, 1:]),
         **under("layers.0", idle_layer(config)),
     }
-    write_checkpoint(folder, one_layer_settings(checkpoint), tensors)
+    settings = one_layer_settings(checkpoint)
+    if layout == "sglang":
+        settings["architectures"] = ["LlamaForCausalLMEagle"]
+        # SGLang always has this bias, and leaves it random if the checkpoint does not.
+        tensors["fc.bias"] = torch.zeros(config.hidden_size)
+    write_checkpoint(folder, settings, tensors)

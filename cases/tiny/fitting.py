@@ -26,6 +26,15 @@ def fit_narrow(inputs: Any, outputs: Any, width: int) -> tuple[Any, Any]:
     return directions @ weight, directions.T
 
 
+def whitening(inputs: Any, width: int) -> Any:
+    """The weight of a linear layer that gives the `width` main directions of `inputs`, each of size one."""
+    given = inputs.flatten(end_dim=-2)
+    _, sizes, directions = torch.linalg.svd(given / len(given) ** 0.5, full_matrices=False)
+    # The floor keeps a direction that the inputs lack from growing without bound.
+    weight = (directions / sizes.clamp(min=1e-2)[:, None])[:width]
+    return torch.nn.functional.pad(weight, (0, 0, 0, width - len(weight)))
+
+
 def normalise(states: Any, config: Any) -> Any:
     """What the model's RMS norm does with weights of one."""
     return states * (states.square().mean(dim=-1, keepdim=True) + config.rms_norm_eps).rsqrt()

@@ -41,11 +41,11 @@ def idle_layer(config: Any) -> dict[str, Any]:
     }
 
 
-def attention_biases(config: Any, query_and_key: float = 0.0) -> dict[str, Any]:
+def attention_biases(config: Any) -> dict[str, Any]:
     queries, keys = _attention_widths(config)
     return {
-        "self_attn.q_proj.bias": torch.full((queries,), query_and_key),
-        "self_attn.k_proj.bias": torch.full((keys,), query_and_key),
+        "self_attn.q_proj.bias": torch.zeros(queries),
+        "self_attn.k_proj.bias": torch.zeros(keys),
         "self_attn.v_proj.bias": torch.zeros(keys),
     }
 

@@ -90,8 +90,8 @@ class ModelStore:
                 f"No {method} head can be built, only {', '.join(HEAD_METHODS)}. Give model=DIR."
             )
         # Medusa has a head for each draft position. The others apply one layer again and again.
-        sizes = (k,) if method == "medusa" else ()
-        return self._build(f"{method}_head", model, self._loading_options(), *sizes, identity=identity)
+        variant = k if method == "medusa" else self._backend.head_layout
+        return self._build(f"{method}_head", model, self._loading_options(), variant, identity=identity)
 
     def script_drafter(self, model: str, k: int) -> str:
         """It is wrong where a case's cues tell it to be."""
