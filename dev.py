@@ -3,6 +3,7 @@
 python dev.py run [OPTIONS]     specparity run, with the transformers backend (in .venv)
 python dev.py test [OPTIONS]    lint and tests, through tox (in .tox); the options are tox's
 python dev.py vllm [DIR]        sets up vLLM for this CPU, and prints the python to give to --python
+python dev.py sglang [DIR]      the same for SGLang
 """
 
 from __future__ import annotations
@@ -49,8 +50,8 @@ def main(arguments: list[str]) -> int:
     elif command == ["test"]:
         python = environment(ROOT / ".tox" / "tox-itself", "tox>=4")
         line = [str(python), "-m", "tox", "run", "-c", str(ROOT / "tox.ini"), *options]
-    elif command == ["vllm"]:
-        line = [sys.executable, str(ROOT / "scripts" / "install_vllm_cpu.py"), *options]
+    elif command in (["vllm"], ["sglang"]):
+        line = [sys.executable, str(ROOT / "scripts" / f"install_{command[0]}_cpu.py"), *options]
     else:
         print(__doc__, file=sys.stderr)
         return 0 if command in (["-h"], ["--help"]) else 2

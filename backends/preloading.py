@@ -10,6 +10,7 @@ from pathlib import Path
 
 TRANSFORMERS = f"{__name__}:transformers"
 VLLM = f"{__name__}:vllm"
+SGLANG = f"{__name__}:sglang"
 
 
 @contextmanager
@@ -42,3 +43,8 @@ def vllm() -> None:
     module = importlib.util.find_spec("vllm")
     os.environ.update(cpu.default_variables(Path(module.origin or "" if module else "").parent, os.environ))
     importlib.import_module("vllm.entrypoints.llm")
+
+
+@importing()
+def sglang() -> None:
+    importlib.import_module("sglang.srt.entrypoints.engine")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
-import os
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
+from install_command import install_main
 from vllm_recipe.environment import Environment, InstallError, say
 from vllm_recipe.folder import claim, is_complete, mark_complete
 
@@ -25,11 +24,6 @@ class CondaEnvironment(Environment):
     def python(self) -> Path:
         """The program that a finished install must have, which here is no interpreter."""
         return self.prefix / "bin" / "llama-server"
-
-
-def default_folder() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "specparity-dev", f"llama.cpp-{BUILD}")
 
 
 def ensure_installed(folder: Path) -> Path:
@@ -52,24 +46,19 @@ def ensure_installed(folder: Path) -> Path:
     return server
 
 
+def test_command(server: Path) -> str:
+    return f"pytest --backend llama-cpp --engine {shlex.quote(f'llama_server={server}')}"
+
+
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "folder", metavar="DIR", nargs="?", type=Path, default=default_folder(), help="default: %(default)s"
+    return install_main(
+        arguments,
+        __doc__,
+        engine="llama.cpp",
+        folder_name=f"llama.cpp-{BUILD}",
+        ensure_installed=ensure_installed,
+        test_command=test_command,
     )
-    folder = parser.parse_args(arguments).folder
-    try:
-        server = ensure_installed(folder.expanduser().resolve())
-    except (InstallError, OSError) as error:
-        say(f"Cannot install llama.cpp: {error}")
-        return 2
-    except KeyboardInterrupt:
-        say("Interrupted. The next call starts over.")
-        return 130
-    print(server, flush=True)
-    option = shlex.quote(f"llama_server={server}")
-    say(f"llama.cpp is ready. Test it with:\npytest --backend llama-cpp --engine {option}")
-    return 0
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from .. import preloading
 from ..cutting import cut
 from ..errors import EngineError
 from ..http.answers import answer
@@ -42,6 +43,9 @@ _BOUNDARIES = {"block": "page_size", "prefill chunk": "chunked_prefill_size"}
 class SGLangBackend(Backend):
     methods = settings.METHODS
     variable_prefixes = ("SGLANG_", "SGL_", "FLASHINFER_")
+    head_layout = "sglang"
+    preload = preloading.SGLANG
+    proven = True
     search = SEARCH
     explain = staticmethod(failures.explain)
     reproducer = staticmethod(repro.reproducer)

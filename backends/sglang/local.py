@@ -36,7 +36,7 @@ class LocalEngine:
 
         SURFACE.require(*NEEDED)
         options = self._setup.options
-        self._arguments = settings.engine_arguments(self._setup, sglang.__version__)
+        self._arguments = settings.engine_arguments(self._setup, sglang.__version__, os.environ)
         self._check_arguments(self._arguments, given=options)
         self._check_options(options)
         if missing := set(bodies.SENT) - fields_of(SAMPLING_PARAMS):
@@ -48,8 +48,7 @@ class LocalEngine:
         vocabulary = checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids))
         context = options.get("context_length") or boundaries.of_config(config).get("trained length")
         usable, neutral = context and context - _MARGIN, bodies.NEUTRAL_OPTIONS
-        overlap = "disable_overlap_schedule"
-        changed = {overlap: True} if self._arguments[overlap] and overlap not in options else {}
+        changed = settings.changed_defaults(self._setup, sglang.__version__, os.environ)
         engine = sglang.__version__, ["sglang"]
         return checkpoint.describe(
             *engine, config, vocabulary, usable, neutral_options=neutral, changed_defaults=changed

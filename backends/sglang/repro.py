@@ -15,7 +15,8 @@ def reproducer(setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Seque
     if setup.spec_url:
         head = constants(**script_urls(setup), CONCURRENCY=concurrency_of(setup.options))
     else:
-        arguments = settings.engine_arguments(setup, model.engine_version)
+        arguments = settings.engine_arguments(setup, model.engine_version, setup.env)
+        arguments |= model.changed_defaults
         variables = settings.FOR_DRAFTER | (NO_TF32 if setup.dtype == "float32" else {})
         speculation = settings.speculation_arguments(spec)
         head = constants(ARGUMENTS=arguments, SPECULATION=speculation, VARIABLES=variables)

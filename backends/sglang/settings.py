@@ -19,20 +19,33 @@ _THRESHOLDS = ("speculative_accept_threshold_single", "speculative_accept_thresh
 _RUNNING_REQUESTS = 48
 # The first release in which speculation is known to overlap scheduling by default. On a CPU none does.
 _OVERLAPS_FROM = (0, 5, 23)
+# Left to itself, it fills most of the machine's memory with its cache.
+_CPU_CACHE_TOKENS = 8192
 #: The usual EAGLE heads name 2,048 positions, and without this SGLang starts only with a context that short.
 FOR_DRAFTER = {"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": "1"}
 
 
-def engine_arguments(setup: Setup, version: str) -> dict[str, Any]:
-    """What both sides get."""
+def changed_defaults(setup: Setup, version: str, variables: Mapping[str, str]) -> dict[str, Any]:
+    """Where both sides leave what a plain SGLang would do. The report names these."""
     release = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    overlaps = not (0, 1) <= release < _OVERLAPS_FROM and setup.options.get("device") != "cpu"
+    on_cpu = setup.options.get("device") == "cpu" or variables.get("SGLANG_USE_CPU_ENGINE") == "1"
+    changed: dict[str, Any] = {}
+    if on_cpu or (0, 1) <= release < _OVERLAPS_FROM:
+        changed["disable_overlap_schedule"] = True
+    if on_cpu and "mem_fraction_static" not in setup.options:
+        changed["max_total_tokens"] = _CPU_CACHE_TOKENS
+    return {name: value for name, value in changed.items() if name not in setup.options}
+
+
+def engine_arguments(setup: Setup, version: str, variables: Mapping[str, str]) -> dict[str, Any]:
+    """What both sides get."""
     return {
         "model_path": setup.model,
         **({"dtype": setup.dtype} if setup.dtype else {}),
         "max_running_requests": _RUNNING_REQUESTS,
         "enable_mixed_chunk": False,
-        "disable_overlap_schedule": not overlaps,
+        "disable_overlap_schedule": False,
+        **changed_defaults(setup, version, variables),
         **setup.options,
     }
 

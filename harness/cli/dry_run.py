@@ -45,7 +45,7 @@ def _llama_server(setup: Setup, spec: Spec | None) -> list[str]:
 
 
 def _sglang(setup: Setup, spec: Spec | None) -> list[str]:
-    arguments = sglang_settings.engine_arguments(setup, version="1")
+    arguments = sglang_settings.engine_arguments(setup, version="1", variables=setup.env)
     words = ["sglang", "serve"]
     for key, value in (arguments | (sglang_settings.speculation_arguments(spec) if spec else {})).items():
         if isinstance(value, list):

@@ -26,7 +26,7 @@ def python_headers() -> Path:
     return Path(sysconfig.get_path("include"))
 
 
-def check_machine() -> None:
+def check_machine(release: str = VLLM_VERSION) -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise InstallError(
             f"it needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}."
@@ -36,7 +36,7 @@ def check_machine() -> None:
     if not OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
         oldest, newest = (".".join(map(str, release)) for release in (OLDEST_PYTHON, NEWEST_PYTHON))
         raise InstallError(
-            f"release {VLLM_VERSION} needs Python {oldest} to {newest}, and this is "
+            f"release {release} needs Python {oldest} to {newest}, and this is "
             f"{platform.python_version()}. Run this command with one of those."
         )
     if shutil.which(compiler()[0]) is None:

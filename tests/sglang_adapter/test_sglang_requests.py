@@ -80,7 +80,8 @@ def test_samples_without_a_seed_differ_in_deterministic_mode(started):
 @pytest.mark.parametrize(("release", "overlaps"), [("0.5.9", False), ("0.5.23", True), ("1.0.1.post1", True)])
 def test_scheduling_overlaps_where_speculation_does(release, overlaps):
     assert (
-        engine_arguments(Setup(backend="sglang", model="m"), release)["disable_overlap_schedule"] != overlaps
+        engine_arguments(Setup(backend="sglang", model="m"), release, {})["disable_overlap_schedule"]
+        != overlaps
     )
 
 

@@ -1,0 +1,1 @@
+"""Modules for SGLang's environment. They import nothing of ours."""
