@@ -9,7 +9,7 @@ from .values import Difference, Trace
 
 # A state is beyond rounding if it is off by this share of its size. Two ways of computing float32 states
 # agree to about 1e-5; the other two limits are some ten steps of the dtype, and leave room for depth.
-_LIMITS = {"float64": 1e-3, "float32": 1e-3, "float16": 0.02}
+_LIMITS = {"float64": 2e-4, "float32": 2e-4, "float16": 0.02}
 _BFLOAT16_LIMIT = 0.1
 # A module is named only if it is this many times as far off as all before it. Else rounding grew into it.
 _JUMP = 5
@@ -35,6 +35,10 @@ def trace(
     output, difference = speculatively(search), search.difference
     if difference is None and search.computed < len(sequence):
         return None
+    if difference and difference.what == "start" and difference.index >= len(sequence):
+        # It began where its own output had got to, so that output was ahead of what had been verified.
+        said = [*prompt_ids, *output][difference.index :][:1]
+        difference = replace(difference, what="mismatch") if said == search.last_first_token else difference
     if difference and difference.what == "states" and search.cache:
         start = difference.index - difference.offset
         plainly(due := _CacheAt(start))
@@ -104,6 +108,10 @@ class _Search(Listener):
         self.computed = forward.start + self._right_tokens(forward)
         self._rejected |= {(index, token) for index, token in fed.items() if index >= self.computed}
         self._previous = forward
+
+    @property
+    def last_first_token(self) -> list[int]:
+        return list(self._previous.token_ids[:1]) if self._previous else []
 
     @property
     def _is_searching(self) -> bool:

@@ -264,8 +264,9 @@ class Distribution:
 class Difference:
     """The first thing inside the target model that is not as in plain decoding."""
 
-    #: The pass begins at another place, is fed another token or position, or computes other states.
-    what: Literal["start", "token", "position", "states"]
+    #: The pass begins at another place, is fed another token or position, or computes other states. Or the
+    #: output goes on past a drafted token that it does not have, which is a "mismatch".
+    what: Literal["start", "token", "position", "states", "mismatch"]
     #: Of the token, counted from the start of the prompt, and from the start of its forward pass.
     index: int
     offset: int

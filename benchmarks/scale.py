@@ -80,7 +80,8 @@ def measure_run(count: int) -> tuple[float, float, str]:
         seconds, last = failing_command(
             Path(name), "run", *options, "--cases", cases, "--out", Path(name, "out")
         )
-    if sum(map(int, re.findall(r"\d+", last.partition(";")[0]))) != count:
+    counts = re.findall(r"\d+", last.partition("Outputs:")[2].replace(",", ""))
+    if sum(map(int, counts)) != count:
         raise RuntimeError(f"Not {count} results: {last}")
     return seconds, peak_megabytes(), last
 

@@ -14,7 +14,7 @@ from specparity.cases.traffic import plan_log
 CaseSource = Case | Mapping[str, Any] | str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Selected:
     """A case, and its suite or file. A case that was made in code has neither."""
 

@@ -84,6 +84,9 @@ def _by_difference(found: Difference, prompt_length: int) -> Location:
     if found.what == "start":
         evidence = f"after {after}, the next pass starts at position {index}, where {found.found} is due"
         return Location(Stage.ROLLBACK, evidence)
+    if found.what == "mismatch":
+        evidence = f"tokens are taken from beyond a wrong drafted one, at position {found.found}"
+        return Location(Stage.ACCEPTANCE, evidence)
     if found.what == "token":
         if found.was_rejected:
             return Location(
@@ -97,7 +100,7 @@ def _by_difference(found: Difference, prompt_length: int) -> Location:
         return Location(Stage.VERIFICATION, evidence)
     layer = None if found.layer is None else (found.layer, found.module)
     place = f"layer {found.layer} ({found.module})" if layer else "the states"
-    size = "by over 100%" if found.distance > 1 else f"by {found.distance:.1%}"
+    size = "by 100% or more" if found.distance > 0.99 else f"by {100 * found.distance:.2g}%"
     states = f"the output of {place} is the first to differ" if layer else f"{place} first differ"
     located = Location(evidence=f"{states} from plain decoding's, at {token}, {size}", layer=layer)
     return _with_stage(located, found, after)

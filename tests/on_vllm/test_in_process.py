@@ -24,11 +24,15 @@ def test_the_adapter_conforms(vllm_python, tiny_llama):
 
 
 @pytest.fixture(scope="module")
-def results(vllm_python, planted):
+def report(vllm_python, planted):
     others = [*HEALTHY, {"id": "bias", "options": {"logit_bias": {"5": 1}}}]
     cases = [*map(case, SYMPTOMS), *({"prompt": REPEATS, "max_tokens": 16, **fields} for fields in others)]
     cases += [{"id": "neighbour", "prompt": REPEATS, "max_tokens": 16, "wave": 1}, case("crash", wave=1)]
-    report = specparity.run(backend="vllm", python=vllm_python, cases=cases, engine=OPTIONS, env=planted.env)
+    return specparity.run(backend="vllm", python=vllm_python, cases=cases, engine=OPTIONS, env=planted.env)
+
+
+@pytest.fixture(scope="module")
+def results(report):
     return {result.case.id: result for result in report.results}
 
 
@@ -51,6 +55,11 @@ class TestPlantedFaults:
     def test_a_crash_in_a_wave_is_traced_to_its_request(self, results):
         assert (results["crash"].verdict, results["neighbour"].verdict) == ("crash", "identical")
         assert "IndexError: planted" in results["crash"].message
+
+    def test_the_model_is_cleared_and_acceptance_is_named(self, report):
+        wheres = [finding.where for finding in report.findings if finding.kind == "wrong_token"]
+        assert wheres
+        assert all(where.startswith("Acceptance") for where in wheres), wheres
 
     def test_drafts_are_counted_per_request_and_position(self, results):
         counters = results["neighbour"].speculative.counters

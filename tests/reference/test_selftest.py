@@ -33,6 +33,7 @@ def test_each_is_caught_and_a_control_is_not(dtype):
         assert CAUGHT_AS[fault["fault"]] in (None, *fault["caught_as"])
         assert fault["tokens"] > 0
         assert fault["right_family"] is not False
+        assert fault["named_stage"] in (None, fault["stage"])
         assert fault["located"] == fault["failing"] or dtype != "float32"
     assert [run["false_alarms"] for run in document["clean"]] == [[]]
     assert "5 of 5 faults caught by the default run, 1 of 1 poor drafters" in done.stderr
@@ -50,5 +51,8 @@ def test_the_default_run_catches_nineteen_faults_in_twenty_with_no_false_alarm()
     faults = [fault for fault in document["faults"] if fault["family"] != "drafter"]
     missed = [fault["fault"] for fault in faults if not fault["caught_as"]]
     assert len(missed) <= len(faults) / 20, missed
+    stages = [fault["named_stage"] == fault["stage"] for fault in faults if fault["named_stage"]]
+    assert stages.count(True) >= 0.85 * len(faults)
+    assert stages.count(False) <= 0.05 * len(faults)
     assert len(document["faults"]) == sum(bool(fault.family) for fault in FAULTS.values())
     assert not any(run["false_alarms"] for run in document["clean"])

@@ -16,8 +16,8 @@ from specparity.judging.verdicts import Verdict
 from specparity.reporting.report import Result
 from specparity.runner.pool import EnginePool
 from specparity.runner.prefill_scorer import next_token
-from specparity.runner.result_set import ResultSet
-from specparity.runner.scenario import Job, Scenario, up_to
+from specparity.runner.result_set import MOST_EQUAL_CHECKED, ResultSet
+from specparity.runner.scenario import Job, Scenario, jobs_of, up_to
 from specparity.runner.waves import Sender, send_once
 
 _Seen = TypeVar("_Seen")
@@ -51,7 +51,8 @@ class Locator:
         self, engines: EnginePool, sender: Sender, result: Result, job: Job, scenario: Scenario
     ) -> None:
         self._engines, self._sender, self._result, self._request = engines, sender, result, job.request
-        *self._earlier, wave = up_to(job, scenario)
+        earlier, wave = up_to(job, scenario)[:-1], up_to(job, scenario)[-1]
+        self._earlier = earlier if len(jobs_of(earlier)) <= MOST_EQUAL_CHECKED else ()
         batch = next(batch for batch in sender.batches(wave) if job in batch)
         self._batch, self._index = [other.request for other in batch], batch.index(job)
         end = None if result.first_wrong is None else result.first_wrong + 1
@@ -83,12 +84,12 @@ class Locator:
         return locate_by_experiments(seen)
 
     def _again(self, experiment: Callable[[], tuple[Sequence[int], _Seen] | None]) -> _Seen | None:
-        """An experiment counts only if it gives the same output. That may take an engine with no history."""
+        """An experiment counts only if it gives the same output. That may take the same history."""
         may_restart = self._engines.setup.spec_url is None and bool(self._earlier or self._batch[1:])
         for restart in (False, True) if may_restart else (False,):
             if restart:
                 self._engines.forget_speculative()
-            _unless_it_fails(lambda: send_once(tuple(self._earlier), self._sender))
+                _unless_it_fails(lambda: send_once(self._earlier, self._sender))
             if (outcome := _unless_it_fails(experiment)) is None:
                 return None
             if tuple(outcome[0][: len(self._token_ids)]) == self._token_ids:
