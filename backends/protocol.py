@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from .search import SearchSpace
+from .snippets import Project, Snippet, SnippetJob
 from .values import (
     Counters,
     Distribution,
@@ -61,6 +62,8 @@ class Backend(ABC):
     preload: ClassVar[str | None] = None
     #: False until the adapter has passed the conformance suite on the engine itself.
     proven: ClassVar[bool] = False
+    #: How the engine's own project wants a bug reported.
+    project: ClassVar[Project | None] = None
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -147,6 +150,11 @@ class Backend(ABC):
         setup: Setup, model: ModelInfo, spec: Spec, waves: Sequence[Sequence[Request]]
     ) -> str | None:
         """The engine's part of a bundle's repro.py (see repro.py). It is called in the harness's process."""
+        return None
+
+    @staticmethod
+    def snippet(job: SnippetJob) -> Snippet | None:
+        """The engine's part of the script in a bundle's issue.md (see snippets/). It is called there too."""
         return None
 
     def stop(self) -> None:

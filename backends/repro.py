@@ -42,6 +42,8 @@ from typing import Any, NamedTuple
 
 #: Stands for the user's home folder throughout a bundle. `literal` turns it into the script's HOME.
 HOME_MARK = "<home-folder>"
+#: Stands in for the mark where a prompt has those very words, which must not become a folder.
+MARK_AS_TEXT = "<home-folder, as text>"
 _WIDTH = 100
 _INDENT = "    "
 

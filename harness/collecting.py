@@ -1,6 +1,7 @@
 """Turns a task into a saved report however it ends: by itself, by a signal or by an error."""
 
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 
 from specparity.backends import UsageError
 from specparity.backends.redaction import Redactor
+from specparity.backends.worker.forks import shared_imports
+from specparity.bundles.snippet_runner import SnippetRunner
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.report import Report, Result
 from specparity.runner.progress import Progress
@@ -55,11 +58,22 @@ class Collector(Progress):
 
     def run(self, task: Task) -> Ending:
         self.watch(task)
-        try:
-            report = task.finish()
-        except (Exception, KeyboardInterrupt) as error:
-            return self.end(error)
-        return self.end(report)
+        with shared_imports():
+            try:
+                report = task.finish()
+            except (Exception, KeyboardInterrupt) as error:
+                return self.end(error)
+            ending = self.end(report)
+            self._run_snippets(report)
+        return ending
+
+    def _run_snippets(self, report: Report) -> None:
+        """Writes the bundles again, with snippets that have been run. All is saved, so Ctrl-C may end it."""
+        is_wanted = self._bundles and (self._out or report.search) and report.findings
+        if is_wanted and os.environ.get("SPECPARITY_NO_SNIPPET_RUNS", "0") in ("", "0"):
+            runner = SnippetRunner(self._shown.doing, on_accelerators=bool(report.search))
+            with contextlib.suppress(KeyboardInterrupt), contextlib.closing(runner):
+                with_bundles(report, self._out, runner)
 
     def watch(self, task: Task) -> None:
         """For a front that advances the task itself, and then calls `end`."""

@@ -15,6 +15,7 @@ import msgspec
 
 from specparity.backends import UsageError
 from specparity.backends.redaction import Redactor
+from specparity.bundles.snippet_runner import SnippetRunner
 from specparity.bundles.writing import write_bundles
 from specparity.files import cache_folder
 from specparity.judging.verdicts import Outcome
@@ -180,9 +181,9 @@ def record_rejection(name: _Name, message: str, inputs: Iterable[_Name] = ()) ->
         out.save_error(message)
 
 
-def with_bundles(report: Report, out: OutFolder | None) -> Report:
+def with_bundles(report: Report, out: OutFolder | None, runner: SnippetRunner | None = None) -> Report:
     """Without `out` they go beside the cache."""
-    bundled = write_bundles(report, out.path / BUNDLES if out else cache_folder(BUNDLES))
+    bundled = write_bundles(report, out.path / BUNDLES if out else cache_folder(BUNDLES), runner)
     if report.search:
         return bundled
     # A run's own command is the better way back: it asks nothing, and takes further options.

@@ -26,6 +26,8 @@ def _isolated(shared_folder):
         patch.setenv("SPECPARITY_CACHE_DIR", str(shared_folder / "cache"))
         # Tiny models gain nothing from threads, and tests run side by side.
         patch.setenv("OMP_NUM_THREADS", "1")
+        # Most tests read no issue.md. Those that do take this away.
+        patch.setenv("SPECPARITY_NO_SNIPPET_RUNS", "1")
         patch.delenv("FORCE_COLOR", raising=False)
         yield
 

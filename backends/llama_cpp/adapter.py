@@ -32,6 +32,7 @@ from . import bodies, repro, scoring, settings, speculation
 from .model_file import ModelFile
 from .program import Program
 from .search import SEARCH
+from .snippet import PROJECT, snippet
 
 if TYPE_CHECKING:
     from .server import LlamaServer
@@ -54,6 +55,8 @@ class LlamaCppBackend(Backend):
     search = SEARCH
     proven = True
     reproducer = staticmethod(repro.reproducer)
+    snippet = staticmethod(snippet)
+    project = PROJECT
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

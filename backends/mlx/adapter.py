@@ -32,6 +32,7 @@ from ..values import (
     stop_ids,
 )
 from . import standalone
+from .snippet import PROJECT, snippet
 
 SURFACE = Surface("mlx-lm", "mlx_lm", checked="0.30 to 0.32")
 _OPTIONS = ("revision", "prefill_step_size", "kv_bits", "kv_group_size", "quantized_kv_start")
@@ -65,6 +66,8 @@ class MlxBackend(Backend):
         methods={"draft": ()}, switches=({"prefill_step_size": 8},), request_options=_request_options
     )
     has_torch = False
+    snippet = staticmethod(snippet)
+    project = PROJECT
     proven = True
 
     def describe(self) -> ModelInfo:

@@ -29,9 +29,11 @@ from ..values import (
 )
 from ..vllm import sampling, speculation
 from ..vllm.search import cycle, request_options
+from ..vllm.snippet import PROJECT
 from . import repro
 from .bodies import check_options, serve_arguments
 from .by_bias import follow_by_bias
+from .snippet import snippet
 from .totals import OwnTotals
 
 if TYPE_CHECKING:
@@ -71,6 +73,8 @@ class OpenAIBackend(Backend):
     search = SearchSpace(request_options=request_options, cycle=cycle)
     proven = True
     reproducer = staticmethod(repro.reproducer)
+    snippet = staticmethod(snippet)
+    project = PROJECT
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -30,6 +30,7 @@ from .api import SURFACE, field
 from .local import LocalEngine
 from .results import logprob_rows, read_output
 from .search import SEARCH
+from .snippet import PROJECT, snippet
 
 if TYPE_CHECKING:
     from .remote import RemoteEngine
@@ -49,6 +50,8 @@ class SGLangBackend(Backend):
     search = SEARCH
     explain = staticmethod(failures.explain)
     reproducer = staticmethod(repro.reproducer)
+    snippet = staticmethod(snippet)
+    project = PROJECT
 
     def describe(self) -> ModelInfo:
         return self._info

@@ -28,6 +28,7 @@ from . import arguments, loading, repro, scoring, speculation, tracing
 from .counting import DraftCounter
 from .refusals import is_refusal, ruins_the_process
 from .search import SEARCH
+from .snippet import PROJECT, snippet
 from .standalone import Assisted, CollectingStreamer
 
 
@@ -41,6 +42,8 @@ class TransformersBackend(Backend):
     preload = preloading.TRANSFORMERS
     proven = True
     reproducer = staticmethod(repro.reproducer)
+    snippet = staticmethod(snippet)
+    project = PROJECT
 
     def describe(self) -> ModelInfo:
         import transformers

@@ -37,6 +37,7 @@ from .api import REQUIRED, SURFACE
 from .counters import per_request_counters, per_request_steps, total_counters
 from .sampling import NEUTRAL_OPTIONS, check_params, sampling_fields, stepping_fields
 from .search import SEARCH
+from .snippet import PROJECT, snippet
 from .standalone import IN_PROCESS, by_id, decoded_rows, forced_rows, most_logprobs
 from .stepping import Reply, run_wave
 
@@ -55,6 +56,8 @@ class VllmBackend(Backend):
     proven = True
     explain = staticmethod(failures.explain)
     reproducer = staticmethod(repro.reproducer)
+    snippet = staticmethod(snippet)
+    project = PROJECT
 
     def describe(self) -> ModelInfo:
         self._on_cpu = cpu.prepare_variables()

@@ -14,6 +14,7 @@ from specparity.reporting.reproduction import Recurrence
 SCHEMA = 1
 MANIFEST = "manifest.json"
 CASES = "cases.jsonl"
+REGRESSION_TEST = "test_regression.py"
 _MOST_TRIES = 1000
 # How often a fault that is still there may pass all of its tries.
 _MISS_RATE = 0.01

@@ -4,18 +4,20 @@ import os
 import platform
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from specparity.backends import Setup
+from specparity.backends import Request, Setup
 from specparity.backends.redaction import ENGINE_VARIABLES, leaves, without_credentials
 from specparity.backends.registry import find_backend
+from specparity.backends.repro import HOME_MARK, MARK_AS_TEXT
 from specparity.bundles.manifest import Manifest, RecordedEngine, RecordedFinding, tries_needed
 from specparity.bundles.models import copy_model, files_to_pack, why_left_out
-from specparity.bundles.privacy import BundleRedactor
+from specparity.bundles.privacy import BundleRedactor, map_strings
+from specparity.cases.case import Case
 from specparity.judging.verdicts import Outcome, Verdict
 from specparity.reporting.report import Finding, Report
 from specparity.reporting.reproduction import Reproduction, Sent
@@ -39,6 +41,12 @@ class Packer:
             self.redactor.learn_request(sent.request.options)
         self.waves = [list(map(self._sent, wave)) for wave in self._needed_waves()]
         self.manifest = self._manifest()
+
+    def requests_up_to(self, case: Case | None) -> tuple[list[list[Request]], int]:
+        """For a script: the waves as far as the one with `case`, and its place there. Else all, and 0."""
+        places = {sent.case.id: (n, at) for n, wave in enumerate(self.waves) for at, sent in enumerate(wave)}
+        last, index = places.get(self.redactor.paths(case.id) if case else "", (len(self.waves) - 1, 0))
+        return [[_as_text(sent.request) for sent in wave] for wave in self.waves[: last + 1]], index
 
     def _manifest(self) -> Manifest:
         redactor, finding, source = self.redactor, self._finding, self._source
@@ -199,6 +207,11 @@ class Packer:
 
         self.redactor.own_texts = list(texts(of_held=True))
         self.redactor.other_texts = lambda: texts(of_held=False)
+
+
+def _as_text(request: Request) -> Request:
+    values = {field.name: getattr(request, field.name) for field in fields(request)}
+    return replace(request, **map_strings(values, lambda text: text.replace(HOME_MARK, MARK_AS_TEXT)))
 
 
 def _is_pooled(finding: Finding) -> bool:

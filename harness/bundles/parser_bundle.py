@@ -16,40 +16,40 @@ from specparity.backends.parsing.client import PARSER_MODULES, EngineParsers
 from specparity.backends.parsing.standalone import ESSENTIAL_PARTS, wrong_parts
 from specparity.backends.repro import constants, source_of
 from specparity.bundles import standalone_parser
+from specparity.bundles.issue import Issue, project_of
 from specparity.bundles.manifest import CASES, MANIFEST, Manifest, RecordedEngine, RecordedFinding
+from specparity.bundles.privacy import BundleRedactor
 from specparity.bundles.script import assemble
-from specparity.cases.transcripts.transcript import CutTranscript
+from specparity.bundles.snippet import NOT_ASKED, NOT_SHOWN, Example, Examples
+from specparity.bundles.snippet_checks import returns, same
+from specparity.bundles.snippet_runner import SnippetRunner
+from specparity.cases.transcripts.transcript import CutTranscript, ReceivedReply
 from specparity.judging.verdicts import Outcome, Verdict
-from specparity.reporting.escaping import code_block, code_span
+from specparity.reporting.escaping import code_span, markdown_prose
 from specparity.reporting.parser_evidence import PARSERS, ParserEvidence, ParserFault
 from specparity.reporting.parser_results import ParserReporter, result_of, without_fault
 from specparity.reporting.report import Finding, Report
 from specparity.runner.parser_replies import stream_transcript
 
 _DIGEST_LENGTH = 10
-_ISSUE = """\
-# Speculative decoding: {parsers} gives another reply on {release}
-
-{message} The token ids are the same.
-
-The model's tokens, with one step on each line:
-
-{steps}
-
-What a client gets with one token a step, and with those steps:
-
-{replies}
-
-## To reproduce
-
-In the attached folder, run `python repro.py` with the Python that has the engine. It needs no model and no
-GPU, and exits 1 while the fault is there, 0 once it is gone, and 2 when it cannot tell.
-"""
+_HARM = {
+    "error": "raises an error",
+    "calls": "loses or misnames a tool call",
+    "arguments": "garbles a tool call's arguments",
+    "reasoning": "garbles the reasoning",
+    "content": "garbles the content",
+}
+_HOW = (
+    "With speculative decoding, one engine step can give a parser several tokens. "
+    "The same tokens are parsed correctly when they come one at a time."
+)
 
 
-def write_parser_bundle(folder: Path, report: Report, finding: Finding, fault: ParserFault) -> str:
+def write_parser_bundle(
+    folder: Path, report: Report, finding: Finding, fault: ParserFault, runner: SnippetRunner | None
+) -> str:
     """Returns a name for the bundle, which only the same finding gets."""
-    (transcript, plain, reply, part), backend = fault.wrong, fault.setup.backend
+    transcript, part, backend = fault.wrong.transcript, fault.wrong.part, fault.setup.backend
     case, release = finding.case, report.setup["engine_version"]
     assert case
     manifest = Manifest(
@@ -76,18 +76,61 @@ def write_parser_bundle(folder: Path, report: Report, finding: Finding, fault: P
         "repro.py": assemble(
             standalone_parser, manifest, data + source_of(import_module(PARSER_MODULES[backend]))
         ),
-        "issue.md": _ISSUE.format(
-            parsers=code_span(transcript.setup),
-            release=code_span(f"{backend} {release}"),
-            message=finding.message,
-            steps=code_block("\n".join(json.dumps(step, ensure_ascii=False) for step in transcript.steps())),
-            replies=code_block(f"{plain}\n{reply}"),
-        ),
+        **_issue(manifest, finding, fault, runner).files(),
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
     words = re.sub(r"[^a-z0-9_]+", "-", case.id.lower())
     return f"{words}-{fingerprint.digest(files[MANIFEST])[:_DIGEST_LENGTH]}"
+
+
+def _issue(manifest: Manifest, finding: Finding, fault: ParserFault, runner: SnippetRunner | None) -> Issue:
+    transcript, plain, reply, part = fault.wrong
+    named = {"tool": transcript.setup.tool_parser, "reasoning": transcript.setup.reasoning_parser}
+    parsers = " with the ".join(f"{code_span(name)} {kind} parser" for kind, name in named.items() if name)
+    title = f"The {parsers} {_HARM[part]} when several tokens are streamed at once"
+    steps = "\n".join(json.dumps(step, ensure_ascii=False) for step in transcript.steps())
+    return Issue(
+        manifest=manifest,
+        project=replace(project_of(manifest), tests=""),
+        title=title,
+        summary=markdown_prose(finding.known_bug.summary) if finding.known_bug else f"{title}.",
+        expectation="The streamed reply does not depend on how many tokens each step has.",
+        examples=_examples(fault, runner),
+        known_bug=finding.known_bug,
+        details=[_HOW],
+        observed=f"The steps:\n{steps}\none token at a time: {plain}\nin those steps:      {reply}",
+    )
+
+
+def _examples(fault: ParserFault, runner: SnippetRunner | None) -> Examples:
+    transcript, plain, reply, part = fault.wrong
+    module = import_module(f"specparity.backends.{fault.setup.backend}.parser_snippet")
+    snippet = module.snippet(msgspec.to_builtins(transcript.request), transcript.steps(), part)
+
+    def is_the_fault(*sides: str | list[str]) -> bool:
+        return [_bare(side) for side in sides] == [_bare(_part_of(each, part)) for each in (plain, reply)]
+
+    assertion = returns(reply.error, own_errors=True) if part == "error" else same(is_the_fault)
+    example = Example(snippet=snippet, assertion=assertion)
+    if not example.fits:
+        return Examples(lack="A few lines cannot show this")
+    if not runner or (why := runner.why_not(None)):
+        return Examples(replace(example, why_not_run=why if runner else NOT_ASKED))
+    ended = runner.run(fault.setup, example.script, starts_engine=False)
+    if "plain" in ended and assertion.is_the_fault(ended["plain"], ended["speculative"]):
+        return Examples(replace(example, message=BundleRedactor(fault.setup).prose(ended["message"])))
+    return Examples(lack=NOT_SHOWN)
+
+
+def _part_of(reply: ReceivedReply, part: str) -> str | list[str]:
+    if part in ("calls", "arguments"):
+        return [call.name if part == "calls" else call.arguments for call in reply.calls]
+    return reply.content if part == "content" else reply.reasoning
+
+
+def _bare(text: str | list[str]) -> str:
+    return "".join("".join(text).split())
 
 
 def replay_parser_bundle(setup: Setup, transcript: CutTranscript, part: str, path: Path) -> Report:

@@ -2,21 +2,21 @@
 
 import ast
 import math
-import re
 import textwrap
 from collections import defaultdict
-from dataclasses import fields, replace
 from types import ModuleType
 from typing import Any
 
 from specparity.backends import ModelInfo, Request
 from specparity.backends.registry import find_backend
-from specparity.backends.repro import HOME_MARK, Statement, constants, source_of, statements
+from specparity.backends.repro import HOME_MARK, MARK_AS_TEXT, Statement, constants, source_of, statements
 from specparity.backends.values import REQUESTS_PER_TIMEOUT, stop_ids
-from specparity.bundles import standalone, standalone_checks, standalone_replay
+from specparity.bundles import standalone, standalone_checks, standalone_replay, standalone_snippet
 from specparity.bundles.manifest import Manifest
 from specparity.bundles.packing import Packer
-from specparity.bundles.privacy import map_strings
+from specparity.bundles.snippet import Example
+from specparity.bundles.snippet_checks import ERROR_WORDS
+from specparity.bundles.snippet_layout import as_function
 from specparity.reporting.checks import Check
 from specparity.reporting.escaping import one_line
 from specparity.reporting.report import Result
@@ -24,33 +24,27 @@ from specparity.reporting.report import Result
 # Longer data goes to the end, so that the code is the first thing that a reader meets.
 _LONGEST_DATA = 30
 _COMMENT_WIDTH = 108
-# An error's type and first words: its numbers, names and paths vary.
-_ERROR = re.compile(r"\b\w*(?:Error|Exception)\b(?:: [A-Za-z ]{0,40}[A-Za-z])?")
-# Stands in for the mark where a prompt has those very words, which must not become a folder.
-_MARK_AS_TEXT = "<home-folder, as text>"
+_MOST_TRIES_WITH_STARTS = 3
 _HOME = 'HOME = os.path.expanduser("~")\n'
 
 
 def make_script(
-    packer: Packer, model: ModelInfo, result: Result | None, check: Check | None
+    packer: Packer, model: ModelInfo, result: Result | None, check: Check | None, shown: Example | None
 ) -> tuple[str, bool]:
-    """The script, and whether it can decide the finding by itself."""
+    """The script, and whether it can decide the finding by itself. `shown` is a snippet that has shown it."""
     manifest, setup = packer.manifest, packer.manifest.setup
-    backend, case_id = (
-        find_backend(setup.backend),
-        result and result.case and packer.redactor.paths(result.case.id),
-    )
-    places = {sent.case.id: (n, at) for n, wave in enumerate(packer.waves) for at, sent in enumerate(wave)}
-    last, index = places.get(case_id or "", (len(packer.waves) - 1, 0))
-    waves = [[_as_text(sent.request) for sent in wave] for wave in packer.waves[: last + 1]]
+    backend = find_backend(setup.backend)
+    waves, index = packer.requests_up_to(result.case if result else None)
     engine = backend.reproducer(setup, model, manifest.spec, waves)
     defined = {name for statement in statements(engine or "") for name in statement.defines}
     functions = engine and _functions(manifest.finding.kind, result, defined)
+    if shown and _is_enough(shown, manifest, has_other=bool(functions)):
+        return _around(shown, manifest, len(waves[-1])), True
     if not functions:
         return assemble(standalone_replay, manifest, ""), False
 
     interval = check and check.figures.get("interval")
-    error = _ERROR.search(manifest.finding.message)
+    error = ERROR_WORDS.search(manifest.finding.message)
     raised = result and result.log.startswith("Traceback")
     values = constants(
         ENV=setup.env,
@@ -71,7 +65,33 @@ def make_script(
     )
     chosen = "observe, check = {}, {}\n".format(*functions)
     parts = "\n".join([_HOME, values, engine or "", source_of(standalone_checks), chosen])
-    return assemble(standalone, manifest, parts).replace(_MARK_AS_TEXT, HOME_MARK), True
+    return assemble(standalone, manifest, parts).replace(MARK_AS_TEXT, HOME_MARK), True
+
+
+def _is_enough(shown: Example, manifest: Manifest, *, has_other: bool) -> bool:
+    """Whether the snippet keeps the exit codes' promises: to allow rounding, and to try often enough."""
+    if manifest.doubt or manifest.withheld_variables or manifest.setup.unset_env:
+        return False
+    may_tie = shown.assertion.is_exact and manifest.found_with.dtype != "float32"
+    is_cheap = find_backend(manifest.setup.backend).independent_requests
+    return not may_tie and (is_cheap or not has_other)
+
+
+def _around(shown: Example, manifest: Manifest, requests: int) -> str:
+    setup, snippet = manifest.setup, shown.snippet
+    is_cheap = find_backend(setup.backend).independent_requests
+    tries = 1 if shown.assertion.samples else manifest.tries or 1
+    if not is_cheap:
+        # Each try starts two engines.
+        tries = min(tries, _MOST_TRIES_WITH_STARTS)
+    error = ERROR_WORDS.search(manifest.finding.message) if manifest.finding.kind == "crash" else None
+    values = constants(
+        ENV={**snippet.variables, **setup.env},
+        TIMEOUT=2 * (setup.start_timeout + tries * requests * setup.timeout),
+        ERROR=error[0].rpartition(": ")[2] if error else "",
+    )
+    compare = as_function(snippet, shown.assertion.code(snippet), "compare", tries)
+    return assemble(standalone_snippet, manifest, "\n".join([_HOME, values, compare]))
 
 
 def _functions(kind: str, result: Result | None, defined: set[str]) -> tuple[str, str] | None:
@@ -109,11 +129,6 @@ def _of_the_case(result: Result, request: Request, model: ModelInfo, packer: Pac
         "STOP_IDS": stop_ids(request, model.vocabulary),
         "KNOWS_EOS": bool(model.vocabulary.eos_ids) or request.ignore_eos,
     }
-
-
-def _as_text(request: Request) -> Request:
-    values = {field.name: getattr(request, field.name) for field in fields(request)}
-    return replace(request, **map_strings(values, lambda text: text.replace(HOME_MARK, _MARK_AS_TEXT)))
 
 
 def assemble(runner: ModuleType, manifest: Manifest, parts: str) -> str:

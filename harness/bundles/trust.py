@@ -22,7 +22,7 @@ _POWERFUL = re.compile(
 )
 _NAMES_CODE = re.compile(r"\w+([.:]\w+)+")
 _SEPARATORS = re.compile(rf"""--|[\s=,"'{os.pathsep}]""")
-_OWN_FILES = ("repro.py", "issue.md", "engine.log", "cases.jsonl")
+_OWN_FILES = ("repro.py", "test_regression.py", "issue.md", "engine.log", "cases.jsonl")
 
 
 def review(setup: Setup, spec: Spec, cases: Sequence[Case], folder: Path, source: Path) -> tuple[str, ...]:

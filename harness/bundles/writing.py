@@ -16,6 +16,8 @@ from specparity.bundles.manifest import CASES, MANIFEST, SCHEMA
 from specparity.bundles.packing import Packer
 from specparity.bundles.parser_bundle import write_parser_bundle
 from specparity.bundles.script import make_script
+from specparity.bundles.snippet import Examples, SnippetSearch
+from specparity.bundles.snippet_runner import SnippetRunner
 from specparity.reporting.escaping import many_lines
 from specparity.reporting.parser_evidence import ParserFault
 from specparity.reporting.report import Finding, Report, Result
@@ -23,18 +25,21 @@ from specparity.reporting.reproduction import Reproduction
 from specparity.runner.rerun import program, quote
 
 _NAME_LENGTH, _DIGEST_LENGTH = 60, 10
+# An adapter's frames say nothing to the engine's maintainers.
+_OWN_FRAMES = re.compile(rf'  File "{re.escape(str(Path(fingerprint.__file__).parent))}.*\n(?:    .*\n)*')
 
 
-def write_bundles(report: Report, folder: Path) -> Report:
+def write_bundles(report: Report, folder: Path, runner: SnippetRunner | None = None) -> Report:
     """The report with each finding's `bundle`, and the `command` that replays it.
 
     A bundle replaces an earlier one of the same finding as a whole. One that cannot be written costs its
-    finding nothing but a note.
+    finding nothing but a note. With a `runner`, each issue.md gets a snippet that has been run.
     """
-    return replace(report, findings=tuple(_bundled(report, finding, folder) for finding in report.findings))
+    findings = tuple(_bundled(report, finding, folder, runner) for finding in report.findings)
+    return replace(report, findings=findings)
 
 
-def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
+def _bundled(report: Report, finding: Finding, folder: Path, runner: SnippetRunner | None) -> Finding:
     if (source := finding._reproduction or finding._parser_fault) is None:
         return finding
     try:
@@ -44,13 +49,17 @@ def _bundled(report: Report, finding: Finding, folder: Path) -> Finding:
             written = Path(staging, "bundle")
             written.mkdir()
             if isinstance(source, ParserFault):
-                bundle, notes = folder / write_parser_bundle(written, report, finding, source), list[str]()
+                name = write_parser_bundle(written, report, finding, source, runner)
+                bundle, notes = folder / name, list[str]()
             else:
-                packer = _write(written, *_on_its_own_model(report, finding), source)
+                packer = _write(written, *_on_its_own_model(report, finding), source, runner)
                 bundle, notes = folder / _name(finding, source, packer), packer.manifest.notes
-            if bundle.exists():
-                shutil.move(bundle, Path(staging, "earlier"))
-            written.rename(bundle)
+            try:
+                if bundle.exists():
+                    shutil.move(bundle, Path(staging, "earlier"))
+            finally:
+                # Ctrl-C must not leave the finding without either.
+                written.rename(bundle)
     except Exception as error:
         # Also an adapter's mistake: the finding matters more than its bundle.
         note = f"No bundle could be written in {folder}: {summarise(error)}"
@@ -85,12 +94,19 @@ def _name(finding: Finding, source: Reproduction, packer: Packer) -> str:
     return f"{words[:_NAME_LENGTH].strip('-')}-{digest[:_DIGEST_LENGTH]}"
 
 
-def _write(folder: Path, report: Report, finding: Finding, source: Reproduction) -> Packer:
+def _write(
+    folder: Path, report: Report, finding: Finding, source: Reproduction, runner: SnippetRunner | None
+) -> Packer:
     packer = Packer(folder, report, finding, source)
     checks = (check for summary in report.specs if summary.spec == finding.spec for check in summary.checks)
     check = next((check for check in checks if check.name == finding.kind), None)
     result = next(iter(finding.results), None)
-    script, decides = make_script(packer, source.model, result, check)
+    try:
+        examples = SnippetSearch(packer, finding, source, folder).find(runner)
+    except Exception:
+        # Such as an option that is no literal. The rest of the bundle matters more.
+        examples = Examples(lack="No short script could be written to show it")
+    script, decides = make_script(packer, source.model, result, check, examples.shown)
     outputs = {
         "schema": SCHEMA,
         "results": [_outputs(result, packer)] if result else [],
@@ -98,12 +114,14 @@ def _write(folder: Path, report: Report, finding: Finding, source: Reproduction)
     }
     cases = (sent.case.to_dict() for wave in packer.waves for sent in wave)
     log = packer.redactor.log((result and result.log) or source.log)
+    traceback = packer.redactor.log(_OWN_FRAMES.sub("", result.log)) if result and result.log else ""
+    issue = make_issue(packer, finding, source, examples, traceback, decides=decides)
     files = {
         MANIFEST: _json(packer.manifest.to_dict()),
         CASES: "".join(json.dumps({"schema": 1, **case}) + "\n" for case in cases),
         "outputs.json": _json(outputs),
         "engine.log": many_lines(log) or "The engine printed nothing.\n",
-        "issue.md": make_issue(packer, finding, check, log if result and result.log else "", decides=decides),
+        **issue.files(),
         "repro.py": script,
     }
     for name, text in files.items():

@@ -79,6 +79,8 @@ class ListedBug(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     engine: str
     #: As the engine tells them, less a local part such as +cpu. A * stands for any text.
     versions: _Words
+    #: Those on which the bug's snippet has been seen to pass.
+    passes_in: _Words = ()
     summary: str
     workaround: str
     link: str | None = None

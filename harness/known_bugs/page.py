@@ -40,6 +40,7 @@ def _section(bug: ListedBug) -> Iterator[str]:
     command = "specparity parsers " if bug.match.parsers else ""
     rows = {
         "Confirmed in": ", ".join(f"`{version}`" for version in bug.versions),
+        "Not seen in": ", ".join(f"`{version}`" for version in bug.passes_in),
         "Recognised by": bug.label().recognised_by,
         "Workaround": bug.workaround,
         "Upstream": bug.link and f"<{bug.link}>",

@@ -29,9 +29,9 @@ def code_span(value: object) -> str:
     return f"{ticks}{space}{text}{space}{ticks}"
 
 
-def code_block(text: str) -> str:
+def code_block(text: str, language: str = "text") -> str:
     fence = _fence(text, 3)
-    return f"{fence}text\n{many_lines(text)}\n{fence}"
+    return f"{fence}{language}\n{many_lines(text)}\n{fence}"
 
 
 def markdown_prose(text: str) -> str:

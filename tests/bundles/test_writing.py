@@ -127,7 +127,7 @@ def test_text_stays_text(backend, tmp_path):
         if fence:
             fence = None if line.strip().startswith(fence) else fence
         elif line.startswith("```"):
-            fence = line.removesuffix("text")
+            fence = re.match("`+", line)[0]
         else:
             assert "<script>" not in line or line.startswith("- ````` ")
 
