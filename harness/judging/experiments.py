@@ -112,7 +112,9 @@ def _with_stage(located: Location, found: Difference, after: str) -> Location:
         length = found.cache_length
         cache = "differs" if length in (None, start, 0) else f"holds {length} tokens in place of {start}"
         if found.before is None:
-            return replace(located, evidence=f"the cache {cache} before the first pass; {located.evidence}")
+            return replace(
+                located, evidence=f"the prefix that it reuses is cached wrongly; {located.evidence}"
+            )
         evidence = f"after {after}, the cache {cache}; {located.evidence}"
         return replace(located, stage=Stage.ROLLBACK, evidence=evidence)
     if found.cache_is_right:

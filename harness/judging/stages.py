@@ -71,6 +71,7 @@ _NAMES = {
     Stage.ACCEPTANCE: r"sampl|reject|accept|n_matches",
     Stage.VERIFICATION: r"prepare_|execute_model|model_forward|modeling_|attention",
 }
+_OF_SHAPES = re.compile(r"size of (the )?tensor|shape|dimension", re.IGNORECASE)
 
 
 def locate_by_symptom(kind: str, cause: str) -> Location:
@@ -80,16 +81,19 @@ def locate_by_symptom(kind: str, cause: str) -> Location:
 def locate_by_traceback(log: str) -> Location:
     """It is where the error was raised, which may be later than where things went wrong."""
     frames = frames_of(log)
-    named = [(stage, frame) for frame in frames if (stage := _stage_named(frame.function))]
-    # A drafter runs a model, a sampler and a cache of its own.
-    named = [pair for pair in named if pair[0] is Stage.DRAFTING][:1] or named
-    for frame in frames[-1:] if not named else ():
-        if stage := _stage_named(raising_line(log)) or _stage_named(frame.file):
-            named.append((stage, frame))
-    if not named:
+    if not frames:
         return Location()
-    stage, frame = named[-1]
-    return Location(stage, f"the error is raised under {frame.function} in {frame.file}")
+    named = [(stage, frame) for frame in frames if (stage := _stage_named(frame.function))]
+    # A model or a main loop only notices that tensors do not fit. Any stage may have made them so.
+    only_notices = not named or "forward" in frames[-1].function
+    if only_notices and _OF_SHAPES.search(log.strip().splitlines()[-1]):
+        return Location()
+    if not named and (stage := _stage_named(raising_line(log)) or _stage_named(frames[-1].file)):
+        named = [(stage, frames[-1])]
+    # A drafter runs a model, a sampler and a cache of its own.
+    for stage, frame in [pair for pair in named if pair[0] is Stage.DRAFTING][:1] or named[-1:]:
+        return Location(stage, f"the error is raised under {frame.function} in {frame.file}")
+    return Location()
 
 
 def _stage_named(name: str) -> Stage | None:

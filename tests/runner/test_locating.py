@@ -112,3 +112,9 @@ def traceback(*frames):
 )
 def test_a_crash_is_placed_by_its_frames(frames, stage):
     assert locate_by_traceback(traceback(*frames)).stage is stage
+
+
+def test_tensors_that_do_not_fit_are_not_blamed_on_the_model_that_notices():
+    log = traceback(("core.py", "step", "f()"), ("modeling_llama.py", "forward", "q * cos"))
+    assert locate_by_traceback(log).stage is Stage.VERIFICATION
+    assert locate_by_traceback(f"{log} at dimension 2").stage is None
