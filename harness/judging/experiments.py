@@ -9,6 +9,8 @@ from specparity.backends.values import Difference, Trace
 from specparity.judging.stages import Location, Stage
 
 _STATES_ARE_RIGHT = "every layer's states are plain decoding's"
+# In nats. A sampler and its logprobs see the same logits, so the dtype's rounding does not come into it.
+_TIE = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +25,6 @@ class Experiments:
     has_processors: bool
     #: Whether rounding is too small to hide a difference in the states.
     is_precise: bool
-    #: In nats.
-    tolerance: float
     trace: Trace | None = None
     #: The speculative side's own logprobs of `token_ids`.
     own: Sequence[Distribution] | None = None
@@ -50,7 +50,7 @@ def locate_by_experiments(seen: Experiments) -> Location:
         evidence = f"{states}the request is right without its penalties, biases and other processors"
         return Location(Stage.LOGITS_PROCESSING, evidence) if seen.right_without_processors else Location()
     row = seen.own[-1] if seen.own else None
-    if row and row.logprobs[0] - row.logprob > seen.tolerance:
+    if row and row.logprobs[0] - row.logprob > _TIE:
         return Location(
             Stage.ACCEPTANCE, f"its own logprobs favour id {row.token_ids[0]}, yet it emits id {wrong}"
         )
@@ -109,13 +109,16 @@ def _by_difference(found: Difference, prompt_length: int) -> Location:
 def _with_stage(located: Location, found: Difference, after: str) -> Location:
     start = found.index - found.offset
     if found.cache_is_right is False:
-        length = found.cache_length
-        cache = "differs" if length in (None, start, 0) else f"holds {length} tokens in place of {start}"
         if found.before is None:
             return replace(
                 located, evidence=f"the prefix that it reuses is cached wrongly; {located.evidence}"
             )
-        evidence = f"after {after}, the cache {cache}; {located.evidence}"
+        if (length := found.cache_length) not in (None, start, 0):
+            # That is so in every layer, whichever shows it first.
+            return Location(
+                Stage.ROLLBACK, f"after {after}, the cache holds {length} tokens in place of {start}"
+            )
+        evidence = f"after {after}, the cache differs; {located.evidence}"
         return replace(located, stage=Stage.ROLLBACK, evidence=evidence)
     if found.cache_is_right:
         return replace(

@@ -44,8 +44,7 @@ class TestPlantedFaults:
 
     def test_a_layer_is_named_only_where_states_differ(self, findings):
         layers = {fault: finding.to_dict()["layer"] for fault, finding in findings.items() if finding.layer}
-        attention = {"index": 0, "module": "LlamaAttention"}
-        assert layers == {"rollback-one-short": attention, "window-ignored": attention}
+        assert layers == {"window-ignored": {"index": 0, "module": "LlamaAttention"}}
 
 
 @pytest.mark.long
@@ -118,3 +117,12 @@ def test_tensors_that_do_not_fit_are_not_blamed_on_the_model_that_notices():
     log = traceback(("core.py", "step", "f()"), ("modeling_llama.py", "forward", "q * cos"))
     assert locate_by_traceback(log).stage is Stage.VERIFICATION
     assert locate_by_traceback(f"{log} at dimension 2").stage is None
+
+
+@pytest.mark.long
+def test_wrong_logprobs_of_right_states_are_the_output_s(tiny_llama):
+    spec = "draft:error_rate=0.3,fault=logprobs-of-first-row"
+    report = specparity.run(
+        backend="reference", model=tiny_llama, specs=[spec], cases=[CASE | {"logprobs": 2}]
+    )
+    assert [(finding.kind, finding.stage) for finding in report.findings] == [("logprob_drift", "output")]

@@ -1,5 +1,6 @@
 """Makes the experiments that tell where a wrong token arises. They need the speculative engine alone."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -68,11 +69,14 @@ class Locator:
             token_is_wrong=self._result.verdict is Verdict.WRONG_TOKEN,
             has_processors=_without_processors(self._request, self._engines.model) != self._request,
             is_precise=is_precise(self._dtype),
-            tolerance=self._tolerance,
             trace=self._again(self._trace),
         )
-        if not seen.token_is_wrong or (seen.trace and seen.trace.difference):
+        if seen.trace and seen.trace.difference:
             return locate_by_experiments(seen)
+        if not seen.token_is_wrong:
+            # The tokens come again whether or not the fault does.
+            recurs = seen.trace and _unless_it_fails(self._has_same_logprobs_alone)
+            return locate_by_experiments(seen) if recurs else Location()
         if seen.has_processors:
             seen = replace(seen, right_without_processors=_unless_it_fails(self._is_right_without_processors))
         else:
@@ -105,6 +109,13 @@ class Locator:
         if not isinstance(output, Generation) or len(output.logprobs or ()) < count:
             return None
         return output.token_ids or (), (output.logprobs or ())[:count]
+
+    def _has_same_logprobs_alone(self) -> bool:
+        (output,), before = self._sender().generate([self._request]), self._result.speculative.logprobs
+        if not (isinstance(output, Generation) and output.logprobs and before):
+            return False
+        pairs = zip(output.logprobs, before, strict=False)
+        return all(math.isclose(now.logprob, then.logprob, abs_tol=self._tolerance) for now, then in pairs)
 
     def _is_right_without_processors(self) -> bool | None:
         bare = replace(_without_processors(self._request, self._engines.model), stop=(), stop_token_ids=())
