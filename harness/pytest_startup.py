@@ -1,4 +1,4 @@
-"""Loaded by pytest wherever specparity is installed. It registers nothing, and unused it changes nothing.
+"""Loaded by pytest wherever specparity is installed. Unused, it only keeps bundles from being collected.
 
 It does two things for projects that have asked for `specparity.pytest_plugin`, both of which must
 happen before a conftest could do them:
@@ -59,6 +59,14 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     settings, typed = config.stash[_RESTART_WITH]
     os.environ[_ADDOPTS] = shlex.join(settings)
     return pytest.main(typed, list(config.invocation_params.plugins or ()))
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """A bundle's test is for its engine's repository, and may be a stranger's code. It runs only if named."""
+    is_bundled = collection_path.name == "test_regression.py" and all(
+        collection_path.with_name(name).is_file() for name in ("manifest.json", "repro.py")
+    )
+    return is_bundled or None
 
 
 def _arguments_for_restart(given: Sequence[str]) -> tuple[list[str], list[str]] | None:

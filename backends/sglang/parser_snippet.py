@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..parsing.snippet import parser_snippet
+from ..parsing.snippet import body_of, parser_snippet
 from ..parsing.standalone import Steps
 from ..snippets import Snippet
 from ..snippets.filling import fill
@@ -51,7 +51,7 @@ def _stream(tokenizer: Any) -> None:
 def snippet(request: Json, steps: Steps, part: str) -> Snippet:
     code = fill(
         _stream,
-        BODY=request["body"],
+        BODY=body_of(request),
         TOOL=request["tool_parser"],
         REASONING=request["reasoning_parser"],
         OPTIONS={"tool_call_parser_active": True} if request["tool_parser"] else {},

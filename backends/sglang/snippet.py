@@ -57,7 +57,10 @@ def snippet(job: SnippetJob) -> Snippet | None:
         waves = [[{"input_ids": r.prompt_ids, "sampling_params": _params(r)} for r in w] for w in job.waves]
         return server.asking(job, "/generate", waves, fill(_read, READING=job.reading))
     models, model, drafter = torch_models.saved(job)
-    arguments = settings.engine_arguments(replace(job.setup, model=model), job.model.engine_version)
+    arguments = settings.engine_arguments(
+        replace(job.setup, model=model), job.model.engine_version, job.setup.env
+    )
+    arguments |= job.model.changed_defaults
     if job.tiny and not job.needs_text:
         arguments["skip_tokenizer_init"] = True
     sends = []

@@ -7,7 +7,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any
 
 from ..repro import HOME_MARK, MARK_AS_TEXT
@@ -96,7 +96,8 @@ def _decided(test: ast.expr, values: Mapping[str, Any]) -> bool | None:
 
 def _branch(node: ast.If, holds: bool, lines: list[str]) -> list[str]:
     first_end = node.body[-1].end_lineno or 0
-    head, *rest = lines[node.lineno - 1 : first_end] if holds else lines[first_end : node.end_lineno] or [""]
+    own = lines[node.lineno - 1 : first_end] if holds else lines[first_end : node.end_lineno]
+    head, *rest = list(dropwhile(lambda line: not line, own)) or [""]
     if not holds and head.lstrip().startswith("elif "):
         return [head.replace("elif ", "if ", 1), *rest]
     return [line.removeprefix("    ") for line in rest]

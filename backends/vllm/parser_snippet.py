@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..parsing.snippet import parser_snippet
+from ..parsing.snippet import body_of, parser_snippet
 from ..parsing.standalone import Steps
 from ..snippets import Snippet
 from ..snippets.filling import Code, fill
@@ -17,10 +17,12 @@ def _stream(tokenizer: Any, vocab: Json) -> None:
 
     def stream(steps: Steps) -> Any:
         request = ChatCompletionRequest(messages=[], stream=True, **BODY)
-        parser = ParserManager.get_parser(**PARSERS)(tokenizer, request.tools, **OPTIONS)
+        parser_class = ParserManager.get_parser(**PARSERS)
+        parser = parser_class(tokenizer, request.tools, **OPTIONS)
         request = parser.adjust_request(request)
         if SPECIAL:
-            hidden = [STOP, *SPECIAL] if request.skip_special_tokens else [STOP]
+            special = SPECIAL
+            hidden = [STOP, *special] if request.skip_special_tokens else [STOP]
         prompt, deltas = [vocab[token] for token in PROMPT], []
         for step in steps:
             if SPECIAL:
@@ -47,7 +49,7 @@ def snippet(request: Json, steps: Steps, part: str) -> Snippet:
     options = request["body"].get("chat_template_kwargs")
     code = fill(
         _stream,
-        BODY={key: value for key, value in request["body"].items() if key != "tool_choice"},
+        BODY=body_of(request),
         PARSERS=parsers | ({"reasoning_parser_name": reasoning} if reasoning else {}),
         OPTIONS={"chat_template_kwargs": options} if options else {},
         PROMPT=request["prompt"],

@@ -17,14 +17,14 @@ PROJECT = Project(
     title_prefix="[Bug]: ",
     sections={
         "Your current environment": "environment",
-        "🐛 Describe the bug": "description launch reproduction log expected",
+        "🐛 Describe the bug": "description expected launch reproduction log",
     },
     reminder="The form asks for the output of `vllm collect-env`, and for a search of the existing issues.",
     methods={"ngram": "ngram speculative decoding", "draft": "draft model speculative decoding"},
     tests="tests/v1/e2e",
     recipe=torch_models.RECIPE,
 )
-ARGUMENTS = SEND = READING = SAMPLES = INDEX = PROMPTS = PARAMS = FILLED_IN
+ARGUMENTS = SEND = READING = SAMPLES = INDEX = PROMPTS = PARAMS = NEEDS_ROOM = FILLED_IN
 # Of cpu.CPU_VARIABLES, those without which two engines do not start in one script.
 _NEEDED_ON_CPU = (
     "VLLM_TARGET_DEVICE",
@@ -44,6 +44,8 @@ def _generate(outputs: Any) -> None:
     def generate(speculative_config: Any = None) -> Any:
         llm = LLM(**ARGUMENTS, speculative_config=speculative_config)
         SEND
+        if NEEDS_ROOM:
+            llm.llm_engine.engine_core.shutdown()
         if SAMPLES:
             samples = [output.outputs[0] for output in outputs]
             if READING == "logprobs":
@@ -102,6 +104,7 @@ def snippet(job: SnippetJob) -> Snippet | None:
         READING=job.reading,
         SAMPLES=job.samples,
         INDEX=job.index,
+        NEEDS_ROOM=job.device != "cpu",
     )
     return Snippet(
         models=models,

@@ -152,9 +152,9 @@ def make_issue(
             "" if is_rebuilt else _beyond_rounding(finding, result),
             finding.where and f"{lead}{redactor.prose(finding.where)}",
         ],
-        observed=redactor.prose(_observed(result))
-        if result and _observed(result)
-        else manifest.finding.message,
+        observed=""
+        if log
+        else redactor.prose((result and _observed(result)) or "") or manifest.finding.message,
         request=_json(case.to_dict()) if case else "",
         requests=len(cases),
         engine_log="" if has_error else "\n".join(log.splitlines()[-_LOG_LINES:])[-_LONGEST_PART:],

@@ -70,7 +70,7 @@ def make_script(
 
 def _is_enough(shown: Example, manifest: Manifest, *, has_other: bool) -> bool:
     """Whether the snippet keeps the exit codes' promises: to allow rounding, and to try often enough."""
-    if manifest.doubt or manifest.withheld_variables or manifest.setup.unset_env:
+    if manifest.doubt or manifest.setup.unset_env:
         return False
     may_tie = shown.assertion.is_exact and manifest.found_with.dtype != "float32"
     is_cheap = find_backend(manifest.setup.backend).independent_requests
@@ -87,6 +87,7 @@ def _around(shown: Example, manifest: Manifest, requests: int) -> str:
     error = ERROR_WORDS.search(manifest.finding.message) if manifest.finding.kind == "crash" else None
     values = constants(
         ENV={**snippet.variables, **setup.env},
+        WITHHELD=manifest.withheld_variables,
         TIMEOUT=2 * (setup.start_timeout + tries * requests * setup.timeout),
         ERROR=error[0].rpartition(": ")[2] if error else "",
     )

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from specparity.backends import Request
 from specparity.backends.registry import find_backend
 from specparity.backends.snippets import Project, Snippet, SnippetJob, TinyModel
-from specparity.backends.standalone import Json
+from specparity.backends.standalone import NO_TF32, Json
 from specparity.bundles.models import is_bundled
 from specparity.bundles.packing import Packer
 from specparity.bundles.snippet_checks import ERROR_WORDS, Assertion, assertions
@@ -129,6 +129,8 @@ class SnippetSearch:
         if (snippet := self._backend.snippet(job)) is None:
             return None
         own = {name: value for name, value in job.setup.env.items() if not name.startswith(SET_OUTSIDE)}
+        if self._manifest.found_with.dtype == "float32" and job.device.startswith("cuda"):
+            own = NO_TF32 | own
         return Example(
             snippet=replace(snippet, variables={**snippet.variables, **own}),
             assertion=assertion,

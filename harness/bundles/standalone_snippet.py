@@ -13,7 +13,7 @@ from pathlib import Path
 from specparity.backends.standalone import FILLED_IN
 
 # The snippet of issue.md, as a function.
-compare = ENV = TIMEOUT = ERROR = FILLED_IN
+compare = ENV = WITHHELD = TIMEOUT = ERROR = FILLED_IN
 # From the child. An engine that dies or raises gives any other status.
 FAULT, GONE = 11, 10
 VERDICTS = ("The fault is gone.", "FAULT: the two sides differ.", "CANNOT TELL: it fails in another way.")
@@ -38,6 +38,9 @@ def main() -> None:
     with contextlib.suppress(OSError):
         os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
     status = {GONE: 0, FAULT: 1}.get(process.returncode, 2)
+    if status == 0 and (unset := [name for name in WITHHELD if name not in os.environ]):
+        print(f"CANNOT TELL: it was found with {unset!a} set.")
+        sys.exit(2)
     print(VERDICTS[status])
     sys.exit(status)
 

@@ -18,6 +18,7 @@ from specparity.runner.sending import Reply, send
 _PROMPT_TOKENS_ON_A_CPU = 2048
 # Only a batch that dies costs a start, so a few requests go one by one, and more in eighths, not in halves.
 _MOST_ONE_BY_ONE, _PARTS = 32, 8
+ONLY_TOGETHER = " (only when the wave's requests run together)"
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Played:
         answered = (place for place, output in enumerate(self.outputs) if isinstance(output, Generation))
         if self.together is None or (first := next(answered, None)) is None:
             return self.outputs
-        message = f"{self.together.message} (only when the wave's requests run together)"
+        message = self.together.message + ONLY_TOGETHER
         return [*self.outputs[:first], replace(self.together, message=message), *self.outputs[first + 1 :]]
 
 

@@ -1,11 +1,9 @@
 """Each listed bug is found, labelled and one finding, from the options that the list gives for it."""
 
 import json
-import os
 import shlex
 from collections import Counter
 from functools import cache
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,12 +11,11 @@ from click.testing import CliRunner
 import specparity
 from specparity.cli import main
 from specparity.known_bugs.listing import listed_bugs
-from support.commands import CHECKOUT, python_of
-from support.known_bugs import RECORDS, run_arguments
+from support.commands import CHECKOUT
+from support.known_bugs import CURRENT, MARKS, RECORDS, engine_options, interpreter, run_arguments
 
 pytestmark = pytest.mark.long
 
-CURRENT = "5.27.1"
 LISTED_AS = {
     "dynamic-rope-boundary": "transformers-dynamic-rope",
     "jamba-draft": "transformers-jamba-state",
@@ -27,26 +24,6 @@ LISTED_AS = {
     "position-limit-crash": "transformers-position-limit",
     "stop-string-overrun": "transformers-stop-string-overrun",
 }
-
-
-def needed(variable):
-    return os.environ.get(variable) or pytest.skip(f"needs {variable}, which `python dev.py test` sets")
-
-
-def interpreter(version):
-    if version == CURRENT:
-        return None
-    return str(python_of(Path(needed("SPECPARITY_TEST_ENGINES"), f"engine-{version.rpartition('.')[0]}")))
-
-
-def engine_options(engine, version):
-    if engine == "vllm":
-        return ("--python", needed("SPECPARITY_TEST_VLLM"))
-    if engine == "mlx":
-        return ("--python", str(Path(needed("SPECPARITY_TEST_MLX"), f"mlx-{version}")))
-    if engine == "llama-cpp":
-        return ("--engine", f"llama_server={needed('SPECPARITY_TEST_LLAMA_SERVER')}")
-    return ("--python", python) if (python := interpreter(version)) else ()
 
 
 def labels(report):
@@ -63,15 +40,13 @@ def found_by(options, more):
 
 
 def examples():
-    marks = {"transformers": pytest.mark.engine, "vllm": pytest.mark.vllm, "llama-cpp": pytest.mark.llama_cpp}
-    marks["mlx"] = pytest.mark.mlx
     for bug in (bug for bug in listed_bugs() if not bug.match.parsers):
         for version in bug.versions:
             # The older releases take the first example, which any of them can load.
             for options in bug.examples if version == CURRENT else bug.examples[:1]:
                 group = pytest.mark.xdist_group(f"{options} {version}".replace(" ", "_"))
                 name = f"{bug.id} {version} {options}"
-                yield pytest.param(bug, version, options, marks=[marks[bug.engine], group], id=name)
+                yield pytest.param(bug, version, options, marks=[MARKS[bug.engine], group], id=name)
 
 
 @pytest.mark.parametrize(("bug", "version", "options"), list(examples()))

@@ -4,7 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
+
+from markdown_it import MarkdownIt
 
 from specparity.backends import EngineInfo, Setup, Spec
 from specparity.bundles.writing import write_bundles
@@ -64,6 +68,30 @@ def run_script(bundle, python=None, **env):
         capture_output=True,
         text=True,
     )
+
+
+def snippet_of(bundle):
+    """The first Python block of its issue.md, as Markdown reads it."""
+    blocks = MarkdownIt().parse(Path(bundle, "issue.md").read_text(encoding="utf-8"))
+    return next((block.content for block in blocks if block.info == "python"), None)
+
+
+def run_alone(snippet, parent, python=None, **env):
+    """In an empty folder, and where specparity cannot be imported."""
+    (parent / "specparity.py").write_text(_NO_SPECPARITY)
+    script = Path(tempfile.mkdtemp(dir=parent), "pasted.py")
+    script.write_text(snippet, encoding="utf-8")
+    return subprocess.run(
+        [python or sys.executable, script.name],
+        cwd=script.parent,
+        env=os.environ | {"PYTHONPATH": str(parent)} | env,
+        capture_output=True,
+        text=True,
+    )
+
+
+def fails_its_assertion(done):
+    return done.returncode == 1 and "\nAssertionError: \nplain: " in done.stderr
 
 
 def edit_manifest(bundle, section, **values):

@@ -1,11 +1,45 @@
-"""Rebuilds the models on which the transformers bugs in data/known_bugs were recorded."""
+"""The engines that have the known bugs, and the models on which those in data/known_bugs were recorded."""
 
 import json
+import os
 from pathlib import Path
+
+import pytest
+
+from support.commands import python_of
 
 FOLDER = Path(__file__).parents[1] / "data" / "known_bugs"
 RECORDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 SPECIAL_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+CURRENT = "5.27.1"
+MARKS = {
+    "transformers": pytest.mark.engine,
+    "vllm": pytest.mark.vllm,
+    "llama-cpp": pytest.mark.llama_cpp,
+    "mlx": pytest.mark.mlx,
+    "sglang": pytest.mark.sglang,
+}
+
+
+def needed(variable):
+    return os.environ.get(variable) or pytest.skip(f"needs {variable}, which `python dev.py test` sets")
+
+
+def interpreter(version, engine="transformers"):
+    """None is our own."""
+    if engine in ("vllm", "sglang"):
+        return needed(f"SPECPARITY_TEST_{engine.upper()}")
+    if engine == "mlx":
+        return str(python_of(Path(needed("SPECPARITY_TEST_MLX"), f"mlx-{version}")))
+    if version == CURRENT or engine == "llama-cpp":
+        return None
+    return str(python_of(Path(needed("SPECPARITY_TEST_ENGINES"), f"engine-{version.rpartition('.')[0]}")))
+
+
+def engine_options(engine, version):
+    if engine == "llama-cpp":
+        return ("--engine", f"llama_server={needed('SPECPARITY_TEST_LLAMA_SERVER')}")
+    return ("--python", python) if (python := interpreter(version, engine)) else ()
 
 
 def build_model(recipe, folder):

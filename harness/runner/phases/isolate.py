@@ -16,7 +16,7 @@ from specparity.reporting.reproduction import Recurrence
 from specparity.runner.context import RunContext
 from specparity.runner.result_set import MOST_EQUAL_CHECKED, CaseState, ResultSet
 from specparity.runner.scenario import Job, Scenario, in_waves, jobs_of, up_to
-from specparity.runner.waves import send_once
+from specparity.runner.waves import ONLY_TOGETHER, send_once
 
 _REPEATS = 4
 # A try may cost a start or a timeout. After the first two of a case, the rest get this long.
@@ -144,7 +144,10 @@ def _fails_again(case: CaseState, output: Generation | Failure) -> bool | None:
         if judgement.verdict is Verdict.NEAR_TIE and isinstance(output, Generation):
             return output.token_ids == before
         again = judge_by_rules(replace(case.pair, speculative=output))
-        return (again.verdict, again.cause) == (judgement.verdict, judgement.cause)
+        return (again.verdict, again.cause) == (
+            judgement.verdict,
+            judgement.cause.removesuffix(ONLY_TOGETHER),
+        )
     position = judgement.first_wrong
     now = (output.token_ids or ())[: position + 1]
     if now == before[: position + 1]:
