@@ -52,7 +52,9 @@ def snippet(job: SnippetJob) -> Snippet | None:
         arguments=["--model", _file(job.setup.model), *as_flags(engine_options(job.setup))],
         speculation=[*as_flags(speculation_options(job.spec)), *drafter],
     )
-    program = Path(job.setup.options.get(PATH_OPTION, ""))
+    if PATH_OPTION not in job.setup.options:
+        return launch
+    program = Path(job.setup.options[PATH_OPTION])
     return replace(launch, path=str(program.parent if program.name == NAME else program))
 
 

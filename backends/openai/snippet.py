@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from ..http.flags import as_flags
 from ..snippets import Snippet, SnippetJob, server, torch_models
 from ..snippets.filling import Code, fill
 from ..standalone import FILLED_IN, Json
 from ..values import Request
 from ..vllm import snippet as vllm
+from ..vllm.speculation import speculative_config
 from .bodies import TRTLLM_SERVE, make_body, serve_arguments, speculation_flags
 
 READING = STREAMS = CHAT = FILLED_IN
@@ -59,9 +61,8 @@ def snippet(job: SnippetJob) -> Snippet | None:
     arguments = serve_arguments(replace(setup, model=model))
     if job.device == "cpu" and not any("enforce" in word for word in arguments):
         arguments.append("--enforce-eager")
-    if job.tiny and not job.needs_text:
-        arguments.append("--skip-tokenizer-init")
-    flags = speculation_flags(vllm.speculation(job, drafter))
+    arguments += as_flags(vllm.loading(job))
+    flags = speculation_flags(speculative_config(replace(job.spec, model=drafter)))
     launch = server.launching(
         job, path, waves, read, program=_PROGRAM, arguments=arguments, speculation=flags
     )

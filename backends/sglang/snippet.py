@@ -51,7 +51,9 @@ def _read(reply: Any) -> Any:
 
 
 def snippet(job: SnippetJob) -> Snippet | None:
-    if job.reading not in ("ids", "reply") or (job.tiny and (job.setup.spec_url or job.tiny.head)):
+    if job.reading not in ("ids", "reply") or (
+        job.tiny and (job.setup.spec_url or job.tiny.head is not None)
+    ):
         return None
     if job.setup.spec_url:
         waves = [[{"input_ids": r.prompt_ids, "sampling_params": _params(r)} for r in w] for w in job.waves]

@@ -23,6 +23,7 @@ class TinyModel:
     model_type: str
     #: Only what differs from the defaults.
     config: Mapping[str, Any]
+    architectures: Sequence[str] = ()
     seed: int = 0
     #: Set to build the very weights that failed: means and deviations, by the end of a weight's name.
     scales: Mapping[str, Sequence[float]] | None = None
@@ -30,7 +31,7 @@ class TinyModel:
     zero_rows: Mapping[str, Sequence[int]] = field(default_factory=dict)
     #: For a drafter that is the model with noise: how much, relative to each matrix.
     drafter_noise: float | None = None
-    #: For a drafter that is a head: its config, as far as it is not the model's.
+    #: For a drafter that is a head: its config, as far as it is not the model's. Neither then has weights.
     head: Mapping[str, Any] | None = None
     #: Set if the snippet needs text. A token that is not among them is the character `id + text_offset`.
     pieces: Mapping[int, str] | None = None

@@ -124,7 +124,8 @@ def literal(value: Any) -> str:
         return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         is_ids = all(type(item) is int for item in value)
-        return "[" + ", ".join(_runs(value) if is_ids else map(literal, value)) + "]"
+        items = list(_runs(value) if is_ids else map(literal, value))
+        return items[0][1:] if len(items) == 1 and items[0].startswith("*[") else f"[{', '.join(items)}]"
     if isinstance(value, str):
         parts = (_string(part.replace(MARK_AS_TEXT, HOME_MARK)) for part in value.split(HOME_MARK))
         return ' + os.path.expanduser("~") + '.join(parts).removeprefix('"" + ')

@@ -11,7 +11,9 @@ from ..standalone import FILLED_IN, Json
 from . import Snippet, SnippetJob
 from .filling import Code, fill, literal
 
-PROGRAM = ARGUMENTS = URL = HEALTH = KEY = STREAMS = READ = SEND = RESULT = BODY = BODIES = FILLED_IN
+PROGRAM = ARGUMENTS = URL = HEALTH = KEY = STREAMS = READ = SEND = RESULT = IS_LAST = BODY = BODIES = (
+    FILLED_IN
+)
 
 
 def _client() -> None:
@@ -64,15 +66,20 @@ def _sending(ask: Any, url: str) -> None:
         bodies = BODIES
         replies = list(ThreadPoolExecutor(32).map(lambda body: ask(url, body), bodies))
     else:
-        reply = ask(url, BODY)
+        body = BODY
+        if not IS_LAST:
+            ask(url, body)
 
 
 def _code(job: SnippetJob, waves: Sequence[Sequence[Json]], read: Code, **values: Any) -> Code:
-    sends = [fill(_sending, BODY=wave[0], BODIES=wave if wave[1:] else None) for wave in waves]
-    result = f"replies[{job.index}]" if waves[-1][1:] else "reply"
+    sends = [
+        fill(_sending, BODY=wave[0], BODIES=wave if wave[1:] else None, IS_LAST=wave is waves[-1])
+        for wave in waves
+    ]
+    result = f"replies[{job.index}]" if waves[-1][1:] else "ask(url, body)"
     if job.samples:
         bodies = Code(f"{literal(waves[0])} * {job.samples}")
-        sends, result = [fill(_sending, BODY=None, BODIES=bodies)], "replies"
+        sends, result = [fill(_sending, BODY=None, BODIES=bodies, IS_LAST=True)], "replies"
     streams = waves[-1][job.index].get("stream", False)
     return fill(
         _client, READ=read, STREAMS=streams, SEND=Code("\n".join(sends)), RESULT=Code(result), **values

@@ -81,16 +81,22 @@ def _tokenizer() -> None:
     tokenizer.backend_tokenizer.decoder = decoders.Fuse()
 
 
-def _saving(model: Any, config: Any, tokenizer: Any) -> None:
+def _saving(model: Any, tokenizer: Any) -> None:
     model.save_pretrained("model")
     if PIECES is not None:
         tokenizer.save_pretrained("model")
     if NOISE:
         ADD_NOISE
         model.save_pretrained("drafter")
-    if HEAD is not None:
-        config.update(HEAD)
-        config.save_pretrained("drafter")
+
+
+def _configs() -> None:
+    from transformers import AutoConfig
+
+    config = AutoConfig.for_model(MODEL_TYPE, **CONFIG)
+    config.save_pretrained("model")
+    config.update(HEAD)
+    config.save_pretrained("drafter")
 
 
 def build(job: SnippetJob, loading: Mapping[str, Any]) -> Code:
@@ -127,14 +133,16 @@ def saved(job: SnippetJob) -> tuple[str, str, str | None]:
     """For an engine that loads folders: the statements that write them, the model's and the drafter's."""
     if not (tiny := job.tiny):
         return "", job.setup.model, job.spec.model
+    if tiny.head is not None:
+        config = {**tiny.config, "architectures": tiny.architectures}
+        return fill(_configs, MODEL_TYPE=tiny.model_type, CONFIG=config, HEAD=tiny.head), "model", "drafter"
     saving = fill(
         _saving,
         PIECES=tiny.pieces,
         NOISE=tiny.drafter_noise,
         ADD_NOISE=add_noise(tiny, "model"),
-        HEAD=tiny.head,
     )
-    drafter = "drafter" if tiny.drafter_noise or tiny.head is not None else job.spec.model and "model"
+    drafter = "drafter" if tiny.drafter_noise else job.spec.model and "model"
     return f"{build(job, {})}\n{saving}", "model", drafter
 
 
@@ -151,7 +159,8 @@ def read_recipe(folder: str, drafter: str | None) -> Json:
         return recipe
     own, other = (json.loads(Path(name, "config.json").read_bytes()) for name in (folder, drafter))
     if own.get("num_hidden_layers") != other.get("num_hidden_layers"):
-        return recipe | {"head": {key: value for key, value in other.items() if own.get(key) != value}}
+        head = {key: value for key, value in other.items() if own.get(key) != value}
+        return recipe | {"head": head, "architectures": own["architectures"]}
     copy = AutoModelForCausalLM.from_pretrained(drafter).float()
     return recipe | noise_between(weights, {name: w.detach().numpy() for name, w in copy.named_parameters()})
 

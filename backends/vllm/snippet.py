@@ -24,7 +24,7 @@ PROJECT = Project(
     tests="tests/v1/e2e",
     recipe=torch_models.RECIPE,
 )
-ARGUMENTS = SEND = READING = SAMPLES = INDEX = PROMPTS = PARAMS = NEEDS_ROOM = FILLED_IN
+ARGUMENTS = SEND = READING = SAMPLES = INDEX = PROMPTS = SEVERAL = PARAMS = NEEDS_ROOM = FILLED_IN
 # Of cpu.CPU_VARIABLES, those without which two engines do not start in one script.
 _NEEDED_ON_CPU = (
     "VLLM_TARGET_DEVICE",
@@ -66,7 +66,11 @@ def _generate(outputs: Any) -> None:
 
 def _send(llm: Any) -> None:
     params = PARAMS
-    outputs = llm.generate(PROMPTS, params)
+    if SEVERAL:
+        prompts = SEVERAL
+        outputs = llm.generate([{"prompt_token_ids": ids} for ids in prompts], params)
+    else:
+        outputs = llm.generate(PROMPTS, params)
 
 
 def variables(job: SnippetJob) -> dict[str, str]:
@@ -74,10 +78,12 @@ def variables(job: SnippetJob) -> dict[str, str]:
     return {name: usual[name] for name in _NEEDED_ON_CPU if name in usual} if job.device == "cpu" else {}
 
 
-def speculation(job: SnippetJob, drafter: str | None) -> dict[str, Any]:
-    config = speculative_config(replace(job.spec, model=drafter))
-    # A head that is only a config gets random weights.
-    return config | ({"draft_load_config": {"load_format": "dummy"}} if job.tiny and job.tiny.head else {})
+def loading(job: SnippetJob) -> dict[str, Any]:
+    """The arguments for a model that the snippet has built."""
+    if job.tiny is None:
+        return {}
+    dummy = {} if job.tiny.head is None else {"load_format": "dummy"}
+    return dummy | ({} if job.needs_text else {"skip_tokenizer_init": True})
 
 
 def snippet(job: SnippetJob) -> Snippet | None:
@@ -90,13 +96,13 @@ def snippet(job: SnippetJob) -> Snippet | None:
         shortened = job.model.context_length == cpu.LONGEST_CONTEXT
         defaults = settings.ON_CPU | ({"max_model_len": cpu.LONGEST_CONTEXT} if shortened else {})
         arguments |= {key: value for key, value in defaults.items() if key not in arguments}
-    if job.tiny and not job.needs_text:
-        arguments["skip_tokenizer_init"] = True
+    arguments |= loading(job)
     sends = []
     for wave in job.waves:
         prompts, params = [{"prompt_token_ids": r.prompt_ids} for r in wave], [_params(r, job) for r in wave]
         repeated = Code(f"{literal(prompts)} * {job.samples}") if job.samples else prompts
-        sends.append(fill(_send, PROMPTS=repeated, PARAMS=params if wave[1:] else params[0]))
+        several = [request.prompt_ids for request in wave] if wave[1:] else None
+        sends.append(fill(_send, PROMPTS=repeated, SEVERAL=several, PARAMS=params if several else params[0]))
     code = fill(
         _generate,
         ARGUMENTS=arguments,
@@ -109,7 +115,7 @@ def snippet(job: SnippetJob) -> Snippet | None:
     return Snippet(
         models=models,
         code=code,
-        speculative=f"generate({literal(speculation(job, drafter))})",
+        speculative=f"generate({literal(speculative_config(replace(job.spec, model=drafter)))})",
         variables=variables(job) | own,
         needs_main=job.device != "cpu",
     )

@@ -144,13 +144,19 @@ class SnippetSearch:
             return
         if job.needs_text:
             tiny = self._with_text(tiny, job.requests)
+        if tiny.head is not None:
+            # No few lines fit a head. The engine's dummy weights are all but tied, and can only show a crash.
+            tiny = replace(tiny, scales=None)
+            if self._finding.kind != "crash":
+                return
         count = _SEEDS if self._is_cheap and not job.samples else 1
         plain = [replace(tiny, seed=seed, scales=None, zero_rows={}) for seed in range(count)]
         exact = [] if tiny.scales is None else [tiny]
         # On other weights, a tie in half precision would pass for the fault.
         may_tie = example.assertion.is_exact and self._manifest.found_with.dtype != "float32"
-        # Few faults but crashes show at once on other weights, since a case is often aimed at one output.
-        if may_tie or (exact and not self._is_cheap and self._finding.kind != "crash"):
+        # Few other faults show at once on other weights, since a case is often aimed at one output.
+        is_general = self._finding.kind == "crash" or job.samples
+        if may_tie or (exact and not self._is_cheap and not is_general):
             plain = []
         for model in (*plain, *exact):
             if (rebuilt := self._example(replace(job, tiny=model), example.assertion)) and rebuilt.fits:

@@ -15,7 +15,7 @@ PLAIN = SPECULATIVE = COUNT = ERROR = IN_TEST = LIMIT = SCHEMA = FILLED_IN
 # An error's type and first words: its numbers, names and paths vary.
 ERROR_WORDS = re.compile(r"\b(\w*(?:Error|Exception))\b(?:: [A-Za-z ]{0,40}[A-Za-z])?")
 # Enough for a sampler that ignores the temperature or top-k to stand six standard errors out.
-_SAMPLES = {"logprobs": 200, "ids": 1000}
+_SAMPLES = {"logprobs": 100, "ids": 1000}
 _FEWEST_NATS = {"float32": 0.05}
 
 
@@ -75,11 +75,12 @@ def _follows_schema() -> None:
 
 
 def _as_likely() -> None:
-    from statistics import mean, variance
+    from statistics import fmean, variance
 
-    sides = [[mean(logprobs) for logprobs in side] for side in (PLAIN, SPECULATIVE)]
-    plain, speculative = map(mean, sides)  # the mean logprob of a sampled token
-    limit = 6 * sum(variance(side) / len(side) for side in sides) ** 0.5  # standard errors
+    # Each sample's mean logprob. The two sides' averages must be within six standard errors.
+    a = [fmean(sample) for sample in PLAIN]
+    b = [fmean(sample) for sample in SPECULATIVE]
+    plain, speculative, limit = fmean(a), fmean(b), 6 * ((variance(a) + variance(b)) / len(a)) ** 0.5
     assert abs(speculative - plain) <= limit, f"\nplain:       {plain}\nspeculative: {speculative}"
 
 

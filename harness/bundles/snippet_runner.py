@@ -12,9 +12,10 @@ from typing import Any
 from specparity.backends import Setup, UsageError
 from specparity.backends.errors import EngineError
 from specparity.backends.registry import find_backend
+from specparity.backends.repro import HOME_MARK
 from specparity.backends.snippets.host import SCRIPT, SnippetHost
 from specparity.backends.standalone import Json
-from specparity.backends.worker.client import Worker
+from specparity.backends.worker.client import Worker, find_python
 
 # After this, a report's further snippets are written without a run.
 _SECONDS_FOR_ALL = 300.0
@@ -83,8 +84,10 @@ class SnippetRunner:
 def reaching_servers(setup: Setup, path: str | None) -> Setup:
     """For a snippet that launches them: with their program on PATH, and no proxy before the loopback."""
     shell: Mapping[str, Any] = setup.environment(os.environ)
-    folders = [str(Path(path).expanduser().absolute())] if path else []
-    places = os.pathsep.join([*folders, shell.get("PATH", "")])
+    folders = [str(Path(path.replace(HOME_MARK, "~")).expanduser().absolute())] if path else []
+    places = os.pathsep.join(
+        [*folders, shell.get("PATH", os.defpath), str(Path(find_python(setup.python)).parent)]
+    )
     return replace(
         setup, env={**setup.env, "PATH": places, "no_proxy": f"{shell.get('no_proxy', '')},127.0.0.1"}
     )
