@@ -48,8 +48,7 @@ def snippet(job: SnippetJob) -> Snippet | None:
         "/completion",
         [[_body(request, streams) for request in wave] for wave in job.waves],
         fill(_read, READING=job.reading, STREAMS=streams),
-        program={NAME: [NAME]},
-        arguments=["--model", _file(job.setup.model), *as_flags(engine_options(job.setup))],
+        command=[NAME, "--model", _file(job.setup.model), *as_flags(engine_options(job.setup))],
         speculation=[*as_flags(speculation_options(job.spec)), *drafter],
     )
     if PATH_OPTION not in job.setup.options:

@@ -13,7 +13,6 @@ from ..vllm.speculation import speculative_config
 from .bodies import TRTLLM_SERVE, make_body, serve_arguments, speculation_flags
 
 READING = STREAMS = CHAT = FILLED_IN
-_PROGRAM = {"vllm serve": [Code("sys.executable"), "-m", "vllm.entrypoints.cli.main", "serve"]}
 _NEUTRAL = {"top_p": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
 
 
@@ -64,7 +63,7 @@ def snippet(job: SnippetJob) -> Snippet | None:
     arguments += as_flags(vllm.loading(job))
     flags = speculation_flags(speculative_config(replace(job.spec, model=drafter)))
     launch = server.launching(
-        job, path, waves, read, program=_PROGRAM, arguments=arguments, speculation=flags
+        job, path, waves, read, command=["vllm", "serve", *arguments], speculation=flags
     )
     return replace(launch, models=models, variables=vllm.variables(job))
 

@@ -11,9 +11,7 @@ from ..standalone import FILLED_IN, Json
 from . import Snippet, SnippetJob
 from .filling import Code, fill, literal
 
-PROGRAM = ARGUMENTS = URL = HEALTH = KEY = STREAMS = READ = SEND = RESULT = IS_LAST = BODY = BODIES = (
-    FILLED_IN
-)
+COMMAND = URL = HEALTH = KEY = STREAMS = READ = SEND = RESULT = IS_LAST = BODY = BODIES = FILLED_IN
 
 
 def _client() -> None:
@@ -22,7 +20,6 @@ def _client() -> None:
     import os
     import shlex
     import subprocess
-    import sys
     import time
     from concurrent.futures import ThreadPoolExecutor
     from urllib.request import Request, urlopen
@@ -37,11 +34,11 @@ def _client() -> None:
             reply = json.load(urlopen(request))
         READ
 
-    if PROGRAM:
+    if COMMAND:
 
         def generate(flags: str = "") -> Any:
-            arguments = ARGUMENTS
-            server = subprocess.Popen(PROGRAM + shlex.split(f"{arguments} {flags}"))
+            command = COMMAND
+            server = subprocess.Popen(shlex.split(f"{command} {flags}"))
             try:
                 while server.poll() is None:
                     time.sleep(1)
@@ -94,7 +91,7 @@ def asking(job: SnippetJob, path: str, waves: Sequence[Sequence[Json]], read: Co
     plain, speculative = (
         f"generate_at({literal(root_of(url) + path)})" for url in (job.setup.plain_url, job.setup.spec_url)
     )
-    code = _code(job, waves, read, PROGRAM=None, KEY=key)
+    code = _code(job, waves, read, COMMAND=None, KEY=key)
     return Snippet(models="", code=code, plain=plain, speculative=speculative)
 
 
@@ -104,19 +101,15 @@ def launching(
     waves: Sequence[Sequence[Json]],
     read: Code,
     *,
-    program: Mapping[str, Sequence[str]],
-    arguments: Sequence[str],
+    command: Sequence[str],
     speculation: Sequence[str],
 ) -> Snippet:
-    """`program` has one item: the command as it is typed, and as the snippet starts it."""
-    ((typed, started),) = program.items()
+    """`speculation` are the flags that only one side adds to `command`."""
     # The usual port may be another server's, which the snippet would then ask.
     port = free_port()
-    url, line = f"http://{HOST}:{port}", shlex.join([*arguments, "--host", HOST, "--port", str(port)])
-    code = _code(
-        job, waves, read, PROGRAM=started, ARGUMENTS=line, URL=url + path, HEALTH=f"{url}/health", KEY=None
-    )
-    plain = f"{typed} {shlex.join(arguments)}"
+    url, line = f"http://{HOST}:{port}", shlex.join([*command, "--host", HOST, "--port", str(port)])
+    code = _code(job, waves, read, COMMAND=line, URL=url + path, HEALTH=f"{url}/health", KEY=None)
+    plain = shlex.join(command)
     return Snippet(
         models="",
         code=code,

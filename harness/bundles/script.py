@@ -25,6 +25,8 @@ from specparity.reporting.report import Result
 _LONGEST_DATA = 30
 _COMMENT_WIDTH = 108
 _MOST_TRIES_WITH_STARTS = 3
+# A server's program is beside the engine's Python, whose environment may not be active.
+_OWN_PROGRAMS = 'ENV["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]\n'
 _HOME = 'HOME = os.path.expanduser("~")\n'
 
 
@@ -92,7 +94,8 @@ def _around(shown: Example, manifest: Manifest, requests: int) -> str:
         ERROR=error[0].rpartition(": ")[2] if error else "",
     )
     compare = as_function(snippet, shown.assertion.code(snippet), "compare", tries)
-    return assemble(standalone_snippet, manifest, "\n".join([_HOME, values, compare]))
+    path = _OWN_PROGRAMS if snippet.launches else ""
+    return assemble(standalone_snippet, manifest, "\n".join([_HOME, values, path, compare]))
 
 
 def _functions(kind: str, result: Result | None, defined: set[str]) -> tuple[str, str] | None:

@@ -86,7 +86,7 @@ def reaching_servers(setup: Setup, path: str | None) -> Setup:
     shell: Mapping[str, Any] = setup.environment(os.environ)
     folders = [str(Path(path.replace(HOME_MARK, "~")).expanduser().absolute())] if path else []
     places = os.pathsep.join(
-        [*folders, shell.get("PATH", os.defpath), str(Path(find_python(setup.python)).parent)]
+        [*folders, str(Path(find_python(setup.python)).parent), shell.get("PATH", os.defpath)]
     )
     return replace(
         setup, env={**setup.env, "PATH": places, "no_proxy": f"{shell.get('no_proxy', '')},127.0.0.1"}
