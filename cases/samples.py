@@ -151,6 +151,14 @@ def _second_id(sample: Sample, position: int) -> Case | None:
     return replace(sample.case, stop_token_ids=ids) if len(set(ids)) == 2 else None
 
 
+def _id_and_string(sample: Sample, position: int, id_at: int) -> Case | None:
+    """One ends at `position` and the other a token later. Engines look for each kind in turn."""
+    if position + 1 >= len(sample.token_ids):
+        return None
+    case = _stop_string(sample, position + 1 - id_at)
+    return case and replace(case, stop_token_ids=[sample.token_ids[position + id_at]])
+
+
 def _string_at_min_tokens(sample: Sample, position: int, beyond: int) -> Case | None:
     case = _split_stop_string(sample, position)
     return case and replace(case, min_tokens=min(position + beyond, case.max_tokens or 0))
@@ -162,6 +170,8 @@ COMBINED_ENDINGS: Mapping[str, Callable[[Sample, int], Case | None]] = {
     "two-strings-reversed": partial(_two_strings, order=-1),
     "same-end": _same_end,
     "second-id": _second_id,
+    "id-then-string": partial(_id_and_string, id_at=0),
+    "string-then-id": partial(_id_and_string, id_at=1),
     "string-allowed": partial(_string_at_min_tokens, beyond=0),
     "string-forbidden": partial(_string_at_min_tokens, beyond=1),
 }
