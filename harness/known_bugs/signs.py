@@ -54,6 +54,14 @@ def _stop_inside_step(failed: FailedRequest) -> bool:
     return bool(failed.step_ends) and due not in failed.step_ends
 
 
+def _ends_at_first_listed_string(failed: FailedRequest) -> bool:
+    pieces = failed.output.pieces or ()
+    breach = find_breach(failed.request, failed.output, failed.model)
+    found = next((stop for stop in failed.request.stop if stop in "".join(pieces)), None)
+    is_in_step = breach is not None and failed.length - breach.position <= failed.k
+    return is_in_step and found is not None and found not in "".join(pieces[:-1])
+
+
 def _budget_inside_last_step(failed: FailedRequest) -> bool:
     ends = [0, *failed.step_ends]
     return len(ends) > 1 and ends[-2] < failed.request.max_tokens < failed.length == ends[-1]
@@ -115,6 +123,10 @@ SIGNS = {
         _penalty_misses_prompt,
     ),
     "stop inside a step": Sign("the string ends before the last token of a step", _stop_inside_step),
+    "ends at the first listed string": Sign(
+        "it ends within one draft, at the first of the request's stop strings that it holds",
+        _ends_at_first_listed_string,
+    ),
     "budget inside the last step": Sign("the surplus is all in the last step", _budget_inside_last_step),
     "prompt ends in a stop": Sign(
         "the output is empty, and the prompt ends in a stop id or the request has a stop string",

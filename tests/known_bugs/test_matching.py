@@ -138,3 +138,18 @@ def test_every_entry_is_narrower_than_a_kind_of_failure():
 def test_the_page_is_current():
     written = (CHECKOUT / "docs/bugs.md").read_text(encoding="utf-8")
     assert written == page() + "\n", "python -m specparity.known_bugs.page > docs/bugs.md"
+
+
+@pytest.mark.parametrize(
+    ("said", "stops", "expected"),
+    [
+        ("abcd", {"stop": ("d", "c")}, "sglang-stop-string-order"),
+        ("abcd", {"stop": ("d",), "stop_token_ids": (ord("c") - 50,)}, "sglang-stop-string-after-stop-id"),
+        ("abcd", {"stop": ("c", "d")}, None),
+        ("abcd", {"stop_token_ids": (ord("c") - 50,)}, None),
+        ("abcde", {"stop": ("d", "c")}, None),
+        ("abcdefgh", {"stop": ("h", "c")}, None),
+    ],
+)
+def test_sglang_runs_on_only_to_its_first_listed_string_in_the_same_step(said, stops, expected):
+    assert label(output(said), case=stops, backend="sglang", engine_version="1.0.1") == expected
