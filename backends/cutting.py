@@ -12,4 +12,5 @@ def cut(output: Generation, length: int, finish_reason: str) -> Generation:
         pieces=pieces,
         finish_reason=finish_reason,
         counters=output.counters,
+        logprobs=output.logprobs and output.logprobs[:length],
     )

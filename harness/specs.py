@@ -80,7 +80,10 @@ def format_spec(spec: Spec) -> str:
 
 def draft_length(spec: Spec) -> int:
     """k, under our name or an engine's."""
-    native = (spec.options.get(key) for key in NATIVE_K)
+    native = [spec.options.get(key) for key in (*NATIVE_K, "speculative_num_steps")]
+    # SGLang counts the slot of the bonus token.
+    if type(slots := spec.options.get("speculative_num_draft_tokens")) is int:
+        native.append(slots - 1)
     return spec.k or next((k for k in native if type(k) is int and k > 0), DEFAULT_K)
 
 

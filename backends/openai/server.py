@@ -156,7 +156,11 @@ class OpenAIServer:
         return replace(output, events=("streamed",)) if stream else output
 
     def _body(self, request: Request, *, stream: bool) -> tuple[str, dict[str, Any]]:
-        return make_body(request, self.name, self.extensions, stream=stream)
+        path, body = make_body(request, self.name, self.extensions, stream=stream)
+        if stream and self.owner == "sglang" and "messages" in body:
+            # It has no ids for a streamed chat, and rejects a request for them.
+            body.pop("return_token_ids", None)
+        return path, body
 
     def _read(self, chunks: list[Any], request: Request) -> Generation:
         return read_choices(chunks, request)

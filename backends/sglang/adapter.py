@@ -1,4 +1,4 @@
-"""The sglang backend: `sglang.Engine`, or servers that already run."""
+"""The sglang backend: `sglang.Engine`, a server that we launch, or servers that already run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +14,7 @@ from ..protocol import Backend
 from ..standalone import Logprobs, length_at_stop, through_first_other
 from ..values import (
     LISTED_TOKENS,
+    OWN_CHOICES,
     TOP_CHOICES,
     Distribution,
     EngineInfo,
@@ -89,6 +90,9 @@ class SGLangBackend(Backend):
             for request, output in zip(requests, outputs, strict=True)
         ]
 
+    def generate_with_logprobs(self, requests: Sequence[Request]) -> Sequence[Generation | Failure]:
+        return self.generate([replace(request, logprobs=OWN_CHOICES) for request in requests])
+
     def complete(self, request: Request, stream: bool) -> Generation:
         chunks = self._driver.ask(bodies.generate_body(request, stream=stream))
         if not chunks:
@@ -121,6 +125,10 @@ class SGLangBackend(Backend):
             from .remote import RemoteEngine
 
             return RemoteEngine(self.setup)
+        if self.setup.serve_arguments is not None:
+            from .launched import LaunchedEngine
+
+            return LaunchedEngine(self.setup)
         return LocalEngine(self.setup)
 
     @cached_property

@@ -15,6 +15,7 @@ KNOWN_OPTIONS = (
     *("min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "custom_params"),
     *("stop_regex", "json_schema", "regex", "ebnf", "structural_tag"),
 )
+REQUEST_KEYS = ("min_p", "logprobs")
 _SEEDS = 2**31
 
 
@@ -31,7 +32,7 @@ def sampling_params(request: Request) -> dict[str, Any]:
         "top_k": max(request.top_k or 0, 0) or -1,
         "sampling_seed": None if request.seed is None else request.seed % _SEEDS,
         "n": 1,
-        "min_p": 0.0,
+        "min_p": request.min_p or 0.0,
         "frequency_penalty": 0.0,
         "presence_penalty": 0.0,
         "repetition_penalty": 1.0,
@@ -48,6 +49,8 @@ def generate_body(request: Request, **more: Any) -> dict[str, Any]:
     if request.temperature and request.seed is None:
         # In deterministic mode, every request without a seed would draw the same sample.
         params["sampling_seed"] = secrets.randbelow(_SEEDS)
+    if request.logprobs is not None:
+        more = {"return_logprob": True, "top_logprobs_num": max(request.logprobs, 1), **more}
     return {"input_ids": list(request.prompt_ids), "sampling_params": params, **more}
 
 

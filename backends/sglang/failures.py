@@ -9,6 +9,7 @@ from ..vllm import failures
 _LIMIT = re.compile(r"context length|maximum allowed length|KV memory budget|must (be|has) |at most \d+ stop")
 # A failed scheduler takes its parent with it, so only its traceback shows that it was still starting.
 _STARTING = "scheduler = Scheduler("
+IN_SCHEDULER = "in run_scheduler_process"
 _OTHER_VOCABULARY = "requires the draft model to share"
 
 

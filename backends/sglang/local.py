@@ -47,11 +47,11 @@ class LocalEngine:
         eos_ids = {*checkpoint.eos_ids(config), *(added[text] for text in _EXTRA_STOPS if text in added)}
         vocabulary = checkpoint.vocabulary(config.get("vocab_size"), sorted(eos_ids))
         context = options.get("context_length") or boundaries.of_config(config).get("trained length")
-        usable, neutral = context and context - _MARGIN, bodies.NEUTRAL_OPTIONS
-        changed = settings.changed_defaults(self._setup, sglang.__version__, os.environ)
-        engine = sglang.__version__, ["sglang"]
         return checkpoint.describe(
-            *engine, config, vocabulary, usable, neutral_options=neutral, changed_defaults=changed
+            *(sglang.__version__, ["sglang"], config, vocabulary, context and context - _MARGIN),
+            neutral_options=bodies.NEUTRAL_OPTIONS,
+            request_keys=bodies.REQUEST_KEYS,
+            changed_defaults=settings.changed_defaults(self._setup, sglang.__version__, os.environ),
         )
 
     def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]:
@@ -78,8 +78,6 @@ class LocalEngine:
 
     def start(self, spec: Spec | None) -> Mapping[str, Any]:
         """Returns the server arguments as SGLang has resolved them."""
-        import sglang
-
         speculation = settings.speculation_arguments(spec) if spec else {}
         if drafter := speculation.get("speculative_draft_model_path"):
             config = Checkpoint(drafter, {}).read_json("config.json")
@@ -87,14 +85,7 @@ class LocalEngine:
             os.environ.update(settings.FOR_DRAFTER | os.environ)
         if self._setup.dtype == "float32":
             forbid_tf32()
-        try:
-            self._engine = sglang.Engine(**self._arguments, **speculation)
-        except (ValueError, AssertionError, NotImplementedError) as error:
-            # The models load in other processes, so these come from its checks of the arguments.
-            if spec is None:
-                raise
-            raise RefusedError(f"SGLang declines the spec: {summarise(error)}") from error
-        resolved = dict(self._engine.get_server_info())
+        resolved = dict(self._load(speculation))
         for name in settings.PINNED if spec else ():
             if (value := field(resolved, name)) != self._arguments[name]:
                 raise RefusedError(
@@ -124,6 +115,18 @@ class LocalEngine:
         if self._engine is not None:
             self._engine.shutdown()
 
+    def _load(self, speculation: Mapping[str, Any]) -> Mapping[str, Any]:
+        import sglang
+
+        try:
+            self._engine = sglang.Engine(**self._arguments, **speculation)
+        except (ValueError, AssertionError, NotImplementedError) as error:
+            # The models load in other processes, so these come from its checks of the arguments.
+            if not speculation:
+                raise
+            raise RefusedError(f"SGLang declines the spec: {summarise(error)}") from error
+        return dict(self._engine.get_server_info())
+
     def _check_arguments(self, arguments: Collection[str], given: Collection[str]) -> None:
         known = fields_of(SERVER_ARGS)
         for key in sorted(set(arguments) - known):
@@ -139,5 +142,10 @@ class LocalEngine:
                 raise UsageError(f"--engine {key} would reach the plain side too. Move it into --spec.")
             if key in _UNSUPPORTED and value:
                 raise UsageError(f"--engine {key} changes what a request means. Leave it out.")
+            if (key, value) == ("attention_backend", "triton") and settings.is_on_cpu(
+                self._setup, os.environ
+            ):
+                # SGLang starts with it, and dies of the first request.
+                raise UsageError("--engine attention_backend=triton needs a GPU. Leave it out.")
             if key == "context_length" and (type(value) is not int or value <= _MARGIN):
                 raise UsageError(f"context_length is a whole number above {_MARGIN}, not {value!r}.")

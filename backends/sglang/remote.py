@@ -72,6 +72,7 @@ class RemoteEngine:
             has_chat_template=self._server.tokenizer.has_chat_template(),
             fingerprint=None,
             neutral_options=bodies.NEUTRAL_OPTIONS,
+            request_keys=bodies.REQUEST_KEYS,
         )
 
     def encode(self, prompt: str | Sequence[Message]) -> Sequence[int]:
@@ -100,21 +101,22 @@ class RemoteEngine:
         return together(work, requests, self._concurrency)
 
     def ask(self, body: Mapping[str, Any]) -> list[Any]:
-        transport = self._server.transport
-        try:
-            return (
-                transport.events("/generate", body)
-                if body.get("stream")
-                else [transport.json("/generate", body)]
-            )
-        except AnsweredError as error:
-            # A stream has begun with status 200 by the time that its request is checked.
-            if error.status < 500 and declines_request(str(error)):
-                raise EngineError(replace(error.failure, kind="refused")) from error
-            raise
+        return ask_server(self._server.transport, body)
 
     def stop(self) -> None:
         return
+
+
+def ask_server(transport: Transport, body: Mapping[str, Any]) -> list[Any]:
+    try:
+        return (
+            transport.events("/generate", body) if body.get("stream") else [transport.json("/generate", body)]
+        )
+    except AnsweredError as error:
+        # A stream has begun with status 200 by the time that its request is checked.
+        if error.status < 500 and declines_request(str(error)):
+            raise EngineError(replace(error.failure, kind="refused")) from error
+        raise
 
 
 def _check_twins(plain: _SGLangServer, speculative: _SGLangServer) -> None:

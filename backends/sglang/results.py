@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import EngineError
+from ..logprobs import read_distributions
 from ..standalone import Logprobs
-from ..values import Counters, Failure, Generation, Request, per_position
+from ..values import Counters, Distribution, Failure, Generation, Request, per_position
 from .api import SURFACE, field
 from .standalone import ACCEPTED, DRAFTED, joined, listed_rows
 
@@ -34,7 +35,21 @@ def read_output(request: Request, chunks: Sequence[_Chunk], resolved: Mapping[st
         finish_reason=kind,
         completion_tokens=field(meta, "completion_tokens"),
         counters=_counters(meta),
+        logprobs=None
+        if request.logprobs is None
+        else _own_logprobs(chunks, resolved, token_ids, request.logprobs),
     )
+
+
+def _own_logprobs(
+    chunks: Sequence[_Chunk], resolved: Mapping[str, Any], token_ids: Sequence[int], count: int
+) -> tuple[Distribution, ...]:
+    """A list of the wrong length is the engine's fault and not a change of its API, so it is passed on."""
+    parts = chunks if resolved.get("incremental_streaming_output") else chunks[-1:]
+    names = ("output_token_logprobs", "output_top_logprobs")
+    meta = {name: [entry for part in parts for entry in part["meta_info"].get(name) or ()] for name in names}
+    padded = [*token_ids, *[-1] * len(meta[names[0]])]
+    return tuple(read_distributions(listed_rows(meta, "output", padded), padded, max(count, 1)))
 
 
 def _counters(meta: _Chunk) -> Counters | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..checkpoint import stored_dtype
 from ..errors import RefusedError, UsageError
+from ..http.flags import as_flags
 from ..values import DEFAULT_K, Setup, Spec
 
 _ALGORITHMS = {"ngram": "NGRAM", "draft": "STANDALONE", "eagle": "EAGLE", "eagle3": "EAGLE3", "mtp": "NEXTN"}
@@ -25,10 +26,14 @@ _CPU_CACHE_TOKENS = 8192
 FOR_DRAFTER = {"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": "1"}
 
 
+def is_on_cpu(setup: Setup, variables: Mapping[str, str]) -> bool:
+    return setup.options.get("device") == "cpu" or variables.get("SGLANG_USE_CPU_ENGINE") == "1"
+
+
 def changed_defaults(setup: Setup, version: str, variables: Mapping[str, str]) -> dict[str, Any]:
     """Where both sides leave what a plain SGLang would do. The report names these."""
     release = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    on_cpu = setup.options.get("device") == "cpu" or variables.get("SGLANG_USE_CPU_ENGINE") == "1"
+    on_cpu = is_on_cpu(setup, variables)
     changed: dict[str, Any] = {}
     if on_cpu or (0, 1) <= release < _OVERLAPS_FROM:
         changed["disable_overlap_schedule"] = True
@@ -48,6 +53,17 @@ def engine_arguments(setup: Setup, version: str, variables: Mapping[str, str]) -
         **changed_defaults(setup, version, variables),
         **setup.options,
     }
+
+
+def as_command(setup: Setup, arguments: Mapping[str, Any]) -> list[str]:
+    """As the flags of `sglang serve`. Most of its switches have no form for "off"."""
+    words = []
+    for key, value in arguments.items():
+        if isinstance(value, list):
+            words += [*as_flags({key: True}), *map(str, value)]
+        elif value is not False:
+            words += as_flags({key: value})
+    return [*words, *(setup.serve_arguments or ())]
 
 
 def speculation_arguments(spec: Spec) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def review(setup: Setup, spec: Spec, cases: Sequence[Case], folder: Path, source
         *((f"your API key and requests go to the {side} server", url) for side, url in _urls(setup)),
     ]
     if setup.serve_arguments is not None:
-        risks.append(("vllm serve arguments", list(setup.serve_arguments)))
+        risks.append(("a server is launched, with the arguments", list(setup.serve_arguments)))
     if setup.serve_folder is not None:
         risks.append(("vllm serve folder", setup.serve_folder))
     if _POWERFUL.search(spec.method or "") or _NAMES_CODE.fullmatch(spec.model or ""):

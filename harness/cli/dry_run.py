@@ -46,13 +46,8 @@ def _llama_server(setup: Setup, spec: Spec | None) -> list[str]:
 
 def _sglang(setup: Setup, spec: Spec | None) -> list[str]:
     arguments = sglang_settings.engine_arguments(setup, version="1", variables=setup.env)
-    words = ["sglang", "serve"]
-    for key, value in (arguments | (sglang_settings.speculation_arguments(spec) if spec else {})).items():
-        if isinstance(value, list):
-            words += [*as_flags({key: True}), *map(str, value)]
-        elif value is not False:
-            words += as_flags({key: value})
-    return words
+    arguments |= sglang_settings.speculation_arguments(spec) if spec else {}
+    return ["sglang", "serve", *sglang_settings.as_command(setup, arguments)]
 
 
 #: By backend: a side's command, and what a real start adds to it.
@@ -63,7 +58,7 @@ _COMMANDS: dict[str, tuple[Callable[[Setup, Spec | None], list[str]], str]] = {
         "Each server also gets a free port of 127.0.0.1 and a random API key. A context size and cache types "
         "that are not given are chosen for the model.",
     ),
-    "sglang": (_sglang, "No server is started: these flags become the arguments of sglang.Engine."),
+    "sglang": (_sglang, "Each server also gets a free port of 127.0.0.1 and a random API key."),
 }
 
 

@@ -12,6 +12,7 @@ class LaunchScript:
     model: str
     dtype: str | None = None
     #: For `vllm serve MODEL ...`, without speculation, the dtype and the options that specparity sets.
+    #: For SGLang, the flags that `options` cannot hold.
     arguments: tuple[str, ...] | None = None
     #: The same for the other engines, as their backends take it.
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -106,6 +106,14 @@ def test_eagle3_reads_three_different_layers(depth, layers):
     assert auxiliary_layers(depth) == layers
 
 
+def test_a_head_for_sglang_has_its_label_and_counts_layers_by_their_outputs(llama, store, tmp_path):
+    folder = ModelStore(tmp_path, Setup(backend="sglang", model="")).head(llama, "", "eagle3", 3)
+    config = json.loads(Path(folder, "config.json").read_text())
+    assert config["architectures"] == ["LlamaForCausalLMEagle3"]
+    assert config["eagle_config"] == {"eagle_aux_hidden_state_layer_ids": [0, 1, 2]}
+    assert not [name for name in tensors_of(folder) if name.endswith("bias")]
+
+
 @pytest.mark.parametrize("tied", [False, True])
 def test_an_mtp_copy_is_the_same_model_with_a_head(store, llama, tmp_path, tied):
     import torch

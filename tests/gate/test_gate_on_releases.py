@@ -75,7 +75,7 @@ def test_one_gate_covers_three_engines(tmp_path):
 def test_the_adapters_that_need_a_gpu_work_in_a_gate_on_their_stand_ins(tmp_path):
     tests = Path(__file__).parents[1]
     sections = []
-    for backend, folder in {"tensorrt-llm": "trtllm", "sglang": "sglang", "exllama": "exllama"}.items():
+    for backend, folder in {"tensorrt-llm": "trtllm", "exllama": "exllama"}.items():
         path = os.pathsep.join(map(str, [tests / "support" / f"{folder}_stand_in", tests]))
         sections.append(f"[engines.{backend}]\nenv = {{ PYTHONPATH = {json.dumps(path)} }}\n")
     (file := tmp_path / "gate.toml").write_text(
@@ -84,4 +84,4 @@ def test_the_adapters_that_need_a_gpu_work_in_a_gate_on_their_stand_ins(tmp_path
         + "options = { spare_tokens = 8 }\n"
     )
     status, document, said = gate(file, tmp_path / "out")
-    assert (status, [cell["outcome"] for cell in document["cells"]]) == (0, ["pass"] * 3), said
+    assert (status, [cell["outcome"] for cell in document["cells"]]) == (0, ["pass"] * 2), said

@@ -12,7 +12,7 @@ from specparity.cli import main
 from specparity.known_bugs.listing import listed_bugs
 from support.bundles import fails_its_assertion, run_alone, snippet_of
 from support.commands import CHECKOUT, write_cases
-from support.known_bugs import FOLDER, MARKS, engine_options, interpreter, needed
+from support.known_bugs import FOLDER, MARKS, engine_options, interpreter
 
 pytestmark = pytest.mark.long
 CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text().splitlines()]
@@ -72,7 +72,7 @@ def test_a_bug_of_decoding(bug, tmp_path):
     [pytest.param(*each, marks=MARKS[each[0]]) for each in (("vllm", "0.32.0"), ("sglang", "1.0.1"))],
 )
 def test_the_bugs_of_parsers(engine, version, tmp_path):
-    python = needed(f"SPECPARITY_TEST_{engine.upper()}")
+    python = interpreter(version, engine)
     listed = [b.id for b in listed_bugs() if b.match.parsers and b.engine == engine and version in b.versions]
     bundles = bundles_of("parsers", "--backend", engine, "--python", python, "--out", tmp_path / "out")
     snippets = [checked_snippet(bundles[name]) for name in listed if name in bundles]

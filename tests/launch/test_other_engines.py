@@ -71,9 +71,10 @@ def test_sglangs_flags_become_the_engines_arguments(start):
     setup, spec = launched(
         f"{start} --tensor-parallel-size 2 --mem-frac .8 --cuda-graph-bs 4 --trust-remote-code --dtype half "
         "--port 1 --revision 12 --speculative-algo EAGLE3 --speculative-draft-model h "
-        "--speculative-num-steps 3"
+        "--speculative-num-steps 3 --no-some-feature"
     )
     assert (setup.backend, setup.model, setup.dtype) == ("sglang", "m", "half")
+    assert setup.serve_arguments == ("--no-some-feature",)
     assert setup.options == {
         "tp_size": 2,
         "mem_fraction_static": 0.8,

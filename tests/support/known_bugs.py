@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.commands import python_of
+from support.real_sglang import sglang_python
 
 FOLDER = Path(__file__).parents[1] / "data" / "known_bugs"
 RECORDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
@@ -27,8 +28,10 @@ def needed(variable):
 
 def interpreter(version, engine="transformers"):
     """None is our own."""
-    if engine in ("vllm", "sglang"):
-        return needed(f"SPECPARITY_TEST_{engine.upper()}")
+    if engine == "sglang":
+        return sglang_python()
+    if engine == "vllm":
+        return needed("SPECPARITY_TEST_VLLM")
     if engine == "mlx":
         return str(python_of(Path(needed("SPECPARITY_TEST_MLX"), f"mlx-{version}")))
     if version == CURRENT or engine == "llama-cpp":

@@ -1,4 +1,4 @@
-"""SGLang's command line, as the arguments of `sglang.Engine`."""
+"""SGLang's command line, as the options of the sglang backend."""
 
 import contextlib
 import json
@@ -50,7 +50,7 @@ _SHORTEST_PREFIXES = {
 }
 _SERVING = re.compile(
     r"--(host|port|(admin-)?api-key|ssl-\S+|served-model-name|model-type|enable-(metrics|cache-report)\S*"
-    r"|log-\S+|skip-server-warmup)"
+    r"|log-\S+|skip-server-warmup|grpc-port|tokenizer-worker-num)"
 )
 _PARSERS = ("--reasoning-parser", "--tool-call-parser")
 _LISTS = re.compile(r"\w*cuda_graph_(bs|tokens)\w*|lora_(paths|target_modules)|numa_node")
@@ -64,8 +64,10 @@ def describe(launch: Launch, environ: Mapping[str, str], notes: list[str]) -> La
     options = inline_config(options_of(launch, notes), launch.state, launch.on_host, [])
     flags = [_full_name(option.flag) for option in options]
     settings: dict[str, Any] = {}
+    # The backend writes no flag for an option that is false, so these go as they are.
+    negations = tuple(flag for flag in flags if flag.startswith("--no-"))
     for flag, option in zip(flags, options, strict=True):
-        if not _SERVING.fullmatch(flag) and flag not in _PARSERS:
+        if not _SERVING.fullmatch(flag) and flag not in (*_PARSERS, *negations):
             key, value = as_setting(flag, True)
             settings[key] = _value(key, option, launch) if option.values else value
     notes += left_out(filter(_SERVING.fullmatch, flags), OURS)
@@ -87,6 +89,7 @@ def describe(launch: Launch, environ: Mapping[str, str], notes: list[str]) -> La
         backend="sglang",
         model=model,
         dtype=dtype and str(dtype),
+        arguments=negations,
         options=settings,
         speculative_config=spec if spec.get("speculative_algorithm") else None,
         env=environment.exported_variables(launch, environ, keys, notes),

@@ -10,7 +10,6 @@ _MODELS = {path.stem for path in Path(__file__).with_name("sglang").glob("srt/mo
 _DEFAULTS = {
     "SGLANG_USE_CPU_ENGINE": "1",
     "SGLANG_DISABLED_MODEL_ARCHS": ",".join(sorted(_MODELS - _KEPT_MODELS)),
-    "TRITON_INTERPRET": "1",
     "TORCHDYNAMO_DISABLE": "1",
     "MAX_JOBS": "1",
     "DO_NOT_TRACK": "1",
