@@ -45,7 +45,8 @@ class TriggerLog:
         self._suites |= {job.source.suite for job in wave}
         wanting = [t for t in self._triggers.values() if len(self._met[t.name]) < _MOST_CASES]
         for job, output, served in zip(wave, played.outputs, self._served(wave, played, engine), strict=True):
-            options = [Trigger(key, bool) for key in processors_of(job.request, model)]
+            # These are met by name, here. Every other request must leave them alone.
+            options = [Trigger(key, lambda _: False) for key in processors_of(job.request, model)]
             self._triggers |= {option.name: option for option in options if option.name not in self._triggers}
             for trigger in (*options, *(t for t in wanting if t.holds(served))):
                 self._add(trigger, job, output, served)

@@ -41,6 +41,14 @@ def test_a_gap_of_one_spec_names_it():
     assert gaps["stop strings"]["specs"] == []
 
 
+def test_an_option_is_not_tested_by_later_cases_that_lack_it():
+    penalised = {"prompt": "special", "max_tokens": 8, "options": {"frequency_penalty": 1}, "wave": 0}
+    cases = [penalised, *(case | {"wave": 1} for case in CASES)]
+    assert "frequency_penalty" in coverage("ngram", cases=cases)[0]
+    _, gaps, _ = coverage("ngram:only=special,refuses=true", cases=cases)
+    assert gaps["frequency_penalty"]["reason"] == "the engine refuses it"
+
+
 def test_a_key_that_the_backend_cannot_send_is_an_error():
     with pytest.raises(specparity.UsageError, match="cannot send 'abort_after'"):
         coverage("ngram", cases=[{"prompt": "a", "abort_after": 2}])
