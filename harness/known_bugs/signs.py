@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -82,8 +83,8 @@ def _reaches_context(failed: FailedRequest) -> bool:
     return failed.model.context_length is not None and failed.reach >= failed.model.context_length
 
 
-def _past_trained_length(failed: FailedRequest) -> bool:
-    return failed.reach > failed.model.boundaries.get("trained length", failed.reach)
+def _past(boundary: str, failed: FailedRequest) -> bool:
+    return failed.reach > failed.model.boundaries.get(boundary, failed.reach)
 
 
 def _crosses_original_length(failed: FailedRequest) -> bool:
@@ -137,7 +138,11 @@ SIGNS = {
     ),
     "reaches the context": Sign("the output ends within one draft of the context", _reaches_context),
     "past the trained length": Sign(
-        "the wrong token is past the trained length, or within one draft of it", _past_trained_length
+        "the wrong token is past the trained length, or within one draft of it",
+        partial(_past, "trained length"),
+    ),
+    "past the window": Sign(
+        "the wrong token is past the sliding window, or within one draft of it", partial(_past, "window")
     ),
     "crosses the original length": Sign(
         "the prompt is within the original length, and the wrong token past it or within one draft of it",

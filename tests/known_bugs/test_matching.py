@@ -92,6 +92,17 @@ BUGS = {
         {"rope_type": "yarn"},
         {"judgement": replace(wrong_token(6), cause="vocabulary")},
     ),
+    "mlx-sliding-window": (
+        {
+            "speculative": output("abcdefgh", ((4, 4), (2, 2))),
+            "judgement": wrong_token(6),
+            "backend": "mlx",
+            "engine_version": "0.32.2",
+            "boundaries": {"window": 18},
+        },
+        {"judgement": wrong_token(1)},
+        {"boundaries": {}},
+    ),
     "vllm-min-tokens-bonus": (
         {
             "speculative": output("abcdefgh", ((0, 0), (4, 4), (1, 1))),
