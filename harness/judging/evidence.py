@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from specparity.backends import Generation
 from specparity.judging.drift import Drifts
-from specparity.judging.judge import judge_by_rules, needs_scores
+from specparity.judging.judge import PLAIN_FAILS, judge_by_rules, needs_scores
 from specparity.judging.oracle import LOST_AT_A_TIE
 from specparity.judging.outliers import OutlierCheck, may_be_outlier
 from specparity.judging.pairs import Judgement, OutputPair, no_baseline
@@ -117,8 +117,16 @@ def is_wrong_after_tie(judgement: Judgement) -> bool:
     return judgement.verdict is Verdict.WRONG_TOKEN and judgement.first_wrong != judgement.first_divergence
 
 
+def may_fail_by_chance(pair: OutputPair) -> bool:
+    """A grammar or a parser can fail on what happens to be drawn, with drafts or without."""
+    is_read = pair.model.chat_features and (pair.request.options or isinstance(pair.request.prompt, tuple))
+    return bool(pair.request.temperature and is_read)
+
+
 def may_share_breach(pair: OutputPair, judgement: Judgement) -> bool:
-    """Once the outputs have diverged, the plain one may simply not have come to the stop."""
+    """Once the outputs have diverged, the plain one may simply not have come to the stop, or to the error."""
+    if judgement.verdict is Verdict.CRASH:
+        return may_fail_by_chance(pair)
     plain, speculative = pair.plain, pair.speculative
     if not (isinstance(plain, Generation) and isinstance(speculative, Generation)):
         return False
@@ -127,6 +135,9 @@ def may_share_breach(pair: OutputPair, judgement: Judgement) -> bool:
 
 
 def shared_breach(judgement: Judgement) -> Judgement:
+    if judgement.verdict is Verdict.CRASH:
+        message = f"Some samples of this request fail on the plain side too: {judgement.cause}"
+        return replace(no_baseline(message), cause=PLAIN_FAILS)
     return no_baseline(f"{judgement.message} The plain side does the same when it comes to such a stop.")
 
 

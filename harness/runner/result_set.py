@@ -9,7 +9,7 @@ from specparity.cases.selection import Selected
 from specparity.cases.transcripts.script import parsers_of
 from specparity.judging.causes import ObservedOutput
 from specparity.judging.chance import false_alarm_rate
-from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie
+from specparity.judging.evidence import CaseEvidence, decide, is_wrong_after_tie, may_fail_by_chance
 from specparity.judging.judge import PLAIN_FAILS
 from specparity.judging.pairs import Judgement, no_baseline
 from specparity.judging.symptom_rates import fail_one_sided_symptoms
@@ -139,7 +139,9 @@ class ResultSet:
     def _result(self, case: CaseState, judgement: Judgement) -> Result:
         speculative = case.pair.speculative
         # We made it up, and the engine cannot serve it in any case. The coverage names what that leaves out.
-        if judgement.cause == PLAIN_FAILS and case.job.is_fitted:
+        # Or it is one unlucky sample of a logged request, whose greedy copy has the verdict.
+        is_unlucky = case.job.source.logged and may_fail_by_chance(case.pair)
+        if judgement.cause == PLAIN_FAILS and (case.job.is_fitted or is_unlucky):
             judgement = replace(judgement, outcome=Outcome.SKIPPED)
         if isinstance(speculative, Generation) and speculative.steps and judgement.outcome is Outcome.PASS:
             speculative = without_steps(speculative)

@@ -7,8 +7,6 @@ from support.agent_traffic import FOR_TEMPLATES, FOR_VLLM, write_agent_tokenizer
 
 pytestmark = [pytest.mark.vllm, pytest.mark.long]
 
-SUITES = ["tools", "reasoning", "structured"]
-
 
 @pytest.fixture
 def options(vllm_python, tmp_path):
@@ -29,6 +27,7 @@ def launch_line(tools, reasoning):
 
 
 def assert_the_log_passes(report):
+    print(report)
     outcomes = {result.case.id: result.outcome for result in report.results}
     for name in FOR_TEMPLATES.keys() - {"completion"} | FOR_VLLM.keys():
         assert outcomes.get(f"{name}:greedy", outcomes[name]) == "pass", report
@@ -47,10 +46,18 @@ def test_the_deepseek_parser_has_three_known_bugs(options):
 
 
 def test_hermes_passes_with_a_log(options, log):
+    """With the default suite, which also meets bugs of the engine that no parser has a part in."""
     report = specparity.run(
-        launch=launch_line("hermes", "qwen3"), suites=SUITES, cases=[log], max_tokens=24, **options
+        launch=launch_line("hermes", "qwen3"),
+        suites=["standard"],
+        cases=[log],
+        max_tokens=24,
+        allow_known_bugs=True,
+        **options,
     )
     assert_the_log_passes(report)
+    met = {finding.known_bug.id for finding in report.findings}
+    assert met <= {"vllm-min-tokens-bonus", "vllm-cpu-top-k-without-drafts"}
     tested = report.to_dict()["coverage"]["tested"]
     assert {"several tool calls", "a grammar after reasoning", "structured output"} <= set(tested)
 

@@ -30,6 +30,7 @@ class ScriptedBackend(api.Backend):
             context_length=4096,
             has_chat_template=False,
             fingerprint=self.setup.options.get("fingerprint"),
+            chat_features=("structured",) if self.setup.options.get("grammars") else (),
             has_experts=self.setup.options.get("experts", False),
         )
 
@@ -52,7 +53,7 @@ class ScriptedBackend(api.Backend):
 
     def generate(self, requests, logprobs=False):
         self._batch = len(requests)
-        outputs = [self._decode(request, row, logprobs) for row, request in enumerate(requests)]
+        outputs = [self._bad_draw(r) or self._decode(r, row, logprobs) for row, r in enumerate(requests)]
         self._served += 1
         if "tally" in self._faults and not self._speculates:
             with Path(self._faults["tally"]).open("a") as tally:
@@ -88,6 +89,10 @@ class ScriptedBackend(api.Backend):
         logits = {id_: true.gauss(0, 2) + error.gauss(0, scale) for id_ in range(1, SIZE + 1)}
         total = math.log(sum(map(math.exp, logits.values())))
         return {id_: logits[id_] - total for id_ in sorted(logits, key=logits.get, reverse=True)}
+
+    def _bad_draw(self, request):
+        is_bad = request.temperature and (request.seed or 0) % 7 in self._faults.get("bad_seeds", ())
+        return is_bad and api.Failure(kind="crash", message="the grammar rejected a token")
 
     def _decode(self, request, row, logprobs):
         faults, tokens, listed = self._faults, [], []

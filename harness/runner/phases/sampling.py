@@ -5,14 +5,14 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count, islice, takewhile
 
 from specparity.backends import Counters, Distribution, Failure, Generation, Request
 from specparity.backends.errors import EngineError
 from specparity.backends.logprobs import has_raw_logits
 from specparity.backends.values import is_crash_or_hang
 from specparity.cases.tiny.store import is_tiny
-from specparity.judging.evidence import STOP_RULES, may_share_breach, shared_breach
+from specparity.judging.evidence import STOP_RULES, may_fail_by_chance, may_share_breach, shared_breach
 from specparity.judging.judge import judge_by_rules
 from specparity.judging.noise import measure_noise
 from specparity.judging.pairs import Judgement, OutputPair, no_baseline
@@ -60,7 +60,10 @@ class SamplingCheck:
         self._samples += [sample for case in cases for sample in _other_choices(case)]
         self._counters: list[Counters | None] = [case.output.counters for case in cases]
         given = sorted((case.job for case in cases), key=shuffled)
-        self._jobs = (_reseeded(job, number) for number in count() for job in given)
+        #: The cases that are drawn no further, since a sample of theirs has failed, perhaps by chance.
+        self._dropped: set[str] = set()
+        rounds = takewhile(lambda _: len(self._dropped) < len(given), count())
+        self._jobs = (_reseeded(job, n) for n in rounds for job in given if job.case.id not in self._dropped)
         self._reseeded = 0
         #: How the check fails by a known bug.
         self._known: Check | None = None
@@ -82,8 +85,8 @@ class SamplingCheck:
             self._progress.doing(f"Drawing further samples of the sampled cases, to {goal[0]:,} tokens")
         self._reseeded += len(shared)
         self._draw(tuple(_reseeded(job, -1) for job in shared))
-        while size := min(self._missing(*goal), self._wave):
-            self._draw(tuple(islice(self._jobs, size)))
+        while jobs := tuple(islice(self._jobs, min(self._missing(*goal), self._wave))):
+            self._draw(jobs)
         self._ask_drafter([(sample.job, sample.speculative) for sample in self._samples])
 
     def judge(self) -> None:
@@ -165,15 +168,25 @@ class SamplingCheck:
             (played,) = play((wave,), self._speculative)
             self._counters.append(played.counters)
             self._samples += [_Sample(job, None, out) for job, out in zip(wave, played.outputs, strict=True)]
+            self._dropped |= {
+                job.case.id
+                for job, out in zip(wave, played.outputs, strict=True)
+                if self._is_unlucky(job, out)
+            }
             # Each further crash would cost a start, and the first decides.
             if any(map(is_crash_or_hang, played.outputs)):
                 return
+
+    def _is_unlucky(self, job: Job, output: Generation | Failure | None) -> bool:
+        pair = OutputPair(request=job.request, model=self._engines.model, plain=None, speculative=output)
+        return isinstance(output, Failure) and output.kind == "crash" and may_fail_by_chance(pair)
 
     def _missing(self, tokens: int, samples: int) -> int:
         flags = independent(sample.job.request for sample in self._samples)
         drawn = [
             sample for sample, flag in zip(self._samples, flags, strict=True) if flag and sample.speculative
         ]
+        drawn = [sample for sample in drawn if not self._is_unlucky(sample.job, sample.speculative)]
         if any(isinstance(sample.speculative, Failure) for sample in drawn):
             return 0
         have = sum(_length(sample.job.request, sample.speculative) - 1 for sample in drawn)
@@ -222,7 +235,7 @@ class SamplingCheck:
             if (
                 control
                 and may_share_breach(pair, judgement)
-                and plain_breaks(control, judgement.cause, job, pair.model)
+                and plain_breaks(self._context, judgement.cause, job)
             ):
                 judgement = shared_breach(judgement)
             if sample.further and self._is_explained(job, pair, judgement):
