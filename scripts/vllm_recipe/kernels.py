@@ -39,26 +39,41 @@ _LIBRARY = "_C.abi3.so"
 _ALIASES = ("_C_AVX2.abi3.so", "_C_AVX512.abi3.so")
 
 
-def build_kernels(environment: Environment, sdist: Path) -> None:
+def build_kernels(environment: Environment, sdist: Path, more_units: tuple[str, ...]) -> None:
     sources = sdist / "csrc" / "cpu"
     drop_onednn(sources / "torch_bindings.cpp")
     environment.run(environment.python, sources / "generate_cpu_attn_dispatch.py")
+    units, header = (*_UNITS, *more_units), _precompile_torch(environment, sources)
+
+    def compile_unit(unit: str) -> Path:
+        say(f"  {unit}.cpp ({units.index(unit) + 1} of {len(units)})")
+        compiled, flags = sources / f"{unit}.o", _flags(environment, sources)
+        environment.run(
+            *compiler(), *flags, "-include", header, "-c", sources / f"{unit}.cpp", "-o", compiled
+        )
+        return compiled
+
     pool = ThreadPoolExecutor(environment.jobs)
     try:
-        objects = list(pool.map(lambda unit: _compile(environment, sources, unit), _UNITS))
+        objects = list(pool.map(compile_unit, units))
     finally:
         pool.shutdown(cancel_futures=True)
     _link(environment, objects)
 
 
-def _compile(environment: Environment, sources: Path, unit: str) -> Path:
-    say(f"  {unit}.cpp ({_UNITS.index(unit) + 1} of {len(_UNITS)})")
+def _flags(environment: Environment, sources: Path) -> list[str]:
     torch = environment.packages / "torch" / "include"
     includes = (sources.parent, torch, torch / "torch/csrc/api/include", python_headers())
-    flags = [*_CODE_FLAGS, *(f"-D{macro}" for macro in _MACROS), *(f"-I{folder}" for folder in includes)]
-    compiled = sources / f"{unit}.o"
-    environment.run(*compiler(), *flags, "-c", sources / f"{unit}.cpp", "-o", compiled)
-    return compiled
+    return [*_CODE_FLAGS, *(f"-D{macro}" for macro in _MACROS), *(f"-I{folder}" for folder in includes)]
+
+
+def _precompile_torch(environment: Environment, sources: Path) -> Path:
+    """Most units take longer to read torch's headers than to compile."""
+    header = environment.scratch / "torch_headers.h"
+    header.write_text("#include <torch/all.h>\n")
+    flags = _flags(environment, sources)
+    environment.run(*compiler(), *flags, "-x", "c++-header", header, "-o", f"{header}.gch")
+    return header
 
 
 def _link(environment: Environment, objects: list[Path]) -> None:

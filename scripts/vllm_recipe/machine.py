@@ -11,7 +11,6 @@ import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import VLLM_VERSION
 from .environment import InstallError
 
 CPU_INFO = Path("/proc/cpuinfo")
@@ -26,7 +25,7 @@ def python_headers() -> Path:
     return Path(sysconfig.get_path("include"))
 
 
-def check_machine(release: str = VLLM_VERSION) -> None:
+def check_machine(release: str) -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise InstallError(
             f"it needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}."

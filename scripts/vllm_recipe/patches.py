@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from pathlib import Path
 
 from .environment import InstallError
@@ -44,3 +45,17 @@ def repair_slot_mapping(stand_ins: Path) -> None:
 def repair_expand(stand_ins: Path) -> None:
     """Without this, speculation reads temperature, top-k and top-p from uninitialised memory."""
     replace_once(stand_ins, r"^def _expand_kernel_impl\((?s:.*?)(?=\n\ndef )", r"\g<0>" + _EXPAND_REPAIR)
+
+
+def interpret_triton(packages: Path) -> None:
+    """Triton's compiler for CPUs is not on PyPI. Its interpreter runs the same kernels, with numpy."""
+    (packages / "triton_interpreter.pth").write_text('import os; os.environ["TRITON_INTERPRET"] = "1"\n')
+    importing = packages / "vllm" / "triton_utils" / "importing.py"
+    replace_once(importing, r"not is_distributed_env and len\(active_drivers\) != 1", "False")
+    interpreter = packages / "triton" / "runtime" / "interpreter.py"
+    # Outside debug mode, these checks are computed and then dropped.
+    replace_once(interpreter, r"sanitize_overflow: bool = True", "sanitize_overflow: bool = False")
+    shutil.copy(Path(__file__).with_name("triton_additions.py"), packages)
+    replace_once(
+        interpreter, r"\Z", '\n__import__("triton_additions").install(__import__("sys").modules[__name__])\n'
+    )

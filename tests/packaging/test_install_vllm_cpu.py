@@ -4,6 +4,7 @@ import importlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -45,7 +46,7 @@ def machine(script, monkeypatch, tmp_path_factory):
 def installs(script, machine, monkeypatch):
     folders = []
 
-    def install(environment):
+    def install(environment, release):
         folders.append(environment.folder)
         environment.python.parent.mkdir()
         environment.python.touch()
@@ -54,11 +55,14 @@ def installs(script, machine, monkeypatch):
     return folders
 
 
-def test_it_installs_once_and_prints_only_the_interpreter(script, installs, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("options", "release"), [([], "0.32.0"), (["--release", "0.36.0"], "0.36.0")])
+def test_it_installs_once_and_prints_only_the_interpreter(
+    script, installs, tmp_path, monkeypatch, capsys, options, release
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    python = tmp_path / "specparity-dev" / "vllm-0.32.0" / "bin" / "python"
+    python = tmp_path / "specparity-dev" / f"vllm-{release}" / "bin" / "python"
     for _ in range(2):
-        assert script.main([]) == 0
+        assert script.main(options) == 0
         out, err = capsys.readouterr()
         assert out == f"{python}\n"
         assert err.splitlines()[-1] == f"pytest --backend vllm --python {python}"
@@ -67,14 +71,14 @@ def test_it_installs_once_and_prints_only_the_interpreter(script, installs, tmp_
 
 def test_a_new_recipe_or_a_moved_folder_is_installed_again(script, installs, tmp_path, monkeypatch):
     script.main([str(tmp_path / "a")])
-    monkeypatch.setattr(script, "RECIPE", script.RECIPE + 1)
+    monkeypatch.setitem(script.RELEASES, "0.32.0", replace(script.DEFAULT, recipe=script.DEFAULT.recipe + 1))
     script.main([str(tmp_path / "a")])
     script.main([str((tmp_path / "a").rename(tmp_path / "b"))])
     assert [folder.name for folder in installs] == ["a", "a", "b"]
 
 
 def test_an_interrupted_install_starts_over(script, installs, tmp_path):
-    def interrupted(environment):
+    def interrupted(environment, release):
         environment.scratch.mkdir()
         raise KeyboardInterrupt
 
@@ -89,10 +93,10 @@ def test_an_interrupted_install_starts_over(script, installs, tmp_path):
 def test_a_second_call_waits_for_the_first(script, installs, tmp_path, monkeypatch):
     finish, started, waiting = script.install, Event(), Event()
 
-    def slow(environment):
+    def slow(environment, release):
         started.set()
         assert waiting.wait(10)
-        finish(environment)
+        finish(environment, release)
 
     monkeypatch.setattr(script, "install", slow)
     monkeypatch.setattr("vllm_recipe.folder.say", lambda message: waiting.set())
