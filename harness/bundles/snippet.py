@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -23,6 +23,7 @@ NOT_ASKED = "it was written without starting the engine again"
 NOT_SHOWN = "A short script was tried and did not show it"
 # A try costs a fraction of a second where an engine is a library, and two starts where it is not.
 _SEEDS, _MOST_TRIES_WITH_STARTS = 12, 3
+_SAMPLE_TOKENS = 24
 # These act when the interpreter starts, so a script cannot set them for itself.
 SET_OUTSIDE = ("PYTHON", "LD_", "DYLD_")
 
@@ -65,12 +66,22 @@ class Examples:
     shown: Example | None = None
 
 
+_Choices = Sequence[tuple[SnippetJob, Example]]
+
+
+def _as_sample(request: Request) -> Request:
+    """Many short samples show a skew sooner than a few long ones."""
+    length = min(request.max_tokens, request.min_tokens + _SAMPLE_TOKENS)
+    return replace(request, seed=None, n=1, max_tokens=length)
+
+
 class SnippetSearch:
     def __init__(self, packer: Packer, finding: Finding, source: Reproduction, folder: Path) -> None:
         """`folder` has the bundle's models."""
         self._packer, self._finding, self._source, self._folder = packer, finding, source, folder
         self._manifest, self._backend = packer.manifest, find_backend(source.setup.backend)
         self._is_cheap = self._backend.independent_requests
+        self._has_tried = False
         names = (self._manifest.setup.model, self._manifest.spec.model or "")
         self._attached = tuple(name for name in names if is_bundled(name))
 
@@ -85,21 +96,27 @@ class SnippetSearch:
         if not runner or (why := self._why_not(runner)):
             return Examples(replace(choices[0][1], why_not_run=why if runner else NOT_ASKED))
         tiny = self._tiny_model(runner)
-        if self._is_cheap:
-            return self._find_by_many_tries(runner, choices, tiny)
+        found = (self._by_many_tries if self._is_cheap else self._by_few_tries)(runner, choices, tiny)
+        if not self._has_tried:
+            return Examples(replace(choices[0][1], why_not_run=runner.why_not(None)))
+        return found or Examples(lack=NOT_SHOWN)
+
+    def _by_few_tries(
+        self, runner: SnippetRunner, choices: _Choices, tiny: TinyModel | None
+    ) -> Examples | None:
         tries = (each for job, example in choices for each in (*self._rebuilt(job, example, tiny), example))
         shown = self._first_shown(runner, islice(tries, _MOST_TRIES_WITH_STARTS))
-        return Examples(shown, NOT_SHOWN, shown)
+        return Examples(shown, shown=shown) if shown else None
 
-    def _find_by_many_tries(
-        self, runner: SnippetRunner, choices: Sequence[tuple[SnippetJob, Example]], tiny: TinyModel | None
-    ) -> Examples:
+    def _by_many_tries(
+        self, runner: SnippetRunner, choices: _Choices, tiny: TinyModel | None
+    ) -> Examples | None:
         for job, example in choices:
             attached = self._first_shown(runner, iter([example]))
             rebuilt = self._first_shown(runner, self._rebuilt(job, example, tiny))
             if attached or rebuilt:
-                return Examples(rebuilt or attached, "", attached or rebuilt)
-        return Examples(lack=NOT_SHOWN)
+                return Examples(rebuilt or attached, shown=attached or rebuilt)
+        return None
 
     def _why_not(self, runner: SnippetRunner) -> str | None:
         if self._source.setup.spec_url and self._finding.kind == "crash":
@@ -115,7 +132,7 @@ class SnippetSearch:
             model=self._source.model,
             spec=manifest.spec,
             device=manifest.found_with.device or "cpu",
-            waves=[[replace(request, seed=None, n=1) if assertion.samples else request]],
+            waves=[[_as_sample(request) if assertion.samples else request]],
             index=0,
             reading=assertion.reading,
             samples=assertion.samples,
@@ -188,7 +205,8 @@ class SnippetSearch:
         return replace(tiny, pieces=needed, text_offset=offset)
 
     def _first_shown(self, runner: SnippetRunner, examples: Iterator[Example]) -> Example | None:
-        for example in examples:
+        for example in takewhile(lambda _: runner.has_time, examples):
+            self._has_tried = True
             setup, models = self._source.setup, [self._folder / name for name in example.attached]
             if example.snippet.launches:
                 setup = reaching_servers(setup, example.snippet.path)

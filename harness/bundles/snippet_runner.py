@@ -17,7 +17,7 @@ from specparity.backends.snippets.host import SCRIPT, SnippetHost
 from specparity.backends.standalone import Json
 from specparity.backends.worker.client import Worker, find_python
 
-# After this, a report's further snippets are written without a run.
+# After this, a report's further snippets are not run.
 _SECONDS_FOR_ALL = 300.0
 # Two starts of a large model. A snippet that takes longer is of no use to a maintainer either.
 _SECONDS_FOR_ONE = 600.0
@@ -33,10 +33,14 @@ class SnippetRunner:
         self._worker: Worker | None = None
         self._setup: Setup | None = None
 
+    @property
+    def has_time(self) -> bool:
+        return time.monotonic() < self._deadline
+
     def why_not(self, device: str | None) -> str | None:
         if device not in (None, "cpu") and not self._on_accelerators:
             return "it would take two more starts of the engine on this device"
-        return "the time for that had run out" if time.monotonic() > self._deadline else None
+        return None if self.has_time else "the time for that had run out"
 
     def recipe(self, setup: Setup, reader: str, model: Path, drafter: Path | None) -> Json | None:
         arguments = reader, str(model), drafter and str(drafter)

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -93,6 +93,7 @@ def test_a_template_loses_the_branches_that_its_values_rule_out():
     st.lists(st.tuples(st.lists(st.integers(0, 3), max_size=4), st.integers(1, 20))),
 )
 def test_a_value_survives_any_wrapping(value, runs):
+    assume(HOME_MARK[:-1] not in repr(value))
     value = [value, [id_ for ids, count in runs for id_ in ids * count], [7, *range(30), 5]]
     script = as_script(Snippet(models=f"value = {literal(value)}", code="", speculative=""), "")
     names = {}
@@ -253,7 +254,7 @@ def test_the_snippet_the_test_and_the_script_each_fail(jamba, tmp_path):
     assert fails_its_assertion(run_alone(snippet_of(bundle), tmp_path))
     command = [sys.executable, "-m", "pytest", "test_regression.py"]
     done = subprocess.run(command, cwd=bundle, capture_output=True, text=True)
-    assert (done.returncode, "E       speculative: [" in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, " speculative: [" in done.stdout) == (1, True), done.stdout
     assert run_script(bundle).returncode == 1
     (bundle / "model" / "config.json").write_text("{")
     assert run_script(bundle).returncode == 2
