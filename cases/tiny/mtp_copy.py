@@ -14,7 +14,7 @@ from specparity.backends.checkpoint import Checkpoint
 from .fitting import fit, normalise
 from .head_files import attention_biases, idle_layer, under, write_checkpoint, write_json
 from .llama_target import head_width, llama_config, load_target, unsuitable
-from .trace import Trace, record_trace
+from .trace import HiddenStates, record_trace
 
 # model_type stays llama. vLLM goes by `architectures`, while transformers picks the tokenizer's class by
 # model_type, and with MiMo's usual qwen2 it would split text by Qwen's rules.
@@ -38,7 +38,7 @@ def write_mtp_copy(folder: Path, checkpoint: Checkpoint) -> None:
         write_json(folder / "generation_config.json", generation)
 
 
-def _mtp_layer(model: Any, trace: Trace) -> dict[str, Any]:
+def _mtp_layer(model: Any, trace: HiddenStates) -> dict[str, Any]:
     config = model.config
     # The head is given the target's state before the final norm, and then its own after that norm.
     states = normalise(torch.cat([trace.before_norm, trace.after_norm]), config)

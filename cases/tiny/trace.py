@@ -39,7 +39,7 @@ _REQUESTS = (
 
 
 @dataclass(frozen=True)
-class Trace:
+class HiddenStates:
     """Each tensor is indexed by row, step and feature."""
 
     layer_inputs: Any
@@ -50,7 +50,7 @@ class Trace:
     """The embedding of the token that was sampled from this step's state."""
 
 
-def record_trace(model: Any, checkpoint: Checkpoint, layers: Sequence[int] = ()) -> Trace:
+def record_trace(model: Any, checkpoint: Checkpoint, layers: Sequence[int] = ()) -> HiddenStates:
     """A layer id equal to the number of layers stands for the last layer's output."""
     stages = [*model.model.layers, model.model.norm]
     inputs: dict[Any, list[Any]] = {stages[index]: [] for index in (*layers, -1)}
@@ -65,7 +65,7 @@ def record_trace(model: Any, checkpoint: Checkpoint, layers: Sequence[int] = ())
             hook.remove()
     states = {stage: torch.stack(steps, dim=1) for stage, steps in inputs.items()}
     last = states[stages[-1]]
-    return Trace(
+    return HiddenStates(
         layer_inputs=torch.cat([states[stages[index]] for index in layers], dim=-1) if layers else None,
         before_norm=last,
         after_norm=model.model.norm(last),

@@ -23,7 +23,7 @@ _LONGEST_IN_A_SUITE = 32768
 
 
 @dataclass(frozen=True, kw_only=True)
-class Served:
+class ServedRequest:
     """One request, as the speculative engine served it."""
 
     request: Request
@@ -57,7 +57,7 @@ class Served:
 @dataclass(frozen=True)
 class Trigger:
     name: str
-    holds: Callable[[Served], object]
+    holds: Callable[[ServedRequest], object]
     #: Why no case met it although `standard` ran, and what would.
     reason: str = "no case came to it"
     flag: str | None = _CASES
@@ -94,17 +94,17 @@ def processors_of(request: Request, model: ModelInfo) -> list[str]:
     return [key for key in request.options if key not in model.neutral_options]
 
 
-def _has_rejection(served: Served) -> bool:
+def _has_rejection(served: ServedRequest) -> bool:
     if (counters := served.counters) is None:
         return False
     return bool(counters.drafted - counters.accepted if counters.rejections is None else counters.rejections)
 
 
-def _samples_with(name: str, served: Served) -> bool:
+def _samples_with(name: str, served: ServedRequest) -> bool:
     return bool(served.request.temperature and getattr(served.request, name))
 
 
-def _is_streamed(served: Served) -> bool:
+def _is_streamed(served: ServedRequest) -> bool:
     return served.output.streamed is not None or "streamed" in served.output.events
 
 
@@ -116,7 +116,7 @@ def _endings(model: ModelInfo) -> Iterator[Trigger]:
     yield Trigger("stop ids", lambda s: s.request.stop_token_ids and s.ends_in_a_draft("stop"), no_draft)
     yield Trigger("stop strings", lambda s: s.request.stop and s.ends_in_a_draft("stop"), no_draft)
 
-    def ends_in_eos(served: Served) -> bool:
+    def ends_in_eos(served: ServedRequest) -> bool:
         request, last = served.request, (served.output.token_ids or ())[-1:]
         by_eos = eos.intersection(last) if eos else not (request.stop or request.stop_token_ids)
         return bool(by_eos) and served.ends_in_a_draft("stop")
@@ -151,7 +151,7 @@ def _lengths(model: ModelInfo, boundaries: Mapping[str, int], k: int) -> Iterato
         )
 
 
-def _reaches(length: int, served: Served) -> bool:
+def _reaches(length: int, served: ServedRequest) -> bool:
     return served.length >= length
 
 
@@ -179,7 +179,11 @@ def _batches(model: ModelInfo, engine: EngineInfo) -> Iterator[Trigger]:
 
 
 def _sent(
-    model: ModelInfo, key: str | None, name: str, holds: Callable[[Served], object], flag: str | None = None
+    model: ModelInfo,
+    key: str | None,
+    name: str,
+    holds: Callable[[ServedRequest], object],
+    flag: str | None = None,
 ) -> Trigger:
     """One that needs the adapter to send `key`."""
     if key is None or key in model.request_keys:
@@ -188,17 +192,17 @@ def _sent(
 
 
 def _agents(model: ModelInfo) -> Iterator[Trigger]:
-    def parsed(served: Served) -> ParsedReply:
+    def parsed(served: ServedRequest) -> ParsedReply:
         """A parser sees a step's tokens together only in a stream."""
         return (_is_streamed(served) and served.output.parsed) or ParsedReply()
 
-    def is_constrained(served: Served) -> bool:
+    def is_constrained(served: ServedRequest) -> bool:
         return bool(served.request.options.keys() & {"response_format", "structured_outputs"})
 
-    def after_reasoning(served: Served) -> bool:
+    def after_reasoning(served: ServedRequest) -> bool:
         return bool(parsed(served).reasoning and parsed(served).content) and is_constrained(served)
 
-    triggers: dict[ChatFeature, dict[str, Callable[[Served], object]]] = {
+    triggers: dict[ChatFeature, dict[str, Callable[[ServedRequest], object]]] = {
         "tools": {
             "tool calls": lambda s: parsed(s).calls,
             "several tool calls": lambda s: parsed(s).calls[1:],
@@ -221,7 +225,7 @@ def _agents(model: ModelInfo) -> Iterator[Trigger]:
 
 def _beyond_standard(engine: EngineInfo) -> Iterator[Trigger]:
     def unmet(
-        name: str, reason: str, flag: str, holds: Callable[[Served], object] = lambda _: False
+        name: str, reason: str, flag: str, holds: Callable[[ServedRequest], object] = lambda _: False
     ) -> Trigger:
         return Trigger(name, holds, reason, flag, in_standard=False)
 

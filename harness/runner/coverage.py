@@ -6,7 +6,7 @@ from math import inf
 
 from specparity.backends import EngineInfo, Failure, Generation, ModelInfo
 from specparity.cases.suites import FITTED
-from specparity.judging.coverage import STANDARD, Served, Trigger, processors_of, triggers_of
+from specparity.judging.coverage import STANDARD, ServedRequest, Trigger, processors_of, triggers_of
 from specparity.judging.verdicts import Outcome
 from specparity.reporting.checks import Check
 from specparity.reporting.report import Result
@@ -65,7 +65,7 @@ class TriggerLog:
         figures = {"tested": tested, "not_tested": untested}
         return Check(name="coverage", outcome=Outcome.SKIPPED, figures=figures) if self._triggers else None
 
-    def _served(self, wave: Sequence[Job], played: Played, engine: EngineInfo) -> Iterator[Served]:
+    def _served(self, wave: Sequence[Job], played: Played, engine: EngineInfo) -> Iterator[ServedRequest]:
         requests = [job.request for job in wave]
         together = max(map(len, played.batches), default=len(wave))
         outputs = [output if isinstance(output, Generation) else Generation() for output in played.outputs]
@@ -75,7 +75,7 @@ class TriggerLog:
         is_split, sampled = together < len(wave), any(request.temperature for request in requests)
         queued = together > (engine.batch_size or inf)
         for request, output in zip(requests, outputs, strict=True):
-            yield Served(
+            yield ServedRequest(
                 request=request,
                 output=output,
                 counters=output.counters or played.counters,
@@ -86,7 +86,7 @@ class TriggerLog:
                 repeated=len(request.prompt_ids) > _PREFIX and request.prompt_ids[:_PREFIX] in self._prefixes,
             )
 
-    def _add(self, trigger: Trigger, job: Job, output: Generation | Failure, served: Served) -> None:
+    def _add(self, trigger: Trigger, job: Job, output: Generation | Failure, served: ServedRequest) -> None:
         if isinstance(output, Failure):
             self._short[trigger.name] = _BY_FAILURE[output.kind]
         elif trigger.needs_accepted and not (served.counters and served.counters.accepted):

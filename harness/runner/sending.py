@@ -18,7 +18,7 @@ _PROMPT_TOKENS_PER_STEP = 32
 
 
 @dataclass
-class Reply:
+class SendResult:
     outputs: list[Generation | Failure]
     #: Set if these requests ended the engine.
     fatal: Failure | None = None
@@ -41,15 +41,15 @@ class _Health:
 _used: WeakKeyDictionary[Engine, _Health] = WeakKeyDictionary()
 
 
-def send(requests: Sequence[Request], get_engine: GetEngine, *, logprobs: bool = False) -> Reply:
+def send(requests: Sequence[Request], get_engine: GetEngine, *, logprobs: bool = False) -> SendResult:
     try:
         engine = get_engine()
     except EngineError as error:
-        return Reply([error.failure] * len(requests))
+        return SendResult([error.failure] * len(requests))
     cold, health = engine not in _used, _used.setdefault(engine, _Health())
     before, started = engine.counters(), time.perf_counter()
     outputs = engine.generate(requests, logprobs=logprobs)
-    reply = Reply(outputs, seconds=time.perf_counter() - started, cold=cold)
+    reply = SendResult(outputs, seconds=time.perf_counter() - started, cold=cold)
     reply.fatal = next((out for out in outputs if isinstance(out, Failure)), None) if engine.closed else None
     reply.counters = Counters.total(output.counters for output in outputs if isinstance(output, Generation))
     if reply.counters is None and before is not None and not engine.closed:

@@ -11,7 +11,7 @@ from specparity.runner.crashes import CrashHistory
 from specparity.runner.pool import Engine, GetEngine
 from specparity.runner.progress import Progress
 from specparity.runner.scenario import Job, Scenario, jobs_of
-from specparity.runner.sending import Reply, send
+from specparity.runner.sending import SendResult, send
 
 # vLLM on a CPU dies when it has to split the prefill of a seeded request, with or without speculation. It
 # splits at 4,096 tokens, less room for drafts. A CPU gains little from a larger prefill.
@@ -132,7 +132,7 @@ class _WaveAttempt:
         #: Those that ended the engine alone, or were not sent.
         self._lost: set[Job] = set()
         #: Of each job, the last batch that it was answered in.
-        self._answered: dict[Job, tuple[list[Job], Reply]] = {}
+        self._answered: dict[Job, tuple[list[Job], SendResult]] = {}
         self._together: Failure | None = None
         self._sends = 0
 

@@ -15,7 +15,7 @@ from specparity.specs import parse_spec
 SCHEMA = 1
 
 
-class Example(NamedTuple):
+class StoredExample(NamedTuple):
     #: The finding's kind and cause. A newer example of it replaces this one.
     finding: str
     spec: str
@@ -23,17 +23,17 @@ class Example(NamedTuple):
     cases: list[Case]
 
 
-class Examples:
+class ExampleDatabase:
     def __init__(self, folder: Path, setup: Setup) -> None:
         self.folder = folder
         self._database = DirectoryBasedExampleDatabase(folder)
         # Token ids mean nothing to another model, but they hold across an engine's releases.
         self._key = json.dumps([setup.backend, setup.model or setup.spec_url]).encode()
 
-    def load(self) -> list[Example]:
+    def load(self) -> list[StoredExample]:
         return sorted((example for _, example in self._entries()), key=lambda example: example.finding)
 
-    def save(self, example: Example) -> bool:
+    def save(self, example: StoredExample) -> bool:
         """Whether it could be written. The older example goes only once the newer one is there."""
         document = {
             "schema": SCHEMA,
@@ -54,7 +54,7 @@ class Examples:
                 return True
         return False
 
-    def _entries(self) -> Iterator[tuple[bytes, Example]]:
+    def _entries(self) -> Iterator[tuple[bytes, StoredExample]]:
         """What is damaged, or from a later release, is left where it is."""
         with contextlib.suppress(OSError):
             for value in self._database.fetch(self._key):
@@ -63,4 +63,7 @@ class Examples:
                     if document["schema"] == SCHEMA and parse_spec(document["spec"]):
                         cases = [Case.from_dict(case) for case in document["cases"]]
                         switches = dict(document["switches"])
-                        yield value, Example(str(document["finding"]), document["spec"], switches, cases)
+                        yield (
+                            value,
+                            StoredExample(str(document["finding"]), document["spec"], switches, cases),
+                        )

@@ -25,7 +25,7 @@ from specparity.runner.progress import Progress
 from specparity.runner.scenario import Scenario, jobs_of, make_scenarios
 from specparity.search import traits
 from specparity.search.config_stats import ConfigStats
-from specparity.search.examples import Example, Examples
+from specparity.search.examples import ExampleDatabase, StoredExample
 from specparity.search.explorer import Explorer, Strategy
 from specparity.search.pace import Pace, cost, length
 from specparity.search.search import Search
@@ -73,7 +73,7 @@ class FuzzRun(Search):
         progress: Progress,
         *,
         seed: int,
-        examples: Examples | None,
+        examples: ExampleDatabase | None,
         strategy: Strategy | None,
         selection: Selection,
     ) -> None:
@@ -362,7 +362,7 @@ class FuzzRun(Search):
         taken = 1 - self._declined[settings] / (self._sent[settings] + 1)
         return taken * self.buckets.welcome(variant, its_traits)
 
-    def _store(self, examples: Examples) -> None:
+    def _store(self, examples: ExampleDatabase) -> None:
         """The causes that have a new best case."""
         for cause in self.buckets.causes:
             if any(cause.shrunk is saved for saved in self._saved):
@@ -371,7 +371,9 @@ class FuzzRun(Search):
             best, finding = cause.shrunk.best, cause.finding()
             name = f"{finding.kind} {finding.cause or parse_spec(best.variant.label).method}"
             cases = [job.case for job in jobs_of(best.scenario)]
-            if not examples.save(Example(name, best.variant.label, self._switches(best.variant), cases)):
+            if not examples.save(
+                StoredExample(name, best.variant.label, self._switches(best.variant), cases)
+            ):
                 note = f"No example could be saved in {examples.folder}. Give --database a writable folder."
                 self.notes = list(dict.fromkeys([*self.notes, note]))
 

@@ -15,7 +15,7 @@ from specparity.options import DEFAULT_FUZZ_BUDGET
 from specparity.runner.progress import Progress
 from specparity.runner.sweep import for_each_model
 from specparity.runner.task import Task
-from specparity.search.examples import Examples
+from specparity.search.examples import ExampleDatabase
 from specparity.search.explorer import Strategy
 from specparity.search.fuzz_run import FuzzRun
 
@@ -63,7 +63,7 @@ def fuzzing(
 
     def of_one_model(config: RunConfig, models_left: int) -> FuzzRun:
         share = max(deadline - time.monotonic(), budget / 10) / models_left
-        examples = Examples(database, config.setup) if database else None
+        examples = ExampleDatabase(database, config.setup) if database else None
         return FuzzRun(
             config, share, progress, seed=chosen, examples=examples, strategy=strategy, selection=start
         )

@@ -9,7 +9,7 @@ from specparity.cases.strategies import configs
 from specparity.config import RunConfig
 from specparity.runner.drafters import DEFAULT_ERROR_RATE
 from specparity.search.drawing import draw
-from specparity.search.examples import Example
+from specparity.search.examples import StoredExample
 from specparity.search.traits import of_variant
 from specparity.search.variant_runner import Variant
 from specparity.specs import format_spec, parse_spec, spec_label
@@ -32,7 +32,7 @@ def basic_variants(config: RunConfig) -> list[Variant]:
     return [Variant.of(config, format_spec(spec)) for spec in specs]
 
 
-def further_variants(config: RunConfig, examples: Sequence[Example], seed: int) -> list[Variant]:
+def further_variants(config: RunConfig, examples: Sequence[StoredExample], seed: int) -> list[Variant]:
     """Those that have failed before, then drawn ones, each as unlike the earlier ones as can be."""
     if config.specs_chosen:
         return []

@@ -15,7 +15,7 @@ from specparity.reductions import shortest_end, without_chunks
 from specparity.search import settings
 from specparity.search.coverage import Coverage, foreseen
 from specparity.search.drawing import draw
-from specparity.search.examples import Example, Examples
+from specparity.search.examples import ExampleDatabase, StoredExample
 from specparity.search.explorer import Explorer
 from specparity.search.variant_runner import Variant
 from specparity.search.variants import basic_variants, further_variants
@@ -154,32 +154,34 @@ class TestChoosing:
 
 def test_a_database_of_version_1_opens():
     folder = Path(__file__).with_name("version_1")
-    (example,) = Examples(folder, Setup(backend="reference", model="tiny:llama")).load()
+    (example,) = ExampleDatabase(folder, Setup(backend="reference", model="tiny:llama")).load()
     case = Case(id="fuzz/2", prompt_ids=[268], max_tokens=3)
-    assert example == Example("wrong_token draft", "draft:fault=no-rollback", {}, [case])
+    assert example == StoredExample("wrong_token draft", "draft:fault=no-rollback", {}, [case])
 
 
 class TestExamples:
     SETUP = Setup(backend="vllm", model="m")
 
     def test_a_newer_example_of_a_finding_replaces_the_older(self, tmp_path):
-        older, newer = (Example("overrun", "ngram", {"a": 1}, [Case(prompt=text)]) for text in ("long", "s"))
+        older, newer = (
+            StoredExample("overrun", "ngram", {"a": 1}, [Case(prompt=text)]) for text in ("long", "s")
+        )
         for example in (older, newer):
-            Examples(tmp_path, self.SETUP).save(example)
-        assert Examples(tmp_path, self.SETUP).load() == [newer]
-        assert Examples(tmp_path, Setup(backend="vllm", model="other")).load() == []
+            ExampleDatabase(tmp_path, self.SETUP).save(example)
+        assert ExampleDatabase(tmp_path, self.SETUP).load() == [newer]
+        assert ExampleDatabase(tmp_path, Setup(backend="vllm", model="other")).load() == []
 
     def test_the_older_example_stays_if_the_newer_cannot_be_written(self, tmp_path, monkeypatch):
-        older, newer = (Example("overrun", "ngram", {}, [Case(prompt=text)]) for text in ("long", "s"))
-        examples = Examples(tmp_path, self.SETUP)
+        older, newer = (StoredExample("overrun", "ngram", {}, [Case(prompt=text)]) for text in ("long", "s"))
+        examples = ExampleDatabase(tmp_path, self.SETUP)
         assert examples.save(older)
         monkeypatch.setattr(examples._database, "save", lambda *_: None)
         assert (examples.save(newer), examples.load()) == (False, [older])
 
     def test_a_half_written_example_is_written_again(self, tmp_path):
         examples, example = (
-            Examples(tmp_path, self.SETUP),
-            Example("overrun", "ngram", {}, [Case(prompt="a")]),
+            ExampleDatabase(tmp_path, self.SETUP),
+            StoredExample("overrun", "ngram", {}, [Case(prompt="a")]),
         )
         examples.save(example)
         [entry] = [path for path in tmp_path.rglob("*") if path.is_file() and b"overrun" in path.read_bytes()]
@@ -188,8 +190,8 @@ class TestExamples:
 
     @pytest.mark.parametrize("content", [b"\xff", b"[]", b'{"schema": 2}', b'{"schema": 1, "spec": 3}'])
     def test_a_damaged_entry_is_passed_over_and_kept(self, tmp_path, content):
-        examples = Examples(tmp_path, self.SETUP)
-        examples.save(Example("overrun", "ngram", {}, [Case(prompt="a")]))
+        examples = ExampleDatabase(tmp_path, self.SETUP)
+        examples.save(StoredExample("overrun", "ngram", {}, [Case(prompt="a")]))
         [entry] = [path for path in tmp_path.rglob("*") if path.is_file() and b"overrun" in path.read_bytes()]
         entry.write_bytes(content)
         assert (examples.load(), entry.read_bytes()) == ([], content)
