@@ -71,6 +71,13 @@ def test_a_renamed_counter_is_named():
         read_output(REQUEST, reply(), {})
 
 
+def test_a_budget_that_the_engine_lowers_is_no_truncation():
+    lowered = [{"meta_info": {"finish_reason": {"type": "length", "length": 7}}}]
+    with pytest.raises(EngineError, match="lowers max_new_tokens to 7") as raised:
+        read_output(REQUEST, lowered, {})
+    assert raised.value.failure.kind == "refused"
+
+
 def test_an_abort_is_not_an_output():
     ending = {"type": "abort", "message": "retracted", "status_code": None}
     with pytest.raises(EngineError, match="aborts the request: retracted"):

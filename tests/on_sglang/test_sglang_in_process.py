@@ -91,11 +91,10 @@ def test_an_incremental_stream_is_joined(cramped):
     assert len(output.token_ids) == len(output.streamed.logprobs) == REQUEST.max_tokens
 
 
-@pytest.mark.parametrize(("budget", "reason"), [(54, "context length"), (34, "lowers max_new_tokens")])
-def test_a_request_that_does_not_fit_is_refused_alone(cramped, budget, reason):
-    refused, served = cramped.generate([replace(REQUEST, max_tokens=budget), REQUEST])
+def test_a_request_that_does_not_fit_is_refused_alone(cramped):
+    refused, served = cramped.generate([replace(REQUEST, max_tokens=34), REQUEST])
     assert (refused.kind, served.finish_reason) == ("refused", "length")
-    assert reason in refused.message
+    assert "context length" in refused.message
 
 
 @pytest.mark.parametrize(

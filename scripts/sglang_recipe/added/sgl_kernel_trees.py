@@ -1,6 +1,6 @@
 """Stands in for the operators that build and verify a tree of drafts.
 
-SGLang has these in Triton too, but the interpreter makes a run ten times as slow. A test compares the two.
+SGLang has these in Triton too, but the interpreter takes most of a run's time. A test compares the two.
 Node 0 of a tree is the last token that was accepted, and a node comes after its parent.
 """
 
