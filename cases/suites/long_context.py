@@ -12,8 +12,8 @@ _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 _PLACES = ("cellar", "attic", "garage", "pantry", "office", "shed", "porch")
 _THINGS = ("lamp", "rope", "kettle", "ladder", "blanket", "hammer", "basket", "mirror", "clock", "jar", "fan")
 _FEWEST_TOKENS_IN_AN_EXCHANGE = 16
-# Without scores, a symptom counts only once it has shown in ten outputs, on one side.
-_OTHER_QUESTIONS = 15
+# Without scores, a symptom counts once about 15 outputs show it on one side, and not every wrong one does.
+_OTHER_QUESTIONS = 31
 
 
 def build(ground: Ground, probe: Probe) -> Iterator[Case | str]:
