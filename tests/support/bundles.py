@@ -91,7 +91,8 @@ def run_alone(snippet, parent, python=None, **env):
 
 
 def fails_its_assertion(done):
-    return done.returncode == 1 and "\nAssertionError: \nplain: " in done.stderr
+    """Once torch has a process group, it starts each line of a traceback with the rank."""
+    return done.returncode == 1 and "\nAssertionError: \nplain: " in done.stderr.replace("[rank0]: ", "")
 
 
 def edit_manifest(bundle, section, **values):
