@@ -18,7 +18,7 @@ _OUTPUTS = {
     Verdict.BAD_RESPONSE: "with a reply that does not fit its tokens",
     Verdict.CRASH: "lost to a crash",
     Verdict.HANG: "lost to a hang",
-    Verdict.DIFFERS: "different, with no logprobs to tell rounding from a fault",
+    Verdict.DIFFERS: "different, and either sampled or with no logprobs to tell rounding from a fault",
     Verdict.REFUSED: "refused by the engine",
     Verdict.NO_BASELINE: "not judged",
 }

@@ -1,5 +1,7 @@
 """What a run does about near-ties and wrong tokens, on an engine whose rounding and faults are chosen."""
 
+from dataclasses import replace
+
 import pytest
 
 import specparity
@@ -131,8 +133,10 @@ def test_a_case_that_a_prefill_cannot_judge_is_never_screened(setting):
     assert report.results[0].verdict == "identical"
 
 
-def test_a_likely_family_is_shown_in_words():
-    assert "rows of a batch are mixed up" in str(run({"bad_row": 2}, count=8, dtype="float32"))
+def test_a_likely_family_is_shown_in_words_unless_the_stage_is_known():
+    report = run({"bad_row": 2}, count=8, dtype="float32")
+    unplaced = replace(report, findings=(replace(report.findings[0], stage=None),))
+    assert ["rows of a batch are mixed up" in str(each) for each in (report, unplaced)] == [False, True]
 
 
 def test_a_fault_of_another_kind_does_not_hide_drift():
