@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from pathlib import Path
 
-from tokenizers import Tokenizer
-
 from specparity.backends import Request
 from specparity.backends.registry import find_backend
 from specparity.backends.snippets import Project, Snippet, SnippetJob, TinyModel
@@ -193,6 +191,8 @@ class SnippetSearch:
         file = self._folder / self._manifest.setup.model / "tokenizer.json"
         if not file.is_file():
             return replace(tiny, pieces={})
+        from tokenizers import Tokenizer
+
         tokenizer, stops = Tokenizer.from_file(str(file)), "".join(stop for r in requests for stop in r.stop)
         offset = max(ord("a") - (tokenizer.token_to_id("a") or 0), 0)
         outputs = [

@@ -22,7 +22,8 @@ class Experiments:
     token_ids: Sequence[int]
     #: False if only the logprobs are wrong.
     token_is_wrong: bool
-    has_processors: bool
+    #: The request's settings that may change its logits, by name.
+    processors: Sequence[str]
     #: Whether rounding is too small to hide a difference in the states.
     is_precise: bool
     trace: Trace | None = None
@@ -45,9 +46,9 @@ def locate_by_experiments(seen: Experiments) -> Location:
         return Location(Stage.OUTPUT, evidence)
     if seen.right_after_prefill is False:
         return Location(evidence="a fresh prefill of the same tokens gives the wrong one too, with no draft")
-    if seen.has_processors:
+    if seen.processors:
         states = f"{_STATES_ARE_RIGHT}, and " if states_are_right else ""
-        evidence = f"{states}the request is right without its penalties, biases and other processors"
+        evidence = f"{states}the request is right without {', '.join(seen.processors)}"
         return Location(Stage.LOGITS_PROCESSING, evidence) if seen.right_without_processors else Location()
     row = seen.own[-1] if seen.own else None
     if row and row.logprobs[0] - row.logprob > _TIE:

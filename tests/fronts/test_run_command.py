@@ -25,7 +25,7 @@ overrun in stop with ngram:k=3 (a known bug)
   plain        (ends here)
   speculative  [[(]]pQ[  (#12)
   symptoms     overrun
-  likely cause a request ends too late or too early
+  where        Stopping: the tokens are right up to where one side ends.
   known bug    transformers-stop-string-overrun: SUMMARY
   workaround   Cut the text at the stop string yourself, or stop on token ids.
   upstream     https://github.com/huggingface/transformers/issues/48039

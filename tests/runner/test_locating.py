@@ -16,7 +16,7 @@ FAULTS = {
     "rollback-one-short": ("rollback", "after a rejection, the cache holds"),
     "position-after-rejection": ("rollback", "is fed at position"),
     "window-ignored": ("verification", "its cache is right"),
-    "bias-on-first-only": ("logits_processing", "right without its penalties"),
+    "bias-on-first-only": ("logits_processing", "right without logit_bias, frequency_penalty"),
     "first-always-accepted": ("acceptance", "its own logprobs favour"),
     "bonus-dropped": ("output", "the model goes on from"),
 }

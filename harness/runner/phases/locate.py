@@ -67,7 +67,7 @@ class Locator:
             prompt_length=len(self._request.prompt_ids),
             token_ids=self._token_ids,
             token_is_wrong=self._result.verdict is Verdict.WRONG_TOKEN,
-            has_processors=_without_processors(self._request, self._engines.model) != self._request,
+            processors=_processors(self._request, self._engines.model),
             is_precise=is_precise(self._dtype),
             trace=self._again(self._trace),
         )
@@ -77,7 +77,7 @@ class Locator:
             # The tokens come again whether or not the fault does.
             recurs = seen.trace and _unless_it_fails(self._has_same_logprobs_alone)
             return locate_by_experiments(seen) if recurs else Location()
-        if seen.has_processors:
+        if seen.processors:
             seen = replace(seen, right_without_processors=_unless_it_fails(self._is_right_without_processors))
         else:
             seen = replace(
@@ -131,6 +131,11 @@ class Locator:
         (output,) = self._sender().generate([next_token(self._request, self._token_ids[:-1])])
         token_ids = output.token_ids if isinstance(output, Generation) else None
         return token_ids[0] != self._token_ids[-1] if token_ids else None
+
+
+def _processors(request: Request, model: ModelInfo) -> list[str]:
+    options = [name for name in request.options if name not in model.neutral_options]
+    return ["min_tokens", *options] if request.min_tokens else options
 
 
 def _without_processors(request: Request, model: ModelInfo) -> Request:
