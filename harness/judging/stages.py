@@ -90,10 +90,11 @@ def locate_by_traceback(log: str) -> Location:
         return Location()
     if not named and (stage := _stage_named(raising_line(log)) or _stage_named(frames[-1].file)):
         named = [(stage, frames[-1])]
+    if not named:
+        return Location()
     # A drafter runs a model, a sampler and a cache of its own.
-    for stage, frame in [pair for pair in named if pair[0] is Stage.DRAFTING][:1] or named[-1:]:
-        return Location(stage, f"the error is raised under {frame.function} in {frame.file}")
-    return Location()
+    stage, frame = next((pair for pair in named if pair[0] is Stage.DRAFTING), named[-1])
+    return Location(stage, f"the error is raised under {frame.function} in {frame.file}")
 
 
 def _stage_named(name: str) -> Stage | None:

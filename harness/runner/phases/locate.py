@@ -10,6 +10,7 @@ from specparity.backends import Distribution, Generation, ModelInfo, Request, Us
 from specparity.backends.errors import EngineError
 from specparity.backends.logprobs import has_raw_logits
 from specparity.backends.values import Trace
+from specparity.judging.coverage import processors_of
 from specparity.judging.experiments import Experiments, locate_by_experiments
 from specparity.judging.noise import assume_noise, is_precise
 from specparity.judging.stages import ONLY_SAMPLES, Location, locate_by_symptom
@@ -52,7 +53,8 @@ class Locator:
         self, engines: EnginePool, sender: Sender, result: Result, job: Job, scenario: Scenario
     ) -> None:
         self._engines, self._sender, self._result, self._request = engines, sender, result, job.request
-        earlier, wave = up_to(job, scenario)[:-1], up_to(job, scenario)[-1]
+        waves = up_to(job, scenario)
+        earlier, wave = waves[:-1], waves[-1]
         self._earlier = earlier if len(jobs_of(earlier)) <= MOST_EQUAL_CHECKED else ()
         batch = next(batch for batch in sender.batches(wave) if job in batch)
         self._batch, self._index = [other.request for other in batch], batch.index(job)
@@ -134,7 +136,7 @@ class Locator:
 
 
 def _processors(request: Request, model: ModelInfo) -> list[str]:
-    options = [name for name in request.options if name not in model.neutral_options]
+    options = processors_of(request, model)
     return ["min_tokens", *options] if request.min_tokens else options
 
 
